@@ -1,0 +1,98 @@
+"""What the runtime asks of a back end. A back end knows the lowered IR, and nothing of fields or trees.
+
+The runtime holds one lock around every call, and every call takes effect in the order in which it was made.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._ir.nodes import Buffer, Program, Task
+from .._ir.target import Capabilities, Options
+
+#: Bytes that can be read without harm before and after each allocation, at the least.
+SLACK = 4096
+
+
+class Cache(Protocol):
+    def __call__(self, key: str, build: Callable[[], bytes]) -> bytes:
+        """What `build` gave for this key, now or in an earlier process. The key holds all that the result depends on."""
+
+
+@dataclass(frozen=True)
+class DeviceRequest:
+    """The options of `ti.init` that choose a device."""
+
+    options: Options
+    cache: Cache
+    index: int | None = None
+    profile: str | None = None
+    #: Whether a driver that runs on the CPU will do.
+    allow_software: bool = True
+
+
+class Target(ABC):
+    """Prints code. It needs no device."""
+
+    capabilities: Capabilities
+
+    @abstractmethod
+    def source(self, program: Program) -> str: ...
+
+    @abstractmethod
+    def assembly(self, program: Program) -> str: ...
+
+    @abstractmethod
+    def launch_shape(self, task: Task) -> str:
+        """In words, for `ti.inspect`."""
+
+
+class Memory(ABC):
+    """An allocation, zeroed at first and aligned to 64 bytes. It is freed with this object."""
+
+    size: int
+    #: What a launch takes for an argument buffer. On the CPU and CUDA it is the address.
+    handle: Any
+    #: The bytes themselves, where the host can address them.
+    host: np.ndarray | None = None
+
+    @abstractmethod
+    def read(self, offset: int, into: np.ndarray) -> None:
+        """Fill a contiguous array of bytes, after the launches so far."""
+
+    @abstractmethod
+    def write(self, offset: int, data: np.ndarray) -> None:
+        """Copy in a contiguous array of bytes, which the caller may change as soon as this returns."""
+
+
+class Device(ABC):
+    target: Target
+    name: str
+    #: Whether a launch has ended when it returns, and takes the address of any host memory as an argument buffer.
+    is_host: bool = False
+    #: The bytes that one tree's pools may take, unless `device_memory_GB` says otherwise.
+    pool_budget: int
+
+    @abstractmethod
+    def allocate(self, size: int, is_pool: bool = False) -> Memory:
+        """Raises TaichiRuntimeError, and goes on working, if there is no room."""
+
+    @abstractmethod
+    def load(self, program: Program, memories: Mapping[Buffer, Memory]) -> Callable[..., None]:
+        """Compile, and bind `program.buffers`. The result launches all tasks, and keeps the memories alive.
+
+        It takes a value for each of `program.params`: a handle for a buffer, a float for a float parameter, and an
+        int within the type's range for an integer one. No parameter is an f16 or narrower than 32 bits.
+        """
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """End the device's use. Memories that live on can still be freed."""

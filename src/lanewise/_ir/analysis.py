@@ -1,0 +1,106 @@
+"""Questions about a region that passes and back ends share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .nodes import Buffer, Function, Op, Region
+from .operations import EFFECT, LOOPS, THREAD_QUERIES
+
+
+def walk(region: Iterable[Op]) -> Iterator[Op]:
+    """Every operation, each before those nested in it."""
+    stack = [iter(region)]
+    while stack:
+        for op in stack[-1]:
+            yield op
+            if op.regions:
+                stack.extend(iter(inner) for inner in reversed(op.regions))
+                break
+        else:
+            stack.pop()
+
+
+def walk_calls(region: Iterable[Op]) -> Iterator[Op]:
+    """As `walk`, and then the body of each function that may be called, once."""
+    pending, seen = [region], set()
+    while pending:
+        for op in walk(pending.pop()):
+            yield op
+            if op.kind == "call" and op.attr not in seen:
+                seen.add(op.attr)
+                pending.append(op.attr.body)
+
+
+def called_functions(region: Iterable[Op]) -> list[Function]:
+    return list(dict.fromkeys(op.attr for op in walk_calls(region) if op.kind == "call"))
+
+
+def used_values(region: Iterable[Op]) -> set[Op]:
+    """An atomic that is not among these may forget the old value."""
+    return {arg for op in walk(region) for arg in op.args}
+
+
+def resources(region: Iterable[Op]) -> tuple[list[Buffer], list[Op]]:
+    """The device and argument buffers and the launch parameters of lowered code and of what it calls."""
+    buffers: dict[Buffer, None] = {}
+    params: dict[Op, None] = {}
+    for op in walk_calls(region):
+        if op.kind in ("load", "store", "atomic") and op.attr.buffer.space in ("device", "argument"):
+            buffers[op.attr.buffer] = None
+        for arg in op.args:
+            if arg.kind == "param":
+                params[arg] = None
+    return list(buffers), list(params)
+
+
+def exits(region: Region) -> Iterator[Op]:
+    """The `break`s and `continue`s that leave this region for the loop around it."""
+    for op in region:
+        if op.kind in ("break", "continue"):
+            yield op
+        elif op.kind not in LOOPS:
+            for inner in op.regions:
+                yield from exits(inner)
+
+
+def uses_simt(region: Iterable[Op]) -> bool:
+    return any(
+        EFFECT[op.kind] == "collective"
+        or op.kind in THREAD_QUERIES
+        or (op.kind in ("read", "write", "update") and _space(op.attr.place) == "shared")
+        for op in walk_calls(region)
+    )
+
+
+def _space(place: Any) -> str | None:
+    return place.buffer.space if hasattr(place, "buffer") else None
+
+
+def touched(op: Op) -> Any:
+    """The variable, place or owner that the operation reads or writes, if it names one."""
+    if op.kind in ("get", "set"):
+        return op.attr
+    if op.kind in ("read", "write", "update"):
+        return op.attr.place
+    if op.kind in ("load", "store", "atomic"):
+        return op.attr.owner
+    return None
+
+
+#: Stands for all memory, but for no variable, among the things that are changed.
+MEMORY = object()
+
+
+def changed(op: Op) -> Any:
+    """What the operation itself may change: as `touched`, or MEMORY, or None."""
+    if op.kind in ("set", "write", "update", "store", "atomic"):
+        return touched(op)
+    if op.kind in ("call", "deactivate", "barrier", "subgroup_barrier", "fence"):
+        return MEMORY
+    return None
+
+
+def changed_in(region: Iterable[Op]) -> set[Any]:
+    return {changed(op) for op in walk(region)} - {None}

@@ -1,0 +1,262 @@
+"""The IR's data. It is scalar, typed and structured; `operations` says what each kind of `Op` means.
+
+A value is visible to what follows it in its region, nested regions included. Values leave a region only
+through a `Variable` or through memory. Constants, parameters and loop indices sit in no region.
+"""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from .dtypes import DType
+
+
+class Location(NamedTuple):
+    """A span of the user's source, with the calls that led there."""
+
+    file: str
+    line: int
+    start: int
+    end: int
+    text: str
+    function: str
+    caller: Location | None
+
+    def __str__(self) -> str:
+        lead = "".join(c if c == "\t" else " " for c in self.text[: self.start])
+        caret = lead + "^" * max(1, self.end - self.start)
+        here = f'File "{self.file}", line {self.line}, in {self.function}:\n{self.text}\n{caret}'
+        return f"{self.caller}\n{here}" if self.caller else here
+
+
+class Op:
+    """An operation, and the value that it gives. An integer value lies within `low..high`, both included."""
+
+    __slots__ = ("args", "attr", "dtype", "high", "kind", "low", "regions", "where")
+
+    def __init__(
+        self,
+        kind: str,
+        dtype: DType,
+        args: tuple[Op, ...] = (),
+        attr: Any = None,
+        regions: tuple[Region, ...] = (),
+        where: Location | None = None,
+    ) -> None:
+        self.kind = kind
+        self.dtype = dtype
+        self.args = args
+        self.attr = attr
+        self.regions = regions
+        self.where = where
+        self.low = dtype.low
+        self.high = dtype.high
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.dtype}>"
+
+    def within(self, low: int, high: int) -> Op:
+        """Record that the value always lies in this range."""
+        if self.kind != "const" and max(self.low, low) <= min(self.high, high):
+            self.low, self.high = max(self.low, low), min(self.high, high)
+        return self
+
+
+Region = list[Op]
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A stretch of memory. Its address is never part of the generated code.
+
+    `device` buffers are bound when a program is loaded, start as zeros and have slack at both ends. `argument`
+    buffers are bound at each launch and have no slack or promised alignment. A `local` buffer belongs to one
+    thread and a `shared` one to one block; these two hold only `dtype`, and start with no defined value.
+    """
+
+    name: str
+    size: int
+    space: Literal["device", "argument", "local", "shared"] = "device"
+    dtype: DType | None = None
+    #: A pool is filled from its start, and most of it may never be touched.
+    is_pool: bool = False
+
+
+class Place:
+    """Something that `read`, `write` and `update` address with `rank` coordinates."""
+
+    name: str
+    dtype: DType
+    rank: int
+    is_sparse = False
+
+
+class Variable(Place):
+    """A mutable scalar. It is set before it is read, in the innermost region that holds all its uses."""
+
+    rank = 0
+
+    def __init__(self, name: str, dtype: DType) -> None:
+        self.name = name
+        self.dtype = dtype
+
+
+@dataclass(eq=False)
+class Window(Place):
+    """`length` elements of a buffer from element `start`: a local or shared array, or a table of the runtime."""
+
+    name: str
+    dtype: DType
+    buffer: Buffer
+    start: int
+    length: int
+    rank = 1
+
+
+@dataclass(eq=False)
+class Array(Place):
+    """An array argument. The axes of its vector or matrix elements count among its axes."""
+
+    name: str
+    dtype: DType
+    buffer: Buffer
+    extents: tuple[Op, ...]
+    #: In elements. None stands for row-major order without gaps.
+    strides: tuple[Op, ...] | None
+    index_type: DType
+    #: Whether coordinates outside the array go to its nearest edge.
+    clamp: bool = False
+    grad: Array | None = None
+
+    def __post_init__(self) -> None:
+        self.rank = len(self.extents)
+
+
+class Access(NamedTuple):
+    """The attribute of `read`, `write` and `update`."""
+
+    place: Place
+    operator: str | None = None
+
+
+class Address(NamedTuple):
+    """The attribute of `load`, `store` and `atomic`, whose index counts `dtype`s from the buffer's start.
+
+    Accesses with different owners touch different bytes, unless the kernel is `aliased`.
+    """
+
+    buffer: Buffer
+    dtype: DType
+    owner: object
+    operator: str | None = None
+
+
+@dataclass(eq=False)
+class Loop:
+    """The attribute of `for`, `parallel` and `cells`."""
+
+    indices: tuple[Op, ...]
+    #: The node whose active cells a `cells` loop visits.
+    node: Any = None
+    block_dim: int | None = None
+    #: The most CPU threads that may run the loop.
+    threads: int | None = None
+    #: Gradients do not flow into these places from within the loop.
+    stop_grad: frozenset[Place] = frozenset()
+
+
+@dataclass(eq=False)
+class Function:
+    """A body that is called, perhaps by itself. It ends in its only `return`.
+
+    It may use the program's buffers and parameters, but no variable or value of its caller.
+    """
+
+    name: str
+    params: list[Op]
+    results: list[DType]
+    body: Region = field(default_factory=list)
+
+
+class Slot(NamedTuple):
+    """The place of a run-time value in a message."""
+
+    dtype: DType
+    format: str = ""
+
+
+@dataclass(frozen=True)
+class Message:
+    """Text that the host prints or raises. Generated code holds only its number."""
+
+    parts: tuple[str | Slot, ...]
+    error: type[Exception] | None = None
+
+    @property
+    def number(self) -> int:
+        """Never zero, and the same in every process, so that cached code stays valid."""
+        return zlib.crc32(repr(self).encode(errors="replace")) | 1
+
+
+@dataclass(eq=False)
+class Kernel:
+    """What the front end makes of one specialisation of a kernel."""
+
+    name: str
+    #: What a launch supplies, in order: `param` operations and argument buffers.
+    params: list[Op | Buffer]
+    body: Region
+    #: The bytes at the start of the scratch buffer that hold the results.
+    result_size: int = 0
+    no_activate: frozenset[Any] = frozenset()
+    #: Whether an array argument may overlap another one or a field.
+    aliased: bool = False
+
+
+@dataclass(eq=False)
+class Task:
+    """One dispatch. A task starts when the one before it has ended.
+
+    Without a `parallel` operation, one thread runs the body. With one, which is then at the top level, every thread
+    runs the whole body, and the threads share out the iterations.
+    """
+
+    kind: str
+    body: Region
+    #: Whether the user's code has subgroup or block operations, so that iterations map to threads as documented.
+    simt: bool = False
+    #: The list that this task helps to bring up to date. A host that has launched no task that `dirties` the list
+    #: since it last launched all of these may skip them. They check on the device too, so it need not.
+    refreshes: object | None = None
+    dirties: frozenset[object] = frozenset()
+
+    @property
+    def loop(self) -> Op | None:
+        return next((op for op in self.body if op.kind == "parallel"), None)
+
+
+@dataclass(eq=False)
+class Program:
+    """A kernel after lowering: all that a back end sees."""
+
+    name: str
+    params: list[Op | Buffer]
+    tasks: list[Task]
+    #: The `device` buffers that it uses, in order of first use.
+    buffers: list[Buffer]
+    functions: list[Function]
+    #: The buffers that it may write.
+    written: set[Buffer]
+    messages: list[Message]
+    #: Whether a launch supplies a u32 random seed, as the last parameter.
+    seeded: bool
+    aliased: bool
+
+
+#: Buffers of the runtime. Scratch holds results and what one task leaves for the next. Status holds the number and
+#: the values of the first error. Output holds a count of words, then the numbers and values of printed messages.
+SCRATCH = Buffer("scratch", 1 << 20)
+STATUS = Buffer("status", 1 << 10)
+OUTPUT = Buffer("output", 1 << 25)

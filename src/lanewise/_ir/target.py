@@ -1,0 +1,44 @@
+"""What the passes need to know about the machine and the user's options."""
+
+from dataclasses import dataclass
+
+from .dtypes import ALL, DType
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a back end can do. Anything else is replaced from the library, or refused before code is printed."""
+
+    name: str
+    is_gpu: bool
+    dtypes: frozenset[DType] = frozenset(ALL)
+    #: Transcendental operations, as (kind, f32 or f64), that take the library's version.
+    portable: frozenset[tuple[str, DType]] = frozenset()
+    #: Atomics, as (operator, dtype), that the back end cannot make even with a compare-and-swap loop.
+    missing_atomics: frozenset[tuple[str, DType]] = frozenset()
+    #: Kinds of operation, and `device_fence`, that the back end lacks.
+    missing_operations: frozenset[str] = frozenset()
+    recursion: bool = True
+    #: None where only the device knows.
+    subgroup_size: int | None = 32
+    max_block_dim: int = 1024
+    shared_memory: int = 48 << 10
+    #: The largest buffer that a kernel can address.
+    max_buffer_size: int = 1 << 46
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `ti.init` that change generated code or its launch."""
+
+    debug: bool = False
+    fast_math: bool = True
+    make_thread_local: bool = True
+    subgroup_reduction: bool = True
+    ad_stack_size: int = 0
+    cpu_lanes: int | None = None
+    cpu_max_num_threads: int | None = None
+    default_cpu_block_dim: int = 32
+    #: 0 leaves these two to the back end.
+    default_gpu_block_dim: int = 0
+    saturating_grid_dim: int = 0

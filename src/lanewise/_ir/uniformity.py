@@ -1,0 +1,81 @@
+"""Which values and which control flow may differ between the lanes that run them together."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from .analysis import exits
+from .nodes import Op, Region, Variable
+from .operations import LOOPS
+
+_SOURCES = frozenset({"lane_id", "thread_id", "atomic", "update", "random", "append", "pick", "subgroup_scan"})
+_SUBGROUP_WIDE = frozenset({"ballot", "subgroup_reduce", "block_reduce"})
+
+
+class Uniformity:
+    """`varying` holds the values and variables that differ between the lanes which are on where they are used.
+
+    `divergent` holds each `if` and loop in which some lanes may be off that were on before it. With `block_wide`, the
+    question is asked about a block's threads and not a subgroup's.
+    """
+
+    def __init__(self, body: Region, varying: Collection[Op], block_wide: bool = False) -> None:
+        self.varying: set[Op | Variable] = set(varying)
+        self.divergent: set[Op] = set()
+        self._block_wide = block_wide
+        self._homes: dict[Variable, tuple[Op, ...]] = {}
+        self._find_homes(body, ())
+        size = -1
+        while size != len(self.varying) + len(self.divergent):
+            size = len(self.varying) + len(self.divergent)
+            self._spread(body, ())
+
+    def is_partial(self, variable: Variable, path: tuple[Op, ...] | list[Op]) -> bool:
+        """Whether a `set` inside these control operations must keep the old value in the lanes that are off."""
+        return any(op in self.divergent for op in path[len(self._homes[variable]) :])
+
+    def _find_homes(self, region: Region, path: tuple[Op, ...]) -> None:
+        for op in region:
+            if op.kind in ("get", "set"):
+                home = self._homes.setdefault(op.attr, path)
+                while home != path[: len(home)]:
+                    home = self._homes[op.attr] = home[:-1]
+            for inner in op.regions:
+                self._find_homes(inner, (*path, op))
+
+    def _spread(self, region: Region, path: tuple[Op, ...]) -> None:
+        varying = self.varying
+        for op in region:
+            kind = op.kind
+            differs = not varying.isdisjoint(op.args)
+            if op.regions:
+                self._spread_control(op, differs, path)
+            elif kind == "set":
+                if differs or self.is_partial(op.attr, path):
+                    varying.add(op.attr)
+            elif kind in _SUBGROUP_WIDE:
+                if self._block_wide:
+                    varying.add(op)
+            elif kind == "shuffle":
+                if op.args[1] in varying or (self._block_wide and differs):
+                    varying.add(op)
+            elif differs or kind in _SOURCES or (kind == "get" and op.attr in varying) or _is_local_load(op):
+                varying.add(op)
+
+    def _spread_control(self, op: Op, differs: bool, path: tuple[Op, ...]) -> None:
+        if differs or op.kind == "parallel":
+            self.divergent.add(op)
+        if op.kind == "for" and op.args[0] in self.varying:
+            self.varying.add(op.attr.indices[0])
+        if op.kind == "if" and op in self.divergent and any(True for inner in op.regions for _ in exits(inner)):
+            # Lanes that leave stay off in everything up to their loop.
+            for outer in reversed(path):
+                self.divergent.add(outer)
+                if outer.kind in LOOPS:
+                    break
+        for inner in op.regions:
+            self._spread(inner, (*path, op))
+
+
+def _is_local_load(op: Op) -> bool:
+    return op.kind == "load" and op.attr.buffer.space == "local"
