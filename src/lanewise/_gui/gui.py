@@ -1,0 +1,197 @@
+"""`ti.GUI`: frames, events and widgets, on top of the canvas."""
+
+import itertools
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from lanewise._errors import TaichiRuntimeError
+from lanewise._gui import events, pixels
+from lanewise._gui.canvas import Canvas
+from lanewise._gui.widgets import Button, Label, Panel, Slider
+
+if TYPE_CHECKING:
+    from lanewise._gui.window import Window
+
+# A program that never looks at `running` is ended this many frames after its window is closed.
+_FRAMES_AFTER_CLOSING = 5
+
+_POLL_SECONDS = 0.005
+
+_window_numbers = itertools.count()
+
+
+def _frame_limit() -> int | None:
+    text = os.environ.get("LANEWISE_GUI_FRAMES", "").strip()
+    if not text:
+        return None
+    if not text.isdecimal() or int(text) < 1:
+        raise ValueError(f"LANEWISE_GUI_FRAMES is a number of frames, at least 1, not {text!r}.")
+    return int(text)
+
+
+class GUI(Canvas, events.Keys):
+    """A window to draw in. Draw a frame, call `show`, and repeat while `running`.
+
+    With `show_gui=False` there is no window and no input, and `show(file)` saves frames. `fast_gui` changes nothing.
+    """
+
+    Event = events.Event
+    EventFilter = events.EventFilter
+    WidgetValue = Label
+
+    def __init__(
+        self,
+        name: str = "lanewise",
+        res: Any = 512,
+        background_color: int = 0x000000,
+        show_gui: bool = True,
+        fullscreen: bool = False,
+        fast_gui: bool = False,
+    ) -> None:
+        super().__init__(res, background_color)
+        self.name = name
+        self.fast_gui = fast_gui
+        self.frame = 0
+        self.event: events.Event | None = None
+        #: The most frames that a window shows in a second, or None for no limit.
+        self.fps_limit: float | None = 60
+
+        self._number = next(_window_numbers)
+        self._frame_limit = _frame_limit()
+        self._output_directory = os.environ.get("LANEWISE_GUI_OUTPUT")
+        self._running = True
+        self._closed_at_frame: int | None = None
+        self._frame_time = 0.0
+        self._input = events.InputState()
+        self._panel = Panel(self.res)
+        self._window: Window | None = None
+        if self.get_bool_environ("TI_GUI_SHOW", show_gui) and self._frame_limit is None:
+            from lanewise._gui import window
+
+            self._window = window.Window(str(name), self.res, self.get_bool_environ("TI_GUI_FULLSCREEN", fullscreen))
+
+    @staticmethod
+    def get_bool_environ(key: str, default: bool) -> bool:
+        """The environment variable `key`, which is 0 or 1, or `default` where it is not set."""
+        text = os.environ.get(key, "").strip()
+        if text not in ("", "0", "1"):
+            raise ValueError(f"{key} is 0 or 1, not {text!r}.")
+        return text == "1" if text else bool(default)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Take the window off the screen. `running` becomes false."""
+        self._running = False
+        if self._window:
+            self._window.close()
+            self._window = None
+
+    @property
+    def running(self) -> bool:
+        """False once the window has been closed. Set it to false to end the loop, or to true to refuse a closing."""
+        return self._running and not self._has_reached_limit()
+
+    @running.setter
+    def running(self, value: bool) -> None:
+        self._running = bool(value)
+        self._closed_at_frame = None
+
+    def _has_reached_limit(self) -> bool:
+        return self._frame_limit is not None and self.frame >= self._frame_limit
+
+    def show(self, file: str | os.PathLike[str] | None = None) -> None:
+        """Finish a frame: show it, save it to `file` if one is given, and clear the canvas."""
+        is_abandoned = self._closed_at_frame is not None and self.frame >= self._closed_at_frame + _FRAMES_AFTER_CLOSING
+        if is_abandoned or self._has_reached_limit():
+            self.close()
+            raise SystemExit(0)
+        if file:
+            pixels.save(self.img[:, :, :3], file)
+        if self._output_directory:
+            directory = Path(self._output_directory)
+            directory.mkdir(parents=True, exist_ok=True)
+            pixels.save(self.img[:, :, :3], directory / f"window{self._number}_{self.frame:06d}.png")
+        if self._window:
+            self._poll()
+            self._panel.draw(self, self._input.cursor)
+            self._keep_pace()
+            self._window.present(self.img)
+        self.frame += 1
+        self.clear()
+
+    def _keep_pace(self) -> None:
+        now = time.perf_counter()
+        self._frame_time = max(now, self._frame_time + (1 / self.fps_limit if self.fps_limit else 0))
+        time.sleep(self._frame_time - now)
+
+    def _poll(self) -> None:
+        for event in self._window.poll() if self._window else ():
+            self._input.cursor = event.pos
+            if event.key == self.EXIT:
+                self._running, self._closed_at_frame = False, self.frame
+            for result in self._panel.handle(event):
+                self._input.record(result)
+
+    def has_key_event(self) -> bool:
+        """Whether an event is waiting to be read."""
+        self._poll()
+        return bool(self._input.queue)
+
+    def get_key_event(self) -> events.Event:
+        """Wait for the next event, and return it."""
+        while not self.has_key_event():
+            if not self._window:
+                raise TaichiRuntimeError("get_key_event would wait for ever: this GUI has no window.")
+            time.sleep(_POLL_SECONDS)
+        return self._input.queue.popleft()
+
+    def get_events(self, *e_filter: Any) -> Iterator[events.Event]:
+        """The waiting events that match any of the keys, types or `(type, key)` pairs. The others are dropped."""
+        wanted = events.EventFilter(*e_filter)
+        self._poll()
+        while self._input.queue:
+            event = self._input.queue.popleft()
+            if wanted.match(event):
+                yield event
+
+    def get_event(self, *e_filter: Any) -> bool:
+        """Whether `get_events` has an event. If it does, that event becomes `self.event`."""
+        event = next(self.get_events(*e_filter), None)
+        self.event = event or self.event
+        return event is not None
+
+    def is_pressed(self, *keys: str) -> bool:
+        """Whether any of these keys or mouse buttons is held."""
+        self._poll()
+        return any(self._input.is_pressed(key) for key in keys)
+
+    def get_cursor_pos(self) -> tuple[float, float]:
+        """The cursor, from (0, 0) at the lower left corner to (1, 1)."""
+        self._poll()
+        return self._input.cursor
+
+    def slider(self, text: str, minimum: float, maximum: float, step: float = 1) -> Slider:
+        """Add a slider. Read and set its `value`."""
+        slider = Slider(text, minimum, maximum, step)
+        self._panel.widgets.append(slider)
+        return slider
+
+    def label(self, text: str) -> Label:
+        """Add a row that shows a number. Set its `value`."""
+        label = Label(text)
+        self._panel.widgets.append(label)
+        return label
+
+    def button(self, text: str, event_name: str | None = None) -> str:
+        """Add a button, and return the key of the events that it sends."""
+        button = Button(text, event_name or f"WidgetButton_{text}")
+        self._panel.widgets.append(button)
+        return button.event_name
