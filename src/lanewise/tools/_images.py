@@ -1,0 +1,55 @@
+"""Image files. An image is a field or an array, indexed [x, y] from its lower left corner."""
+
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from lanewise._gui import GUI, pixels
+
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+
+
+def imread(filename: str | os.PathLike[str], channels: int = 0) -> np.ndarray:
+    """An image file as u8 of the shape (width, height, channels). With `channels=0` the file decides how many."""
+    from PIL import Image, ImageOps
+
+    if channels and channels not in _MODES:
+        raise ValueError(f"channels is 1 to 4, or 0 for those of the file, not {channels!r}.")
+    with Image.open(filename) as file:
+        picture = ImageOps.exif_transpose(file)
+    if picture.mode.startswith("I"):
+        # Pillow would clamp 16-bit grey to 255 instead of scaling it.
+        picture = Image.fromarray(pixels.to_bytes(np.asarray(picture).astype(np.uint16)))
+    if not channels:
+        channels = (1 if picture.mode in ("1", "L", "LA") else 3) + picture.has_transparency_data
+    return pixels.as_image(pixels.from_rows(np.asarray(picture.convert(_MODES[channels]))))
+
+
+def imwrite(img: Any, filename: str | os.PathLike[str]) -> None:
+    """Save a grey, RGB or RGBA image of floats in [0, 1] or of an unsigned type. The suffix chooses the format."""
+    pixels.save(img, filename)
+
+
+def imresize(img: Any, w: int, h: int | None = None) -> np.ndarray:
+    """An image at `w` by `h` pixels (square without `h`). Pixels are repeated or dropped, never mixed."""
+    image = pixels.as_array(img)
+    h = w if h is None else h
+    if image.ndim < 2 or w < 1 or h < 1:
+        raise pixels.ShapeError(f"An array of the shape {image.shape} cannot be resized to {w} by {h} pixels.")
+    return image.take(np.arange(w) * image.shape[0] // w, axis=0).take(np.arange(h) * image.shape[1] // h, axis=1)
+
+
+def imshow(img: Any, title: str = "imshow") -> None:
+    """Show an image: in the output of a notebook cell, or else in a window until that is closed."""
+    if "ipykernel" in sys.modules:
+        from IPython.display import display
+
+        display(pixels.to_pillow(img))
+        return
+    image = pixels.as_image(img)
+    with GUI(title, image.shape[:2]) as gui:
+        while gui.running and not gui.get_event(GUI.ESCAPE):
+            gui.set_image(image)
+            gui.show()
