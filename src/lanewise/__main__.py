@@ -1,0 +1,8 @@
+"""`python -m lanewise` is the `lanewise` command."""
+
+import sys
+
+from lanewise._cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The gallery of `lanewise example`. Each public module is a program with a `main(argv)`."""

@@ -1,0 +1,94 @@
+"""What the examples share: their options, the progress bar and the GIF."""
+
+import argparse
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+import lanewise as ti
+
+ARCHS = ("gpu", "cpu", "cuda", "metal", "vulkan")
+FRAMES_A_SECOND = 25
+
+# An ordered dither hides the steps between 256 colours and, unlike error diffusion, holds still between frames.
+DITHER = np.array([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]]) // 3 - 1
+
+
+def positive(text):
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def gif_path(text):
+    """Checked before the simulation starts, so that its frames are not lost at the end."""
+    path = Path(text)
+    if path.suffix.lower() != ".gif" or path.is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is not the name of a .gif file")
+    if not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"{text!r} cannot be written: its folder is missing, or it is read-only")
+    return path
+
+
+def make_parser(name, description, frames, size):
+    parser = argparse.ArgumentParser(
+        prog=f"lanewise example {name}", description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("--frames", type=positive, default=frames, help="length of the animation")
+    parser.add_argument("--size", type=positive, default=size, help="width of the picture, in pixels")
+    parser.add_argument("--arch", choices=ARCHS, default="gpu", help="'gpu' takes the best device, or else the CPU")
+    parser.add_argument("--output", type=gif_path, default=f"{name}.gif", help="where the animation goes")
+    parser.add_argument("--window", action="store_true", help="also show it live, which needs lanewise[gui]")
+    return parser
+
+
+def start(parser, argv):
+    """Read the options, and start lanewise on the chosen device."""
+    options = parser.parse_args(argv)
+    ti.init(arch=getattr(ti, options.arch))
+    return options
+
+
+def record(images: Iterator, options):
+    """Save the first frames of `images`, an endless series of RGB fields. Ctrl-C keeps those that are finished."""
+    if options.window:
+        images = shown(images, options.output.stem)
+    frames = []
+    try:
+        for image in tqdm(itertools.islice(images, options.frames), total=options.frames, unit="frame"):
+            frames.append(np.rot90(image.to_numpy().clip(0, 1) * 255).astype(np.uint8))
+    finally:
+        if frames:
+            save_gif(frames, options.output)
+            print(f"Wrote {len(frames)} frames to {options.output.resolve()}")
+
+
+def shown(images, title):
+    first = next(images)
+    with ti.GUI(title, first.shape) as gui:
+        for image in itertools.chain([first], images):
+            gui.set_image(image)
+            gui.show()
+            yield image
+            if gui.get_event(gui.ESCAPE) or not gui.running:
+                break
+
+
+def save_gif(frames, path):
+    """All frames share one palette, so that what does not move does not flicker."""
+    samples = np.concatenate(frames[:: len(frames) // 12 + 1])[::2, ::2]
+    palette = Image.fromarray(samples).quantize(255, Image.Quantize.MAXCOVERAGE, kmeans=2)
+    rows, columns = np.indices(frames[0].shape[:2]) % len(DITHER)
+    dither = DITHER[rows, columns, np.newaxis].astype(np.int16)
+    first, *others = (
+        Image.fromarray((frame + dither).clip(0, 255).astype(np.uint8)).quantize(
+            palette=palette, dither=Image.Dither.NONE
+        )
+        for frame in frames
+    )
+    first.save(path, save_all=True, append_images=others, duration=1000 // FRAMES_A_SECOND, loop=0, optimize=False)

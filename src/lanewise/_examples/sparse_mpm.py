@@ -1,0 +1,155 @@
+"""Three jets of coloured liquid collide above a basin, on a sparse 512^3 grid.
+
+The liquid is particles, which exchange momentum through the grid (the material point method). Only the blocks of the
+grid that hold liquid exist: well under 1% of its 134 million cells.
+"""
+
+import math
+
+import lanewise as ti
+from lanewise._examples import _animation
+from lanewise._examples import _fountain as scene
+from lanewise._examples._liquid_renderer import LiquidRenderer
+from lanewise._examples._shading import mix, vec3, vec4
+
+# Lengths are in cells, and times in substeps. Liquid at rest has the density 1.
+GRAVITY = 4.4e-4
+STIFFNESS = 0.2  # The square of the speed of sound, which has to stay under a cell a substep.
+COHESION = 4e-4  # The most tension that the liquid bears before it tears.
+PARTICLE_VOLUME = 0.5
+JET_SPEED = 0.33
+JET_ELEVATION = math.radians(57)
+POURING_SUBSTEPS = 2100
+SUBSTEPS_A_FRAME = 32
+
+
+@ti.func
+def stencil(position):
+    """The first of the 3x3x3 cells around a particle, the particle's offset from it, and the weights on each axis."""
+    base = ti.cast(position - 0.5, ti.i32)
+    offset = position - base
+    weights = ti.Matrix.rows([0.5 * (1.5 - offset) ** 2, 0.75 - (offset - 1) ** 2, 0.5 * (offset - 0.5) ** 2])
+    return base, offset, weights
+
+
+@ti.func
+def collide(position, velocity):
+    """The velocity of a cell, less what would carry it into the table or the basin's wall."""
+    inward = vec3(scene.SPHERE_CENTRE) - position
+    depth_in_wall = inward.norm() - scene.SPHERE_RADIUS
+    depth_in_table = scene.TABLE_HEIGHT - position.y
+    if depth_in_wall > 0 and depth_in_table > 0:
+        normal, slip = inward.normalized(), 0.999
+        if depth_in_table < depth_in_wall:
+            normal, slip = vec3(0, 1, 0), 0.97
+        velocity = slip * (velocity - ti.min(velocity.dot(normal), 0.0) * normal)
+    return velocity
+
+
+@ti.data_oriented
+class Fountain:
+    def __init__(self, capacity):
+        self.capacity = capacity
+        self.count = 0
+        self.substeps = 0
+        jet_area = capacity * PARTICLE_VOLUME / (scene.NOZZLE_COUNT * POURING_SUBSTEPS * JET_SPEED)
+        self.jet_radius = math.sqrt(jet_area / math.pi)
+
+        self.position = ti.Vector.field(3, ti.f32, capacity)
+        self.velocity = ti.Vector.field(3, ti.f32, capacity)
+        self.velocity_gradient = ti.Matrix.field(3, 3, ti.f32, capacity)
+        self.density = ti.field(ti.f32, capacity)
+        self.dye = ti.field(ti.f32, capacity)
+
+        # A cell holds momentum, which `update_grid` turns into velocity, and then mass.
+        self.grid = ti.Vector.field(4, ti.f32)
+        self.regions = ti.root.pointer(ti.ijk, scene.GRID // 32)
+        self.regions.pointer(ti.ijk, 8).dense(ti.ijk, 4).place(self.grid)
+
+    @ti.kernel
+    def pour(self, first: ti.i32, last: ti.i32, time: ti.f32):
+        for p in range(first, last):
+            nozzle = p % scene.NOZZLE_COUNT
+            angle = scene.NOZZLE_ANGLES[0] + 2 * math.pi * nozzle / scene.NOZZLE_COUNT
+            origin = vec3(scene.MIDDLE, scene.NOZZLE_HEIGHT, scene.MIDDLE)
+            origin += scene.NOZZLE_RING * vec3(ti.cos(angle), 0, ti.sin(angle))
+            # The jets meet head on at first. Then they turn aside, and set the pool spinning.
+            heading = angle + math.pi + 0.45 * (time / POURING_SUBSTEPS) ** 4
+            level = vec3(ti.cos(heading), 0, ti.sin(heading))
+            forward = math.cos(JET_ELEVATION) * level + vec3(0, math.sin(JET_ELEVATION), 0)
+            side = vec3(-level.z, 0, level.x)
+            # A sunflower's spiral fills the jet more evenly than random points do.
+            seed = p // scene.NOZZLE_COUNT % 233
+            radius, turn = self.jet_radius * ti.sqrt((seed * 89 % 233 + 0.5) / 233), 2.39996 * (seed * 89 % 233)
+            across = radius * (ti.cos(turn) * side + ti.sin(turn) * forward.cross(side))
+            self.position[p] = origin + across + (2 + JET_SPEED * ti.random()) * forward
+            self.velocity[p] = JET_SPEED * forward
+            self.density[p] = 1.0
+            self.dye[p] = nozzle / (scene.NOZZLE_COUNT - 1)
+
+    @ti.kernel
+    def particles_to_grid(self, count: ti.i32):
+        for p in range(count):
+            base, offset, weights = stencil(self.position[p])
+            pressure = ti.max(STIFFNESS * (ti.min(self.density[p], 1.5) - 1), -COHESION)
+            affine = self.velocity_gradient[p] + 4 * pressure * ti.Matrix.identity(ti.f32, 3)
+            velocity = self.velocity[p] - affine @ offset
+            for i, j, k in ti.static(ti.ndrange(3, 3, 3)):
+                mass = PARTICLE_VOLUME * weights[i, 0] * weights[j, 1] * weights[k, 2]
+                self.grid[base + ti.Vector([i, j, k])] += mass * vec4(velocity + affine @ vec3(i, j, k), 1)
+
+    @ti.kernel
+    def update_grid(self):
+        for cell in ti.grouped(self.grid):
+            mass = self.grid[cell].w
+            if mass > 0:
+                velocity = self.grid[cell].xyz / mass - vec3(0, GRAVITY, 0)
+                self.grid[cell] = vec4(collide(ti.cast(cell, ti.f32), velocity), mass)
+
+    @ti.kernel
+    def grid_to_particles(self, count: ti.i32):
+        for p in range(count):
+            base, offset, weights = stencil(self.position[p])
+            mean = vec4(0)
+            moment = ti.Matrix.zero(ti.f32, 3, 3)
+            for i, j, k in ti.static(ti.ndrange(3, 3, 3)):
+                share = weights[i, 0] * weights[j, 1] * weights[k, 2] * self.grid[base + ti.Vector([i, j, k])]
+                mean += share
+                moment += share.xyz.outer_product(vec3(i, j, k))
+            gradient = 4 * (moment - mean.xyz.outer_product(offset))
+            self.velocity[p] = mean.xyz
+            self.velocity_gradient[p] = gradient
+            self.position[p] = ti.min(ti.max(self.position[p] + mean.xyz, 8.0), scene.GRID - 8.0)
+            # The flow's divergence changes the density smoothly, and the grid's own keeps it from drifting.
+            self.density[p] = mix(self.density[p] * (1 - gradient.trace()), mean.w, 0.01)
+
+    def substep(self):
+        self.substeps += 1
+        poured = min(self.capacity * self.substeps // POURING_SUBSTEPS, self.capacity)
+        if poured > self.count:
+            self.pour(self.count, poured, self.substeps)
+            self.count = poured
+        self.regions.deactivate_all()
+        self.particles_to_grid(self.count)
+        self.update_grid()
+        self.grid_to_particles(self.count)
+
+
+def frames(particles, width):
+    fountain = Fountain(particles)
+    renderer = LiquidRenderer(width, PARTICLE_VOLUME)
+    while True:
+        for _ in range(SUBSTEPS_A_FRAME):
+            fountain.substep()
+        yield renderer.render(fountain.position, fountain.dye, fountain.count)
+
+
+def main(argv=None):
+    parser = _animation.make_parser("sparse_mpm", __doc__, frames=120, size=640)
+    parser.add_argument("--particles", type=_animation.positive, default=220_000, help="how much liquid is poured")
+    options = _animation.start(parser, argv)
+    _animation.record(frames(options.particles, options.size), options)
+
+
+if __name__ == "__main__":
+    main()
