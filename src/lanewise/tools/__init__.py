@@ -1,8 +1,11 @@
-"""Reading, writing and showing results: images, videos, meshes and volumes."""
+"""Reading, writing and showing results: images, videos, meshes and volumes.
 
-from lanewise.tools._images import imread, imresize, imshow, imwrite
-from lanewise.tools._ply import PLYWriter
-from lanewise.tools._video import VideoManager
-from lanewise.tools._vtk import write_vtk
+The modules have the names that they have in Taichi, since programs also say `ti.tools.image.imwrite`.
+"""
+
+from lanewise.tools.image import imread, imresize, imshow, imwrite
+from lanewise.tools.np2ply import PLYWriter
+from lanewise.tools.video import VideoManager
+from lanewise.tools.vtk import write_vtk
 
 __all__ = ["PLYWriter", "VideoManager", "imread", "imresize", "imshow", "imwrite", "write_vtk"]

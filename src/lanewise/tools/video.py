@@ -9,7 +9,7 @@ from typing import Any
 
 from lanewise._errors import TaichiRuntimeError
 from lanewise._gui import pixels
-from lanewise.tools._images import imresize
+from lanewise.tools.image import imresize
 
 _FRAME_NAME = "%06d.png"
 _FRAME_GLOB = "[0-9]" * 6 + ".png"
