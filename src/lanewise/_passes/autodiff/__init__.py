@@ -1,0 +1,26 @@
+"""Automatic differentiation, as a pass from one kernel to another.
+
+It runs before a kernel is split into tasks, so its result is vectorised, privatised and lowered like any other.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Literal
+
+from ..._ir.nodes import Kernel
+from .forward import forward_body
+from .prepare import inline_calls, structure
+from .prune import prune
+from .reverse import reverse_body
+
+Mode = Literal["reverse", "forward"]
+
+
+def differentiate(kernel: Kernel, mode: Mode, stack_size: int = 0) -> Kernel:
+    """The kernel that carries adjoints back through this one, or that computes duals along with it."""
+    body = inline_calls(kernel.body)
+    if mode == "forward":
+        return dataclasses.replace(kernel, name=f"{kernel.name}_dual", body=prune(forward_body(body, kernel.aliased)))
+    body = prune(reverse_body(structure(body), kernel.aliased, stack_size))
+    return dataclasses.replace(kernel, name=f"{kernel.name}_grad", body=body, result_size=0)

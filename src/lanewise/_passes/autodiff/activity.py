@@ -1,0 +1,69 @@
+"""Finds what may vary with the fields and arrays that have derivatives."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Literal
+
+from ..._ir.analysis import touched, walk_calls
+from ..._ir.dtypes import u1
+from ..._ir.nodes import Loop, Op, Place, Region, Variable, Window
+from .derivatives import STEPS
+
+Companion = Literal["grad", "dual"]
+
+
+def is_temporary(place: Place) -> bool:
+    """Whether the place lasts no longer than the kernel."""
+    return isinstance(place, Variable) or (isinstance(place, Window) and place.buffer.space in ("local", "shared"))
+
+
+def operands(op: Op) -> tuple[Op, ...]:
+    """Of an access, what follows the coordinates."""
+    return op.args[touched(op).rank :]
+
+
+def find_varying(body: Region, companion: Companion) -> set[Op | Place]:
+    """The values and temporary places that may have a derivative.
+
+    An integer is among them if it holds the bits of such a float, so that a float made from it can be refused.
+    """
+    sources: list[Op | Place] = []
+    users: defaultdict[Op | Place, list[Op | Place]] = defaultdict(list)
+
+    def visit(region: Region, stopped: frozenset[Place]) -> None:
+        for op in region:
+            place = touched(op)
+            if op.regions:
+                for inner in op.regions:
+                    visit(inner, stopped | op.attr.stop_grad if isinstance(op.attr, Loop) else stopped)
+            elif place is None:
+                if op.kind == "call" and _uses_derivatives(op, companion):
+                    sources.append(op)
+                for arg in op.args if _passes_on(op) else ():
+                    users[arg].append(op)
+            elif is_temporary(place):
+                users[place].append(op)
+                for arg in operands(op):
+                    users[arg].append(place)
+            elif getattr(place, companion, None) is not None and place not in stopped:
+                sources.append(op)
+
+    visit(body, frozenset())
+    varying = set(sources)
+    while sources:
+        for user in users.pop(sources.pop(), ()):
+            if user not in varying:
+                varying.add(user)
+                sources.append(user)
+    return varying
+
+
+def _passes_on(op: Op) -> bool:
+    if op.kind == "cast":
+        return op.dtype.is_float == op.args[0].dtype.is_float
+    return op.kind not in STEPS and op.dtype is not u1
+
+
+def _uses_derivatives(call: Op, companion: Companion) -> bool:
+    return any(getattr(touched(op), companion, None) is not None for op in walk_calls([call]))

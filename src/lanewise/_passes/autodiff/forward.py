@@ -1,0 +1,116 @@
+"""Forward mode. The kernel runs as it is, and each value that varies has its dual computed beside it."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from ..._ir.dtypes import void
+from ..._ir.nodes import Op, Place, Region, Variable, Window
+from ..._ir.rewriter import Rewriter
+from .activity import find_varying, is_temporary
+from .derivatives import RULES, chain, total
+from .ownership import Ownership
+from .prune import no_derivative, refusal
+
+
+def forward_body(body: Region, aliased: bool) -> Region:
+    return _Forward(body, aliased).run(body)
+
+
+class _Forward(Rewriter):
+    def __init__(self, body: Region, aliased: bool) -> None:
+        super().__init__()
+        self._varying = find_varying(body, "dual")
+        self._aliased = aliased
+        self._duals: dict[Op, Op] = {}
+        self._temporaries: dict[Place, Place] = {}
+        self._ownership: Ownership | None = None
+
+    def _dual(self, op: Op) -> Op:
+        return self._duals.get(op) or self.b.const(op.dtype, 0)
+
+    def _dual_place(self, place: Place) -> Place | None:
+        if not is_temporary(place):
+            return getattr(place, "dual", None)
+        if place not in self._varying or not place.dtype.is_float:
+            return None
+        if place not in self._temporaries:
+            name = f"dual_{place.name}"
+            self._temporaries[place] = (
+                dataclasses.replace(place, name=name, buffer=dataclasses.replace(place.buffer, name=name))
+                if isinstance(place, Window)
+                else Variable(name, place.dtype)
+            )
+        return self._temporaries[place]
+
+    def copy(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        if op.kind in ("parallel", "cells"):
+            self._ownership = Ownership(op, self._aliased)
+        result = super().copy(op, args)
+        if op.kind in ("parallel", "cells"):
+            self._ownership = None
+        elif op.kind in ("get", "set", "read", "write", "update"):
+            self._access(op, args, result)
+        elif op in self._varying and op.kind == "call":
+            refusal(self.b, void, no_derivative(op))
+        elif op in self._varying and op.dtype.is_float and result is not None:
+            self._duals[op] = self._differential(op, args, result)
+        return result
+
+    def _differential(self, op: Op, args: tuple[Op, ...], result: Op) -> Op:
+        b = self.b
+        if op.kind == "select":
+            return b.select(args[0], self._dual(op.args[1]), self._dual(op.args[2]))
+        if op.kind == "shuffle" or (
+            op.kind in ("subgroup_reduce", "subgroup_scan", "block_reduce") and op.attr == "add"
+        ):
+            return b.emit(op.kind, op.dtype, (self._dual(op.args[0]), *args[1:]), op.attr)
+        if op.kind not in RULES:
+            return refusal(b, op.dtype, no_derivative(op))
+        dual = None
+        for position, arg in enumerate(op.args):
+            if arg in self._duals:
+                dual = total(b, dual, chain(b, op.kind, position, self._duals[arg], result, args))
+        return b.cast(dual or b.const(op.dtype, 0), op.dtype)
+
+    def _access(self, op: Op, args: tuple[Op, ...], result: Op | None) -> None:
+        b = self.b
+        dual = self._dual_place(op.attr if op.kind in ("get", "set") else op.attr.place)
+        if dual is None:
+            return
+        at = args[: dual.rank]
+        if op.kind == "set":
+            b.emit("set", void, (self._dual(op.args[0]),), dual)
+        elif op.kind == "write":
+            b.write(dual, *at, self._dual(op.args[-1]))
+        elif op.kind == "update" and result is not None:
+            self._duals[op] = self._update(op, dual, args, result)
+        elif op in self._varying:
+            self._duals[op] = b.get(dual) if isinstance(dual, Variable) else b.read(dual, *at)
+
+    def _update(self, op: Op, dual: Place, args: tuple[Op, ...], old: Op) -> Op:
+        """Gives the dual of the old value."""
+        b, (place, operator), operand = self.b, op.attr, op.args[-1]
+        at = args[: dual.rank]
+        is_private = isinstance(place, Window) and place.buffer.space == "local"
+        if operator in RULES and (self._ownership is None or is_private or self._ownership.owns(place)):
+            old_dual = b.get(dual) if isinstance(dual, Variable) else b.read(dual, *at)
+            pair = old, args[-1]
+            new = b.add(
+                chain(b, operator, 0, old_dual, old, pair), chain(b, operator, 1, self._dual(operand), old, pair)
+            )
+            if isinstance(dual, Variable):
+                b.set(dual, new)
+            else:
+                b.write(dual, *at, new)
+            return old_dual
+        # Other iterations may come between the two updates, which matters unless they commute with the dual's.
+        if operator == "add":
+            if operand in self._duals:
+                b.update("add", dual, *at, self._duals[operand])
+        elif operator == "mul" and operand not in self._duals:
+            b.update("mul", dual, *at, args[-1])
+        else:
+            reason = f"forward mode cannot follow an atomic {operator} that iterations share; use reverse mode"
+            b.update("add", dual, *at, refusal(b, dual.dtype, reason))
+        return refusal(b, dual.dtype, f"the old value that an atomic on {place.name} returns has no derivative")

@@ -1,0 +1,164 @@
+"""Brings a kernel into the few forms that differentiation has to know."""
+
+from __future__ import annotations
+
+import dataclasses
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from ..._ir.analysis import called_functions, exits, walk
+from ..._ir.dtypes import u1, void
+from ..._ir.nodes import Op, Place, Region, Variable, Window
+from ..._ir.operations import LOOPS
+from ..._ir.rewriter import Rewriter
+
+
+class _Inlining(Rewriter):
+    def on_call(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        if op.attr in called_functions(op.attr.body):
+            return self.copy(op, args)
+        return Op("results", void, tuple(self.inline(op.attr, args)))
+
+    def on_pick(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        return args[0].args[op.attr] if args[0].kind == "results" else self.copy(op, args)
+
+
+def inline_calls(body: Region) -> Region:
+    """Leaves only the calls of functions that call themselves."""
+    return _Inlining().run(body) if called_functions(body) else body
+
+
+class Structured(NamedTuple):
+    """A body with no `break`, `continue` or local array."""
+
+    body: Region
+    #: For each loop that had a `break`, the variable that tells at the end of a trip whether it was the last.
+    last_trips: dict[Op, Variable]
+
+
+def _is_local_array(place: Place) -> bool:
+    return isinstance(place, Window) and place.buffer.space == "local"
+
+
+class _Scalarising(Rewriter):
+    """Gives each element of a local array a variable, which can be saved and restored like any other.
+
+    Also makes plain loops of the parallel ones that have one thread.
+    """
+
+    def __init__(self, body: Region) -> None:
+        super().__init__()
+        self._elements: dict[Place, list[Variable]] = {}
+        self._homes: dict[Place, tuple[Region, ...]] = {}
+        self._is_serial = False
+        self._find_homes(body, ())
+
+    def _find_homes(self, region: Region, outer: tuple[Region, ...]) -> None:
+        path = (*outer, region)
+        for op in region:
+            if op.kind in ("read", "write", "update") and _is_local_array(op.attr.place):
+                home = self._homes.get(op.attr.place, path)
+                self._homes[op.attr.place] = tuple(a for a, b in zip(home, path) if a is b)
+            for inner in op.regions:
+                self._find_homes(inner, path)
+
+    def rewrite(self, region: Region) -> None:
+        for place, home in self._homes.items():
+            if home[-1] is region and isinstance(place, Window):
+                zero = self.b.const(place.dtype, 0)
+                self._elements[place] = [self.b.variable(place.name, zero) for _ in range(place.length)]
+        super().rewrite(region)
+
+    def _candidates(self, place: Place, index: Op) -> list[tuple[Op, Variable]]:
+        elements = self._elements[place]
+        reach = range(max(index.low, 0), min(index.high + 1, len(elements)))
+        return [(self.b.op("eq", index, k), elements[k]) for k in reach]
+
+    def _element(self, place: Place, index: Op) -> Op:
+        value = self.b.const(place.dtype, 0)
+        for chosen, element in self._candidates(place, index):
+            value = self.b.select(chosen, self.b.get(element), value)
+        return value
+
+    def _assign(self, place: Place, index: Op, value: Op) -> None:
+        for chosen, element in self._candidates(place, index):
+            self.b.set(element, self.b.select(chosen, value, self.b.get(element)))
+
+    def on_read(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        return self._element(op.attr.place, *args) if op.attr.place in self._elements else self.copy(op, args)
+
+    def on_write(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        if op.attr.place not in self._elements:
+            return self.copy(op, args)
+        self._assign(op.attr.place, *args)
+        return None
+
+    def on_update(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        place, operator = op.attr
+        if isinstance(place, Variable) and self._is_serial:
+            old = self.b.get(place)
+            self.b.set(place, self.b.op(operator, old, *args))
+            return old
+        if place not in self._elements:
+            return self.copy(op, args)
+        old = self._element(place, args[0])
+        self._assign(place, args[0], self.b.op(operator, old, args[1]))
+        return old
+
+    def on_parallel(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        if op.attr.threads != 1:
+            return self.copy(op, args)
+        # One thread promises serial order, which the gradient must then reverse.
+        like = dataclasses.replace(op.attr, threads=None, block_dim=None)
+        self._is_serial = True
+        with ExitStack() as nest:
+            for axis, index in enumerate(op.attr.indices):
+                (self.values[index],) = nest.enter_context(self.b.loop("for", args[2 * axis : 2 * axis + 2], like))
+            self.rewrite(op.regions[0])
+        self._is_serial = False
+        return None
+
+
+class _Flagging:
+    """Replaces the exits from one loop's body by flags, and puts what follows an exit under a condition."""
+
+    def __init__(self) -> None:
+        self.last_trip = Variable("last_trip", u1)
+        self._going = Variable("going", u1)
+        self._false, self._true = Op("const", u1, attr=0), Op("const", u1, attr=1)
+
+    def body(self, region: Region) -> Region:
+        start = [Op("set", void, (self._false,), self.last_trip), Op("set", void, (self._true,), self._going)]
+        return start + self._without_exits(region)
+
+    def _without_exits(self, region: Region) -> Region:
+        position = next((k for k, op in enumerate(region) if any(exits([op]))), None)
+        if position is None:
+            return region
+        before, op, rest = region[:position], region[position], region[position + 1 :]
+        if not op.regions:
+            stop = [Op("set", void, (self._true,), self.last_trip)] if op.kind == "break" else []
+            return [*before, *stop, Op("set", void, (self._false,), self._going)]
+        branches = list(op.regions)
+        for side in (0, 1):
+            if branches[side] and branches[side][-1].kind in ("break", "continue"):
+                branches[1 - side], rest = branches[1 - side] + rest, []
+                break
+        op.regions = tuple(self._without_exits(branch) for branch in branches)
+        if not rest:
+            return [*before, op]
+        going = Op("get", u1, (), self._going)
+        return [*before, op, going, Op("if", void, (going,), None, (self._without_exits(rest), []), op.where)]
+
+
+def structure(body: Region) -> Structured:
+    body = _Scalarising(body).run(body)
+    last_trips = {}
+    for loop in [op for op in walk(body) if op.kind in LOOPS]:
+        kinds = {op.kind for op in exits(loop.regions[0])}
+        if kinds or loop.kind == "loop":
+            flagging = _Flagging()
+            loop.regions = (flagging.body(loop.regions[0]),)
+            if "break" in kinds or loop.kind == "loop":
+                last_trips[loop] = flagging.last_trip
+    return Structured(body, last_trips)
