@@ -75,3 +75,7 @@ def promote(a: DType, b: DType) -> DType:
 def index_type(count: int) -> DType:
     """The narrowest type that can count this many things."""
     return i32 if count <= i32.high else i64
+
+
+#: A 32-bit index into memory stays this far from wrapping, so that a back end may split a constant off it.
+INDEX_MARGIN = 1 << 24

@@ -178,6 +178,10 @@ class Function:
     params: list[Op]
     results: list[DType]
     body: Region = field(default_factory=list)
+    #: Whether its results depend on its arguments alone, and it touches no memory. Any lane may run it.
+    is_pure: bool = False
+    #: Whether it comes from the library, so that its arithmetic stands as written and a failed check does not stop it.
+    is_library: bool = False
 
 
 class Slot(NamedTuple):
@@ -231,6 +235,8 @@ class Task:
     #: since it last launched all of these may skip them. They check on the device too, so it need not.
     refreshes: object | None = None
     dirties: frozenset[object] = frozenset()
+    #: Whether it keeps the runtime's tables in order, so that it must run even after a failed check.
+    is_library: bool = False
 
     @property
     def loop(self) -> Op | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .dtypes import void
-from .nodes import Access, Address, Loop, Message, Op, Program, Region, Task, Variable
+from .nodes import Access, Address, Loop, Message, Op, Program, Region, Variable
 
 
 class _Printer:
@@ -56,7 +56,6 @@ def format_program(program: Program, shapes: list[str]) -> str:
     """`shapes` says how the back end launches each task."""
     printer = _Printer()
     printer.lines.append(f"kernel {program.name}")
-    task: Task
     for number, (task, shape) in enumerate(zip(program.tasks, shapes)):
         printer.lines.append(f"task {number}: {task.kind}, {shape}")
         printer.region(task.body, 1)

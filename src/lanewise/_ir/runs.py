@@ -36,7 +36,7 @@ def find_runs(region: Region, used: set[Op], longest: int, aliased: bool) -> dic
             _add_runs(runs, open_groups.pop(key), longest)
 
     for op in region:
-        if EFFECT[op.kind] == "pure" or op.kind in ("get", "set"):
+        if EFFECT[op.kind] == "pure" or op.kind in ("get", "set") or (op.kind == "call" and op.attr.is_pure):
             continue
         if op.kind not in ("load", "store", "atomic"):
             close(list(open_groups))

@@ -8,7 +8,7 @@ from .analysis import exits
 from .nodes import Op, Region, Variable
 from .operations import LOOPS
 
-_SOURCES = frozenset({"lane_id", "thread_id", "atomic", "update", "random", "append", "pick", "subgroup_scan"})
+_SOURCES = frozenset({"lane_id", "thread_id", "atomic", "update", "random", "append", "subgroup_scan"})
 _SUBGROUP_WIDE = frozenset({"ballot", "subgroup_reduce", "block_reduce"})
 
 
@@ -58,6 +58,9 @@ class Uniformity:
                     varying.add(op)
             elif kind == "shuffle":
                 if op.args[1] in varying or (self._block_wide and differs):
+                    varying.add(op)
+            elif kind == "call":
+                if differs or not op.attr.is_pure:
                     varying.add(op)
             elif differs or kind in _SOURCES or (kind == "get" and op.attr in varying) or _is_local_load(op):
                 varying.add(op)

@@ -1,0 +1,236 @@
+"""Replaces places, trees, random numbers, messages and library operations by loads, stores and calls."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from .._ir.analysis import walk, walk_calls
+from .._ir.dtypes import f16, f32, i64, u32, void
+from .._ir.nodes import Address, Array, Function, Message, Op, Place, Region, Task, Variable, Window
+from .._ir.operations import TRANSCENDENTAL
+from .._ir.rewriter import Rewriter
+from .._ir.target import Capabilities, Options
+from .._layout.tree import Leaf, Node
+from .addressing import Purpose, Walker
+from .library import Library
+from .messages import emit_failure, emit_print, has_failed
+from .prune import prune
+from .random_numbers import RandomStream
+from .simplify import simplify
+from .struct_for import active_cells, window_address
+from .topology import Changes
+
+
+def _draws(body: Region) -> bool:
+    return any(op.kind == "random" for op in walk_calls(body))
+
+
+class Lowering:
+    """What the tasks of one kernel share."""
+
+    def __init__(
+        self, capabilities: Capabilities, options: Options, library: Library, no_activate: frozenset[Node]
+    ) -> None:
+        self.capabilities, self.options, self.no_activate = capabilities, options, no_activate
+        self._library = library
+        self._functions: dict[Hashable, Function] = {}
+        self.messages: dict[Message, None] = {}
+        self.seed: Op | None = None
+
+    def task(self, task: Task, number: int, changes: Changes) -> Task:
+        lowerer = _Lowerer(self, changes, task.is_library, _draws(task.body))
+        lowerer.makes_list = task.refreshes is not None
+        b = lowerer.b
+        if lowerer.draws:
+            self.seed = self.seed or Op("param", u32, attr="seed")
+            lowerer.identity = [self.seed, b.const(u32, number)]
+        with b.inside([]) as body:
+            if not any(op.kind in ("parallel", "cells") for op in task.body):
+                lowerer.walker.collects_on_demand = True
+                lowerer.begin_thread(())
+            lowerer.rewrite(task.body)
+        return replace(task, body=prune(body))
+
+    def function(self, function: Function, changes: Changes) -> Function:
+        """A user's function is lowered again for a task that changes trees in other ways."""
+        key = function, frozenset(changes.activated), frozenset(changes.deactivated)
+        if key not in self._functions:
+            lowerer = _Lowerer(self, changes, function.is_library, _draws(function.body))
+            lowerer.identity = [Op("arg", u32), Op("arg", u32)] if lowerer.draws else []
+            lowered = self._functions[key] = replace(function, params=function.params + lowerer.identity, body=[])
+            with lowerer.b.inside(lowered.body):
+                lowerer.begin_thread(())
+                lowerer.rewrite(prune(simplify(function.body, aliased=not function.is_library)))
+            prune(lowered.body)
+            lowered.is_pure = function.is_library and all(
+                op.kind not in ("load", "store", "atomic") for op in walk_calls(lowered.body)
+            )
+        return self._functions[key]
+
+    def library_function(self, name: str, *signature: object) -> Function:
+        key = name, signature
+        if key not in self._functions:
+            self._functions[key] = self.function(self._library.function(name, *signature), Changes())
+        return self._functions[key]
+
+
+class _Lowerer(Rewriter):
+    def __init__(self, shared: Lowering, changes: Changes, is_library: bool, draws: bool) -> None:
+        super().__init__()
+        self._shared, self._changes = shared, changes
+        self._stops_on_failure = shared.options.debug and not is_library
+        self.walker = Walker(self.b, changes, shared.no_activate, shared.capabilities.is_gpu, self._call, self._fail)
+        self.draws = draws
+        self.identity: list[Op] = []
+        self.makes_list = False
+        self._stream: RandomStream | None = None
+        self._healthy: Variable | None = None
+        self._handlers.update(dict.fromkeys(TRANSCENDENTAL, self._transcendental))
+
+    def begin_thread(self, indices: Sequence[Op]) -> None:
+        """At the start of an iteration, a serial task or a function."""
+        if self.draws:
+            self._stream = RandomStream(self.b, [*self.identity, *indices])
+        if self._stops_on_failure:
+            self._healthy = self.b.variable("healthy", self.b.negate(has_failed(self.b)))
+
+    def _guard(self) -> Op:
+        """Under debug, a thread touches no memory once a check has failed."""
+        return self.b.get(self._healthy) if self._healthy else self.b.true
+
+    # Loops
+
+    def rewrite_body(self, op: Op, region: Region) -> None:
+        if op.kind == "parallel":
+            self.begin_thread([self.values[index] for index in op.attr.indices])
+        elif op.kind in ("for", "loop") and self._healthy and all(inner.kind != "barrier" for inner in walk(region)):
+            with self.b.when(self.b.negate(self._guard())):
+                self.b.emit("break")
+        self.rewrite(region)
+        if op.kind == "parallel":
+            self._healthy = None
+
+    def on_cells(self, op: Op, args: tuple[Op, ...]) -> None:
+        with active_cells(self.walker, op.attr, self.makes_list) as coordinates:
+            self.values.update(zip(op.attr.indices, coordinates))
+            self.begin_thread(coordinates)
+            self.rewrite(op.regions[0])
+        self._healthy = None
+
+    # Memory
+
+    def _locate(self, place: Place, coordinates: Sequence[Op], purpose: Purpose) -> tuple[Address, Op, Op]:
+        b, healthy = self.b, self._guard()
+        if isinstance(place, Leaf):
+            if place.is_sparse and purpose == "write":
+                coordinates = self._unless_failed(coordinates[:-1]) + tuple(coordinates[-1:])
+            address, index, guard = self.walker.element(place, coordinates, purpose)
+            return address, index, b.both(guard, healthy)
+        if isinstance(place, Window):
+            return *window_address(b, place, coordinates[0]), healthy
+        assert isinstance(place, Array)
+        index = b.const(place.index_type, 0)
+        for axis, coordinate in enumerate(coordinates):
+            extent = b.cast(self.value(place.extents[axis]), place.index_type)
+            coordinate = b.cast(coordinate, place.index_type)
+            if place.clamp:
+                coordinate = b.op("max", b.op("min", coordinate, b.add(extent, -1)), 0)
+            if place.strides is None:
+                index = b.add(b.mul(index, extent), coordinate)
+            else:
+                index = b.add(index, b.mul(coordinate, b.cast(self.value(place.strides[axis]), place.index_type)))
+        return Address(place.buffer, place.dtype, place), index, healthy
+
+    def _unless_failed(self, coordinates: Sequence[Op]) -> tuple[Op, ...]:
+        """Coordinates outside the tree change nothing."""
+        return tuple(self.b.select(self._guard(), value, -1) for value in coordinates)
+
+    def on_read(self, op: Op, args: tuple[Op, ...]) -> Op:
+        return self.b.load(*self._locate(op.attr.place, args, "read")).within(op.low, op.high)
+
+    def on_write(self, op: Op, args: tuple[Op, ...]) -> None:
+        self.b.store(*self._locate(op.attr.place, args[:-1], "write"), args[-1])
+
+    def on_update(self, op: Op, args: tuple[Op, ...]) -> Op:
+        place, operator = op.attr
+        return self.b.atomic(operator, *self._locate(place, args[: place.rank], "write"), *args[place.rank :])
+
+    def on_offset_of(self, op: Op, args: tuple[Op, ...]) -> Op:
+        address, index, _ = self._locate(op.attr.place, args, "read")
+        return self.b.cast(self.b.mul(self.b.cast(index, i64), address.dtype.size), op.dtype)
+
+    # Trees
+
+    def on_is_active(self, op: Op, args: tuple[Op, ...]) -> Op:
+        return self.b.cast(self.walker.cell(op.attr, args, "find").active, op.dtype)
+
+    def on_block_of(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        return self.walker.cell(op.attr, args, "read").block
+
+    def on_length(self, op: Op, args: tuple[Op, ...]) -> Op:
+        return self.walker.length(op.attr, args)
+
+    def on_activate(self, op: Op, args: tuple[Op, ...]) -> None:
+        self.walker.cell(op.attr, self._unless_failed(args), "activate")
+
+    def on_deactivate(self, op: Op, args: tuple[Op, ...]) -> None:
+        self.walker.deactivate(op.attr, self._unless_failed(args))
+
+    def on_append(self, op: Op, args: tuple[Op, ...]) -> Op:
+        return self.walker.append(op.attr, self._unless_failed(args))
+
+    # Messages and random numbers
+
+    def _fail(self, message: Message, values: Sequence[Op] = ()) -> None:
+        self._shared.messages[message] = None
+        emit_failure(self.b, message, values)
+
+    def on_check(self, op: Op, args: tuple[Op, ...]) -> None:
+        b = self.b
+        with b.when(b.negate(args[0])):
+            self._fail(op.attr, args[1:])
+            if self._healthy:
+                b.set(self._healthy, b.false)
+
+    def on_print(self, op: Op, args: tuple[Op, ...]) -> None:
+        self._shared.messages[op.attr] = None
+        emit_print(self.b, op.attr, args, self._guard())
+
+    def on_random(self, op: Op, args: tuple[Op, ...]) -> Op:
+        assert self._stream is not None
+        return self._stream.draw()
+
+    # Calls
+
+    def on_call(self, op: Op, args: tuple[Op, ...]) -> Op:
+        b = self.b
+        function = self._shared.function(op.attr, self._changes)
+        if len(function.params) > len(args):
+            assert self._stream is not None
+            args = (*args, self._stream.draw(), self._stream.draw())
+        call = b.emit("call", void, args, function)
+        if self._healthy:
+            b.set(self._healthy, b.negate(has_failed(b)))
+        return call
+
+    def _call(self, name: str, *arguments: object) -> list[Op]:
+        """Call the library with values, tuples of values, and compile-time arguments."""
+        signature: list[object] = []
+        args: list[Op] = []
+        for argument in arguments:
+            values = argument if isinstance(argument, tuple) else (argument,) if isinstance(argument, Op) else None
+            if values is not None:
+                args += values
+                argument = argument.dtype if isinstance(argument, Op) else tuple(value.dtype for value in values)
+            signature.append(argument)
+        function = self._shared.library_function(name, *signature)
+        call = self.b.emit("call", void, args, function)
+        return [self.b.pure("pick", dtype, (call,), number) for number, dtype in enumerate(function.results)]
+
+    def _transcendental(self, op: Op, args: tuple[Op, ...]) -> Op:
+        b, dtype = self.b, f32 if op.dtype is f16 else op.dtype
+        args = tuple(b.cast(arg, dtype) for arg in args)
+        if (op.kind, dtype) in self._shared.capabilities.portable:
+            return b.cast(self._call(f"elementary.{op.kind}", *args)[0], op.dtype)
+        return b.cast(b.pure(op.kind, dtype, args), op.dtype)

@@ -1,0 +1,78 @@
+"""The passes, in order. Each is linear in the kernel's size."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from .._ir.analysis import called_functions, resources, walk_calls
+from .._ir.nodes import Kernel, Program, Region, Task
+from .._ir.target import Capabilities, Options
+from .._ir.verifier import verify
+from .library import Library
+from .lower import Lowering
+from .ownership import drop_needless_atomics, warn_of_races
+from .prune import prune
+from .reductions import privatise_reductions
+from .simplify import simplify
+from .split import split
+from .support import refuse_unsupported
+from .topology import Changes, changes_of, with_upkeep
+
+
+def _checked(region: Region, stage: str, lowered: bool = False) -> Region:
+    if os.environ.get("LANEWISE_VERIFY"):
+        verify(region, stage, lowered)
+    return region
+
+
+def _simplified(body: Region, aliased: bool = False) -> Region:
+    return _checked(prune(simplify(body, aliased)), "simplify")
+
+
+def compile_kernel(
+    kernel: Kernel,
+    capabilities: Capabilities,
+    options: Options,
+    library: Library,
+    differentiate: Callable[[Kernel], Kernel] | None = None,
+) -> Program:
+    warn_of_races(_checked(kernel.body, "the front end"))
+    kernel.body = _simplified(kernel.body, kernel.aliased)
+    if differentiate:
+        kernel = differentiate(kernel)
+        kernel.body = _simplified(_checked(kernel.body, "differentiate"), kernel.aliased)
+    body = _checked(drop_needless_atomics(kernel.body, kernel.aliased), "ownership")
+    if body is not kernel.body:
+        body = _simplified(body, kernel.aliased)
+    tasks = split(body, kernel.result_size, kernel.aliased)
+    if options.make_thread_local:
+        tasks = [new for task in tasks for new in privatise_reductions(task, capabilities, options, kernel.aliased)]
+
+    lowering = Lowering(capabilities, options, library, kernel.no_activate)
+    lowered: list[Task] = []
+    for number, task in enumerate(tasks):
+        changes = changes_of(_checked(task.body, "split and reductions"), kernel.no_activate)
+        before, task, after = with_upkeep(task, changes, library, lambda region: split(_simplified(region)))
+        lowered += [
+            lowering.task(one, number, changes if one is task else Changes()) for one in (*before, task, *after)
+        ]
+    for task in lowered:
+        _checked(task.body, "lower", lowered=True)
+        refuse_unsupported(task, capabilities)
+    return _program(kernel, [task for task in lowered if task.body], lowering)
+
+
+def _program(kernel: Kernel, tasks: list[Task], lowering: Lowering) -> Program:
+    ops = [op for task in tasks for op in task.body]
+    return Program(
+        kernel.name,
+        params=[*kernel.params, *([lowering.seed] if lowering.seed else [])],
+        tasks=tasks,
+        buffers=[buffer for buffer in resources(ops)[0] if buffer.space == "device"],
+        functions=called_functions(ops),
+        written={op.attr.buffer for op in walk_calls(ops) if op.kind in ("store", "atomic")},
+        messages=list(lowering.messages),
+        seeded=lowering.seed is not None,
+        aliased=kernel.aliased,
+    )

@@ -1,0 +1,159 @@
+"""Forwards variables and memory to their readers, drops decided branches, and turns small ones into selections."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._ir.analysis import MEMORY, changed, changed_in
+from .._ir.nodes import Op, Region, Variable
+from .._ir.operations import EFFECT, LOOPS, TRANSCENDENTAL
+from .._ir.rewriter import Rewriter
+
+#: The most operations that are run on both sides of a branch to be rid of it.
+_CHEAP = 32
+_COSTLY = TRANSCENDENTAL | {"div", "quot", "rem", "sqrt", "rsqrt"}
+#: Elements of one place whose values are remembered. More would only keep registers busy.
+_REMEMBERED = 64
+
+
+def simplify(region: Region, aliased: bool = False) -> Region:
+    return _Simplifier(aliased).run(region)
+
+
+def _is_cheap(op: Op) -> bool:
+    cost = 0
+    for region in op.regions:
+        for inner in region:
+            if inner.kind == "if" and _is_cheap(inner):
+                cost += sum(map(len, inner.regions))
+            elif inner.kind in _COSTLY or (EFFECT[inner.kind] != "pure" and inner.kind not in ("get", "set")):
+                return False
+            cost += inner.kind != "get"
+            if cost > _CHEAP:
+                return False
+    return True
+
+
+class _Simplifier(Rewriter):
+    """A fact holds in the region where it was learnt, and while its variable or place keeps its version."""
+
+    def __init__(self, aliased: bool) -> None:
+        super().__init__()
+        self._aliased = aliased
+        self._versions: dict[Any, int] = {}
+        self._clock = 0
+        self._remembered: dict[Any, int] = {}
+        #: While a branch is flattened: the variables that it has set so far.
+        self._assigned: dict[Variable, Op] | None = None
+
+    def _forget(self, thing: Any) -> None:
+        if self._aliased and not isinstance(thing, Variable):
+            thing = MEMORY
+        self._clock += 1
+        self._versions[thing] = self._clock
+        self._remembered.pop(thing, None)
+
+    def _key(self, thing: Any, coordinates: tuple[Op, ...] = ()) -> tuple:
+        memory = 0 if isinstance(thing, Variable) else self._versions.get(MEMORY, 0)
+        return thing, self._versions.get(thing, 0), memory, coordinates
+
+    def _current(self, variable: Variable) -> Op:
+        if self._assigned and variable in self._assigned:
+            return self._assigned[variable]
+        key = self._key(variable)
+        value = self.b.recall(key)
+        if value is None:
+            value = self.b.get(variable)
+            self.b.remember(key, value)
+        return value
+
+    def _is_set(self, variable: Variable) -> bool:
+        return variable in (self._assigned or ()) or bool(self.b.recall(("set", variable)))
+
+    def _assign(self, variable: Variable, value: Op) -> None:
+        if self._assigned is not None:
+            self._assigned[variable] = value
+            return
+        self.b.set(variable, value)
+        self._forget(variable)
+        self.b.remember(self._key(variable), value)
+        self.b.remember(("set", variable), True)
+
+    def on_get(self, op: Op, args: tuple[Op, ...]) -> Op:
+        return self._current(op.attr)
+
+    def on_set(self, op: Op, args: tuple[Op, ...]) -> None:
+        self._assign(op.attr, args[0])
+
+    def on_read(self, op: Op, args: tuple[Op, ...]) -> Op:
+        place = op.attr.place
+        value = self.b.recall(self._key(place, args))
+        if value is None:
+            self._remembered[place] = self._remembered.get(place, 0) + 1
+            if self._remembered[place] > _REMEMBERED:
+                self._forget(place)
+            value = self.b.read(place, *args).within(op.low, op.high)
+            self.b.remember(self._key(place, args), value)
+        return value
+
+    def on_write(self, op: Op, args: tuple[Op, ...]) -> None:
+        place = op.attr.place
+        self.b.write(place, *args)
+        self._forget(place)
+        if not place.is_sparse:  # a sparse write may be dropped
+            self.b.remember(self._key(place, args[:-1]), args[-1])
+
+    def on_check(self, op: Op, args: tuple[Op, ...]) -> None:
+        if args[0] is not self.b.true:
+            self.copy(op, args)
+
+    def on_if(self, op: Op, args: tuple[Op, ...]) -> None:
+        condition = args[0]
+        if condition.kind == "const":
+            self.rewrite(op.regions[0 if condition.attr else 1])
+        elif self._assigned is not None or _is_cheap(op):
+            self._flatten(op, condition)
+        else:
+            self._branch(op, condition)
+
+    def _branch(self, op: Op, condition: Op) -> None:
+        things = changed_in([op])
+        keys = {MEMORY, *things}
+        before = {thing: self._versions.get(thing, 0) for thing in keys}
+        for region, target in zip(op.regions, self.b.branch(condition)):
+            self._versions.update(before)
+            with self.b.inside(target):
+                self.rewrite(region)
+        for thing in things:
+            self._forget(thing)
+
+    def _flatten(self, op: Op, condition: Op) -> None:
+        outer, sides = self._assigned, []
+        for region in op.regions:
+            self._assigned = dict(outer or {})
+            self.rewrite(region)
+            sides.append(self._assigned)
+        self._assigned = outer
+        merged = {}
+        for variable in sides[0] | sides[1]:
+            if self._is_set(variable) or all(variable in side for side in sides):
+                then, otherwise = (side.get(variable) or self._current(variable) for side in sides)
+                merged[variable] = self.b.select(condition, then, otherwise)
+        for variable, value in merged.items():
+            self._assign(variable, value)
+
+    def copy(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        if op.kind in LOOPS:
+            things = changed_in(op.regions[0])
+            if op.kind in ("parallel", "cells"):
+                things.add(MEMORY)  # reading again is cheaper than handing a value from task to task
+            for thing in things:
+                self._forget(thing)
+            super().copy(op, args)
+            for thing in things:
+                self._forget(thing)
+            return None
+        new = super().copy(op, args)
+        if EFFECT[op.kind] != "pure" and (thing := changed(op)) is not None:
+            self._forget(thing)
+        return new
