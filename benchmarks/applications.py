@@ -272,4 +272,74 @@ def sph(big):
     return step, lambda: density.to_numpy()[::53]
 
 
-WORKLOADS = [elastic_mpm, life, path_tracer, cloth, smoke, sph]
+def differentiable_mpm(big):
+    """Four steps of a 2D elastic solid under a tape, and the gradient of a loss by the initial velocities."""
+    n, count, steps = (1024, 2**21, 4) if big else (128, 2**15, 4)
+    dt, stiffness = 1e-2 / n, 1000.0
+    pos, vel = (ti.Vector.field(2, ti.f32, (steps + 1, count), needs_grad=True) for _ in range(2))
+    affine, strain = (ti.Matrix.field(2, 2, ti.f32, (steps + 1, count), needs_grad=True) for _ in range(2))
+    momentum, flow = (ti.Vector.field(2, ti.f32, (steps, n, n), needs_grad=True) for _ in range(2))
+    mass, loss = ti.field(ti.f32, (steps, n, n), needs_grad=True), ti.field(ti.f32, (), needs_grad=True)
+    pos.from_numpy(0.15 + 0.7 * uniform(steps + 1, count, 2))
+    strain.from_numpy(np.eye(2, dtype=np.float32) + 0.02 * (uniform(steps + 1, count, 2, 2) - 0.5))
+
+    @ti.func
+    def weights(t, p):
+        base = int(pos[t, p] * n - 0.5)
+        f = pos[t, p] * n - base
+        return base, f, ti.Matrix.rows([0.5 * (1.5 - f) ** 2, 0.75 - (f - 1.0) ** 2, 0.5 * (f - 0.5) ** 2])
+
+    @ti.kernel
+    def scatter(t: ti.i32):
+        for p in range(count):
+            base, f, w = weights(t, p)
+            unit = ti.Matrix.identity(ti.f32, 2)
+            deformed = (unit + dt * affine[t, p]) @ strain[t, p]
+            strain[t + 1, p] = deformed
+            rotation, _ = ti.polar_decompose(deformed)
+            ratio = deformed.determinant()
+            stress = stiffness * (2.0 * (deformed - rotation) @ deformed.transpose() + ratio * (ratio - 1.0) * unit)
+            q = affine[t, p] - 4.0 * dt * n * n * stress
+            for i, j in ti.static(ti.ndrange(3, 3)):
+                o = ti.Vector([i, j])
+                momentum[t, base + o] += w[i, 0] * w[j, 1] * (vel[t, p] + q @ ((o - f) / n))
+                mass[t, base + o] += w[i, 0] * w[j, 1]
+
+    @ti.kernel
+    def accelerate(t: ti.i32):
+        for i, j in ti.ndrange(n, n):
+            v = momentum[t, i, j] / (mass[t, i, j] + 1e-3) + ti.Vector([0.0, -9.8 * dt])
+            if j < 3 and v[1] < 0.0:
+                v[1] = 0.0
+            flow[t, i, j] = v
+
+    @ti.kernel
+    def gather(t: ti.i32):
+        for p in range(count):
+            base, f, w = weights(t, p)
+            v, c = ti.Vector.zero(ti.f32, 2), ti.Matrix.zero(ti.f32, 2, 2)
+            for i, j in ti.static(ti.ndrange(3, 3)):
+                o = ti.Vector([i, j])
+                v += w[i, 0] * w[j, 1] * flow[t, base + o]
+                c += 4.0 * n * w[i, 0] * w[j, 1] * flow[t, base + o].outer_product(o - f)
+            vel[t + 1, p], affine[t + 1, p], pos[t + 1, p] = v, c, pos[t, p] + dt * v
+
+    @ti.kernel
+    def measure():
+        for p in range(count):
+            loss[None] += vel[steps, p].norm_sqr() + (pos[steps, p] - 0.5).norm_sqr()
+
+    def step():
+        momentum.fill(0)
+        mass.fill(0)
+        with ti.ad.Tape(loss):
+            for t in range(steps):
+                scatter(t)
+                accelerate(t)
+                gather(t)
+            measure()
+
+    return step, lambda: [np.abs(each.grad.to_numpy()[0]).mean(dtype=np.float64) for each in (vel, pos, strain)]
+
+
+WORKLOADS = [elastic_mpm, life, path_tracer, cloth, smoke, sph, differentiable_mpm]
