@@ -1,0 +1,16 @@
+"""Linear systems: matrix-free solvers that run on the device, and sparse matrices that SciPy holds on the host."""
+
+from ._builder import SparseMatrixBuilder
+from ._matrix_free import LinearOperator, MatrixFreeBICGSTAB, MatrixFreeCG
+from ._solvers import SparseCG, SparseSolver
+from ._sparse_matrix import SparseMatrix
+
+__all__ = [
+    "LinearOperator",
+    "MatrixFreeBICGSTAB",
+    "MatrixFreeCG",
+    "SparseCG",
+    "SparseMatrix",
+    "SparseMatrixBuilder",
+    "SparseSolver",
+]

@@ -1,0 +1,85 @@
+"""Solvers for a SparseMatrix. They run on the host, in f64."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .. import _lang as ti
+from .._errors import TaichiRuntimeError
+from ._sparse_matrix import ShapeError, SparseMatrix, host_vector, real_type, scipy, vector_like
+
+_ORDERINGS = {"AMD": "MMD_AT_PLUS_A", "COLAMD": "COLAMD"}
+
+
+def _square(matrix: SparseMatrix) -> Any:
+    if not isinstance(matrix, SparseMatrix):
+        raise TaichiRuntimeError(f"a solver takes a SparseMatrix, not {type(matrix).__name__}")
+    if matrix.n != matrix.m:
+        raise ShapeError(f"a solver takes a square matrix, not one of the shape {matrix.shape}")
+    return matrix.matrix.astype(np.float64)
+
+
+class SparseSolver:
+    """A direct solver. `LLT` and `LDLT` take a symmetric matrix, of which they read the lower triangle; `LU` any."""
+
+    def __init__(self, dtype: Any = ti.f32, solver_type: str = "LLT", ordering: str = "AMD") -> None:
+        if solver_type not in ("LLT", "LDLT", "LU"):
+            raise TaichiRuntimeError(f"solver_type is 'LLT', 'LDLT' or 'LU', not {solver_type!r}")
+        if ordering not in _ORDERINGS:
+            raise TaichiRuntimeError(f"ordering is 'AMD' or 'COLAMD', not {ordering!r}")
+        self.dtype = real_type(dtype)
+        self._solver_type, self._ordering = solver_type, _ORDERINGS[ordering]
+        self._factors: Any = None
+        self._problem: str | None = "no matrix has been given to compute() or factorize()"
+
+    def analyze_pattern(self, sparse_matrix: SparseMatrix) -> None:
+        """Only checks the matrix: SciPy orders it as it factorises."""
+        _square(sparse_matrix)
+
+    def factorize(self, sparse_matrix: SparseMatrix) -> None:
+        sparse, matrix = scipy("sparse"), _square(sparse_matrix)
+        if self._solver_type != "LU":
+            matrix = sparse.tril(matrix) + sparse.tril(matrix, -1).T
+        # With pivots from the diagonal alone, LU is Cholesky's method but for a scaling.
+        on_diagonal = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}} if self._solver_type == "LLT" else {}
+        try:
+            factors = self._factors = scipy("sparse.linalg").splu(matrix.tocsc(), self._ordering, **on_diagonal)
+        except RuntimeError as error:
+            self._problem = f"the matrix could not be factorised ({error})"
+            return
+        self._problem = None
+        if on_diagonal and not ((factors.U.diagonal() > 0).all() and (factors.perm_r == factors.perm_c).all()):
+            self._problem = "the matrix is not positive definite, as LLT requires; use LDLT or LU"
+
+    compute = factorize
+
+    def info(self) -> bool:
+        """Whether the matrix was factorised."""
+        return self._problem is None
+
+    def solve(self, b: Any) -> Any:
+        if self._problem:
+            raise TaichiRuntimeError(f"cannot solve: {self._problem}")
+        return vector_like(b, self._factors.solve(host_vector(b, self._factors.shape[0]).astype(float)), self.dtype)
+
+
+class SparseCG:
+    """Conjugate gradients with a diagonal preconditioner, until the residual is `atol` times as long as b."""
+
+    def __init__(self, A: SparseMatrix, b: Any, x0: Any = None, max_iter: int = 50, atol: float = 1e-6) -> None:
+        self._matrix, self.dtype = _square(A), A.dtype
+        self._b = host_vector(b, A.n).astype(float)
+        self._x0 = None if x0 is None else host_vector(x0, A.n).astype(float)
+        self._max_iter, self._tolerance = max_iter, atol
+
+    def solve(self) -> tuple[np.ndarray, bool]:
+        """The solution, and whether it converged."""
+        diagonal = self._matrix.diagonal()
+        preconditioner = scipy("sparse").diags_array(1 / np.where(diagonal == 0, 1, diagonal))
+        x, _ = scipy("sparse.linalg").cg(
+            self._matrix, self._b, self._x0, rtol=self._tolerance, maxiter=self._max_iter, M=preconditioner
+        )
+        converged = np.linalg.norm(self._b - self._matrix @ x) <= self._tolerance * np.linalg.norm(self._b)
+        return x.astype(self.dtype.numpy), bool(converged)
