@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .nodes import Buffer, Function, Op, Region
+from .nodes import Buffer, Function, Op, Region, Variable
 from .operations import EFFECT, LOOPS, THREAD_QUERIES
 
 
@@ -76,6 +76,11 @@ def uses_simt(region: Iterable[Op]) -> bool:
 
 def _space(place: Any) -> str | None:
     return place.buffer.space if hasattr(place, "buffer") else None
+
+
+def is_private(thing: Any) -> bool:
+    """Whether it is a variable or a local array, which nothing outside the kernel can see."""
+    return isinstance(thing, Variable) or _space(thing) == "local"
 
 
 def touched(op: Op) -> Any:

@@ -201,6 +201,9 @@ class _Lowerer(Rewriter):
         assert self._stream is not None
         return self._stream.draw()
 
+    def on_detach(self, op: Op, args: tuple[Op, ...]) -> Op:
+        return args[0]
+
     # Calls
 
     def on_call(self, op: Op, args: tuple[Op, ...]) -> Op:

@@ -20,12 +20,12 @@ def drop_needless_atomics(body: Region, aliased: bool) -> Region:
         if op.kind not in ("parallel", "cells"):
             needless.update(updates)
         elif updates and not aliased:
-            owned = _owned_places(op)
+            owned = owned_places(op)
             needless.update(update for update in updates if update.attr.place in owned)
     return _Demoter(needless).run(body) if needless else body
 
 
-def _owned_places(loop: Op) -> set[Place]:
+def owned_places(loop: Op) -> set[Place]:
     """Those in which no two iterations change the same element."""
     varying = varying_values(loop)
     changes: dict[Place, list[Op]] = defaultdict(list)

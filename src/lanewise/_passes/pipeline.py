@@ -26,8 +26,8 @@ def _checked(region: Region, stage: str, lowered: bool = False) -> Region:
     return region
 
 
-def _simplified(body: Region, aliased: bool = False) -> Region:
-    return _checked(prune(simplify(body, aliased)), "simplify")
+def _simplified(body: Region, aliased: bool = False, flatten: bool = True) -> Region:
+    return _checked(prune(simplify(body, aliased, flatten)), "simplify")
 
 
 def compile_kernel(
@@ -38,7 +38,7 @@ def compile_kernel(
     differentiate: Callable[[Kernel], Kernel] | None = None,
 ) -> Program:
     warn_of_races(_checked(kernel.body, "the front end"))
-    kernel.body = _simplified(kernel.body, kernel.aliased)
+    kernel.body = _simplified(kernel.body, kernel.aliased, flatten=differentiate is None)
     if differentiate:
         kernel = differentiate(kernel)
         kernel.body = _simplified(_checked(kernel.body, "differentiate"), kernel.aliased)

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from .._ir.nodes import Op, Region, Variable
+from .._ir.analysis import is_private, touched
+from .._ir.nodes import Op, Region
 from .._ir.operations import EFFECT, LOOPS
 
-_NEEDED = frozenset(
-    {kind for kind, effect in EFFECT.items() if effect in ("writes", "collective")} - {"set"} | {"return"}
-)
+_NEEDED = frozenset({kind for kind, effect in EFFECT.items() if effect in ("writes", "collective")} | {"return"})
 
 
 def prune(region: Region) -> Region:
     parents: dict[Op, Op | None] = {}
-    #: What becomes live with a variable (its assignments) or with a loop (its exits).
+    #: What becomes live with a variable or local array (its assignments) or with a loop (its exits).
     followers: dict[Any, list[Op]] = defaultdict(list)
     pending: list[Op] = []
 
@@ -23,11 +22,11 @@ def prune(region: Region) -> Region:
         for op in ops:
             parents[op] = parent
             kind = op.kind
-            if kind in _NEEDED:
+            if kind in ("set", "write", "update") and is_private(touched(op)):
+                followers[touched(op)].append(op)
+            elif kind in _NEEDED:
                 if kind != "call" or not op.attr.is_pure:
                     pending.append(op)
-            elif kind == "set":
-                followers[op.attr].append(op)
             elif kind in ("break", "continue"):
                 followers[loop].append(op)
             for inner in op.regions:
@@ -43,10 +42,8 @@ def prune(region: Region) -> Region:
         pending += op.args
         if (parent := parents.get(op)) is not None:
             pending.append(parent)
-        if op.kind == "get":
-            pending += followers.pop(op.attr, ())
-        elif op.kind == "update" and isinstance(op.attr.place, Variable):
-            pending += followers.pop(op.attr.place, ())
+        if op.kind in ("get", "read", "update"):
+            pending += followers.pop(touched(op), ())
         elif op.regions:
             pending += followers.pop(op, ())
 

@@ -16,8 +16,9 @@ _COSTLY = TRANSCENDENTAL | {"div", "quot", "rem", "sqrt", "rsqrt"}
 _REMEMBERED = 64
 
 
-def simplify(region: Region, aliased: bool = False) -> Region:
-    return _Simplifier(aliased).run(region)
+def simplify(region: Region, aliased: bool = False, flatten: bool = True) -> Region:
+    """Flattening must wait for differentiation, where an infinity on the side not taken would turn into a NaN."""
+    return _Simplifier(aliased, flatten).run(region)
 
 
 def _is_cheap(op: Op) -> bool:
@@ -37,9 +38,10 @@ def _is_cheap(op: Op) -> bool:
 class _Simplifier(Rewriter):
     """A fact holds in the region where it was learnt, and while its variable or place keeps its version."""
 
-    def __init__(self, aliased: bool) -> None:
+    def __init__(self, aliased: bool, flatten: bool) -> None:
         super().__init__()
         self._aliased = aliased
+        self._flattens = flatten
         self._versions: dict[Any, int] = {}
         self._clock = 0
         self._remembered: dict[Any, int] = {}
@@ -111,7 +113,7 @@ class _Simplifier(Rewriter):
         condition = args[0]
         if condition.kind == "const":
             self.rewrite(op.regions[0 if condition.attr else 1])
-        elif self._assigned is not None or _is_cheap(op):
+        elif self._assigned is not None or (self._flattens and _is_cheap(op)):
             self._flatten(op, condition)
         else:
             self._branch(op, condition)
@@ -145,6 +147,8 @@ class _Simplifier(Rewriter):
     def copy(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         if op.kind in LOOPS:
             things = changed_in(op.regions[0])
+            if op.attr:
+                things.update(op.attr.stop_grad)  # what was read outside has a gradient, and must not stand in
             if op.kind in ("parallel", "cells"):
                 things.add(MEMORY)  # reading again is cheaper than handing a value from task to task
             for thing in things:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._errors import TaichiCompilationError
-from .._ir.analysis import MEMORY, changed_in, touched, uses_simt, walk
+from .._ir.analysis import MEMORY, changed_in, is_private, touched, uses_simt, walk
 from .._ir.dtypes import DType, i32
 from .._ir.nodes import SCRATCH, Op, Region, Task, Variable, Window
 from .._ir.operations import EFFECT
@@ -28,10 +28,6 @@ def split(body: Region, scratch_start: int = 0, aliased: bool = False) -> list[T
     return _Splitter([part for part in parts if part], scratch_start, aliased).tasks()
 
 
-def _is_private(thing: Any) -> bool:
-    return isinstance(thing, Variable) or (isinstance(thing, Window) and thing.buffer.space == "local")
-
-
 class _Splitter:
     def __init__(self, parts: list[Region], scratch_start: int, aliased: bool) -> None:
         self._parts = parts
@@ -46,7 +42,7 @@ class _Splitter:
         for number, part in enumerate(parts):
             for op in walk(part):
                 thing = touched(op)
-                if _is_private(thing) and users.setdefault(thing, number) != number and thing not in self.kept:
+                if is_private(thing) and users.setdefault(thing, number) != number and thing not in self.kept:
                     self.kept[thing] = self._reserve(thing.name, thing.dtype, getattr(thing, "length", 1))
 
     def _reserve(self, name: str, dtype: DType, length: int = 1) -> Window:

@@ -11,7 +11,7 @@ from typing import Literal
 from ..._ir.nodes import Kernel
 from .forward import forward_body
 from .prepare import inline_calls, structure
-from .prune import prune
+from .refusals import prune_or_refuse
 from .reverse import reverse_body
 
 Mode = Literal["reverse", "forward"]
@@ -21,6 +21,7 @@ def differentiate(kernel: Kernel, mode: Mode, stack_size: int = 0) -> Kernel:
     """The kernel that carries adjoints back through this one, or that computes duals along with it."""
     body = inline_calls(kernel.body)
     if mode == "forward":
-        return dataclasses.replace(kernel, name=f"{kernel.name}_dual", body=prune(forward_body(body, kernel.aliased)))
-    body = prune(reverse_body(structure(body), kernel.aliased, stack_size))
+        body = prune_or_refuse(forward_body(body, kernel.aliased))
+        return dataclasses.replace(kernel, name=f"{kernel.name}_dual", body=body)
+    body = prune_or_refuse(reverse_body(structure(body), stack_size))
     return dataclasses.replace(kernel, name=f"{kernel.name}_grad", body=body, result_size=0)

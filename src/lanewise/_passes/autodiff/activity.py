@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Literal
 
-from ..._ir.analysis import touched, walk_calls
+from ..._ir.analysis import is_private, touched, walk_calls
 from ..._ir.dtypes import u1
-from ..._ir.nodes import Loop, Op, Place, Region, Variable, Window
+from ..._ir.nodes import Loop, Op, Place, Region, Window
 from .derivatives import STEPS
 
 Companion = Literal["grad", "dual"]
@@ -15,7 +15,7 @@ Companion = Literal["grad", "dual"]
 
 def is_temporary(place: Place) -> bool:
     """Whether the place lasts no longer than the kernel."""
-    return isinstance(place, Variable) or (isinstance(place, Window) and place.buffer.space in ("local", "shared"))
+    return is_private(place) or (isinstance(place, Window) and place.buffer.space == "shared")
 
 
 def operands(op: Op) -> tuple[Op, ...]:

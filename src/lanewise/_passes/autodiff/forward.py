@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 
+from ..._ir.analysis import is_private
 from ..._ir.dtypes import void
 from ..._ir.nodes import Op, Place, Region, Variable, Window
 from ..._ir.rewriter import Rewriter
+from ..ownership import owned_places
 from .activity import find_varying, is_temporary
 from .derivatives import RULES, chain, total
-from .ownership import Ownership
-from .prune import no_derivative, refusal
+from .refusals import no_derivative, refusal, refused
 
 
 def forward_body(body: Region, aliased: bool) -> Region:
@@ -24,7 +25,8 @@ class _Forward(Rewriter):
         self._aliased = aliased
         self._duals: dict[Op, Op] = {}
         self._temporaries: dict[Place, Place] = {}
-        self._ownership: Ownership | None = None
+        #: Within a parallel loop, the places where no two iterations change the same cell.
+        self._owned: set[Place] | None = None
 
     def _dual(self, op: Op) -> Op:
         return self._duals.get(op) or self.b.const(op.dtype, 0)
@@ -45,14 +47,14 @@ class _Forward(Rewriter):
 
     def copy(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         if op.kind in ("parallel", "cells"):
-            self._ownership = Ownership(op, self._aliased)
+            self._owned = set() if self._aliased else owned_places(op)
         result = super().copy(op, args)
         if op.kind in ("parallel", "cells"):
-            self._ownership = None
+            self._owned = None
         elif op.kind in ("get", "set", "read", "write", "update"):
             self._access(op, args, result)
         elif op in self._varying and op.kind == "call":
-            refusal(self.b, void, no_derivative(op))
+            raise refused(op, no_derivative(op))
         elif op in self._varying and op.dtype.is_float and result is not None:
             self._duals[op] = self._differential(op, args, result)
         return result
@@ -92,8 +94,8 @@ class _Forward(Rewriter):
         """Gives the dual of the old value."""
         b, (place, operator), operand = self.b, op.attr, op.args[-1]
         at = args[: dual.rank]
-        is_private = isinstance(place, Window) and place.buffer.space == "local"
-        if operator in RULES and (self._ownership is None or is_private or self._ownership.owns(place)):
+        is_local_array = isinstance(place, Window) and is_private(place)
+        if operator in RULES and (self._owned is None or is_local_array or place in self._owned):
             old_dual = b.get(dual) if isinstance(dual, Variable) else b.read(dual, *at)
             pair = old, args[-1]
             new = b.add(

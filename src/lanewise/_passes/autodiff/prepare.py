@@ -6,7 +6,7 @@ import dataclasses
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from ..._ir.analysis import called_functions, exits, walk
+from ..._ir.analysis import called_functions, exits, is_private, walk
 from ..._ir.dtypes import u1, void
 from ..._ir.nodes import Op, Place, Region, Variable, Window
 from ..._ir.operations import LOOPS
@@ -37,7 +37,7 @@ class Structured(NamedTuple):
 
 
 def _is_local_array(place: Place) -> bool:
-    return isinstance(place, Window) and place.buffer.space == "local"
+    return isinstance(place, Window) and is_private(place)
 
 
 class _Scalarising(Rewriter):

@@ -17,7 +17,7 @@ from ..._ir.nodes import Op, Region, Variable
 from ..._ir.operations import EFFECT
 from .activity import is_temporary
 from .prepare import Structured
-from .prune import refusal
+from .refusals import refusal
 
 State = dict[Variable, Op]
 

@@ -14,12 +14,12 @@ import numpy as np
 from ..._ir.analysis import touched
 from ..._ir.dtypes import void
 from ..._ir.nodes import Op, Place, Region, Variable
+from ..ownership import owned_places
 from .activity import find_varying, is_temporary
 from .checkpoints import Checkpoints
 from .derivatives import RULES, chain, total
-from .ownership import Ownership
 from .prepare import Structured
-from .prune import no_derivative, refusal
+from .refusals import no_derivative, refusal, refused
 from .replay import Replay, State
 
 #: The adjoints of values and variables. One that is missing is zero.
@@ -29,21 +29,22 @@ Adjoints = dict[Op | Variable, Op]
 _WINNER_ULPS = 64
 
 
-def reverse_body(source: Structured, aliased: bool, stack_size: int) -> Region:
-    reversal = _Reversal(source, aliased, stack_size)
+def reverse_body(source: Structured, stack_size: int) -> Region:
+    reversal = _Reversal(source, stack_size)
     reversal.region(source.body, {}, {})
     return reversal.b.region
 
 
 class _Reversal:
-    def __init__(self, source: Structured, aliased: bool, stack_size: int) -> None:
+    def __init__(self, source: Structured, stack_size: int) -> None:
         self.replay = Replay(source)
         self.b = self.replay.b
         self._varying = find_varying(source.body, "grad")
-        self._aliased, self._stack_size = aliased, stack_size
+        self._stack_size = stack_size
         self._adjoints: Adjoints = {}
-        # These describe the parallel loop that is being undone: its shared variables' adjoints and final values.
-        self._ownership: Ownership | None = None
+        # These describe the parallel loop that is being undone: the places where no two iterations change the same
+        # cell, and the adjoints and final values of the variables that they share.
+        self._owned: set[Place] | None = None
         self._shared_adjoints: dict[Variable, Variable] = {}
         self._shared_results: State = {}
 
@@ -76,7 +77,7 @@ class _Reversal:
         if op.kind in ("barrier", "subgroup_barrier", "fence"):
             b.emit(op.kind, void, (), op.attr)
         elif op.kind == "call" and op in self._varying:
-            refusal(b, void, no_derivative(op))
+            raise refused(op, no_derivative(op))
         elif seed is None:
             pass
         elif op.kind in RULES:
@@ -87,7 +88,7 @@ class _Reversal:
         elif op.kind == "subgroup_reduce" and op.attr == "add":
             self._add(op.args[0], b.emit(op.kind, op.dtype, (seed,), op.attr))
         else:
-            refusal(b, void, no_derivative(op))
+            raise refused(op, no_derivative(op))
 
     def _variable(self, op: Op, variable: Variable) -> None:
         if op.kind == "get":
@@ -103,16 +104,16 @@ class _Reversal:
         adjoint = self._shared_adjoints.get(place) if isinstance(place, Variable) else getattr(place, "grad", None)
         if adjoint is None:
             if seed is not None and is_temporary(place):
-                refusal(b, void, "reverse mode cannot follow a value through a shared array")
+                raise refused(op, "reverse mode cannot follow a value through a shared array")
             return
         at = self.replay.args(op)[: place.rank]
         if op.kind in ("read", "get"):
             if seed is not None:
-                self._combine("add", place, adjoint, at, seed)
+                b.update("add", adjoint, *at, seed)
         elif op.kind in ("write", "set"):
             self._add(op.args[-1], self._take(op, adjoint, at))
         elif seed is not None:
-            refusal(b, void, f"the old value that an atomic on {place.name} returns has no derivative")
+            raise refused(op, f"the old value that an atomic on {place.name} returns has no derivative")
         else:
             self._update(op, adjoint, at)
 
@@ -126,7 +127,7 @@ class _Reversal:
             if self._varies(operand):
                 reason = f"`*=` overwrites the value of {place.name} that its gradient needs; store the product apart"
                 self._add(operand, refusal(b, operand.dtype, reason))
-            self._combine("mul", place, adjoint, at, value)
+            b.update("mul", adjoint, *at, value)
         elif operator in ("min", "max"):
             # The first contender that matches the result takes the whole adjoint. If none does, the old value won.
             result = self._shared_results[place] if isinstance(place, Variable) else b.read(place, *at)
@@ -136,21 +137,15 @@ class _Reversal:
                 b.set(share, self._take(op, adjoint, at))
             self._add(operand, b.get(share))
         else:
-            refusal(b, void, no_derivative(op))
+            raise refused(op, no_derivative(op))
 
     def _read(self, adjoint: Place, at: tuple[Op, ...]) -> Op:
         return self.b.get(adjoint) if isinstance(adjoint, Variable) else self.b.read(adjoint, *at)
 
-    def _combine(self, operator: str, place: Place, adjoint: Place, at: tuple[Op, ...], amount: Op) -> None:
-        if self._ownership is None or self._ownership.owns(place):
-            self.b.write(adjoint, *at, self.b.op(operator, self.b.read(adjoint, *at), amount))
-        else:
-            self.b.update(operator, adjoint, *at, amount)
-
     def _take(self, op: Op, adjoint: Place, at: tuple[Op, ...]) -> Op:
         """The adjoint of a cell that is overwritten. Of several iterations that write it, only one may have it."""
         zero = self.b.const(adjoint.dtype, 0)
-        contested = self._ownership is not None and not self._ownership.is_distinct(op)
+        contested = self._owned is not None and touched(op) not in self._owned
         if isinstance(adjoint, Variable) or (contested and self._varies(op.args[-1])):
             return self.b.update("exchange", adjoint, *at, zero)
         taken = self.b.read(adjoint, *at)
@@ -203,9 +198,9 @@ class _Reversal:
 
     def _parallel_loop(self, op: Op, holders: dict[Variable, Variable], sums: dict[Op | Variable, Variable]) -> None:
         replay = self.replay
-        self._ownership = Ownership(op, self._aliased)
+        self._owned = owned_places(op)
         self._shared_adjoints, self._shared_results = holders, replay.after.get(op, {})
         with replay.parallel_loop(op, dict.fromkeys(replay.assigned[op])):
             for thing, amount in self.region(op.regions[0], replay.before[op], {}).items():
                 self.b.update("add", sums.setdefault(thing, Variable("adjoint", thing.dtype)), amount)
-        self._ownership, self._shared_adjoints = None, {}
+        self._owned, self._shared_adjoints = None, {}

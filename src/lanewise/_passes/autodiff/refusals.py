@@ -1,0 +1,40 @@
+"""Errors for what has no derivative.
+
+The two modes emit everything that could be needed, and stand a refusal in for each value that they cannot compute.
+So a kernel is refused only if its derivative really depends on such a value.
+"""
+
+from __future__ import annotations
+
+from ..._errors import TaichiCompilationError, located
+from ..._ir.analysis import walk
+from ..._ir.builder import Builder
+from ..._ir.dtypes import DType
+from ..._ir.nodes import Op, Region
+from ..prune import prune
+
+
+def refusal(b: Builder, dtype: DType, reason: str) -> Op:
+    """A value whose use is an error."""
+    return b.emit("refusal", dtype, (), reason)
+
+
+def refused(op: Op, reason: str) -> TaichiCompilationError:
+    return located(TaichiCompilationError(reason), op.where)
+
+
+def no_derivative(op: Op) -> str:
+    if op.kind in ("call", "pick"):
+        return "a ti.real_func that calls itself cannot be differentiated; write it as a loop"
+    if op.kind == "bitcast":
+        return "ti.bit_cast has no derivative, and this float is made from the bits of one that has"
+    if op.kind == "update":
+        return f"this atomic {op.attr.operator} on {op.attr.place.name} has no derivative"
+    return f"the operation {op.kind} has no derivative"
+
+
+def prune_or_refuse(body: Region) -> Region:
+    for op in walk(prune(body)):
+        if op.kind == "refusal":
+            raise refused(op, op.attr)
+    return body
