@@ -1,0 +1,16 @@
+"""Metal and Vulkan: one WGSL printer, run through wgpu. All that tells the two apart is a `Profile`."""
+
+from ..._ir.target import Options
+from ..interface import Device, DeviceRequest, Target
+from .profiles import PROFILES
+from .target import WgslTarget
+
+
+def open_device(arch: str, request: DeviceRequest) -> Device:
+    from .device import WgpuDevice  # loads wgpu, which printing does not need
+
+    return WgpuDevice(arch, request)
+
+
+def offline_target(arch: str, options: Options) -> Target:
+    return WgslTarget(PROFILES[arch], options)

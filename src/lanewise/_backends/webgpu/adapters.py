@@ -1,0 +1,136 @@
+"""Finds the machine's Metal and Vulkan devices, and learns what each can do."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..._errors import UnavailableError
+from . import native
+from .gpu import Gpu
+from .profiles import PROFILES, Profile
+
+_REQUIRED_FEATURES = {"immediates", "shader-int64"}
+_OPTIONAL_FEATURES = {
+    "has_f64": {"shader-f64"},
+    "has_atomics64": {"shader-int64-atomic-all-ops", "shader-int64-atomic-min-max"},
+    "has_float_atomics": {"shader-float32-atomic"},
+    "has_subgroups": {"subgroup", "subgroup-barrier"},
+}
+_PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
+#: NVIDIA and Apple. The drivers of AMD and Intel choose a subgroup size for each shader.
+_VENDORS_WITH_FIXED_SUBGROUPS = (0x10DE, 0x106B)
+
+_PROBE_TRIPS = 100_000
+_PROBE = """
+@group(0) @binding(0) var<storage, read_write> found: array<u32>;
+@compute @workgroup_size(128)
+fn main(@builtin(local_invocation_index) thread: u32{size_parameter}) {{
+  if thread == 0u {{
+    found[1] = {size};
+    for (var trip = 0u; trip < found[0]; trip++) {{ found[2] += 1u; }}
+  }}
+}}"""
+
+
+class Adapter:
+    """A device that wgpu offers. Once opened it stays so, since that takes longer than many programs run."""
+
+    def __init__(self, adapter: Any) -> None:
+        self._adapter = adapter
+        self.arch: str = adapter.info["backend_type"].lower()
+        self.name: str = adapter.info["device"]
+        self.driver: str = adapter.info["description"]
+        self.kind: str = adapter.info["adapter_type"]
+        self.is_software = self.kind == "CPU"
+
+    @functools.cached_property
+    def gpu(self) -> Gpu:
+        missing = _REQUIRED_FEATURES - self._adapter.features
+        if missing:
+            raise UnavailableError(f"{self.name} lacks {' and '.join(sorted(missing))}, which lanewise needs")
+        features = _REQUIRED_FEATURES.union(*_OPTIONAL_FEATURES.values()) & self._adapter.features
+        try:
+            return Gpu(self._adapter.request_device_sync(required_features=sorted(features)))
+        except RuntimeError as error:
+            raise UnavailableError(f"{self.name} could not be opened: {error}") from None
+
+    @functools.cached_property
+    def profile(self) -> Profile:
+        limits = self._adapter.limits
+        features: dict[str, Any] = {name: needs <= self._adapter.features for name, needs in _OPTIONAL_FEATURES.items()}
+        profile = Profile(
+            self.arch,
+            max_bindings=limits["max-storage-buffers-per-shader-stage"],
+            max_buffer_size=min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]) // 64 * 64,
+            max_block_dim=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
+            shared_memory=limits["max-compute-workgroup-storage-size"],
+            max_immediates=limits["max-immediate-size"],
+            is_software=self.is_software,
+            **features,
+        ).within(PROFILES[self.arch])
+        size = self._probe(profile.has_subgroups)
+        is_fixed = self.is_software or self._adapter.info["vendor_id"] in _VENDORS_WITH_FIXED_SUBGROUPS
+        is_fixed = is_fixed or self.name.startswith("Apple")  # Metal gives no vendor's number
+        # A ballot has 64 bits.
+        return dataclasses.replace(
+            profile, has_subgroups=profile.has_subgroups and size <= 64, subgroup_size=size if is_fixed else None
+        )
+
+    def _probe(self, has_subgroups: bool) -> int:
+        """Gives the subgroup size, which wgpu does not report."""
+        gpu = self.gpu
+        parameter, size = (", @builtin(subgroup_size) size: u32", "size") if has_subgroups else ("", "1u")
+        pipeline = gpu.pipeline(_PROBE.format(size_parameter=parameter, size=size), (True,), 0)
+        trips = _PROBE_TRIPS if self.is_software else 0
+        found, buffer = np.array([trips, 0, 0], np.uint32), gpu.create_buffer(12)
+        gpu.write(buffer, 0, found.view(np.uint8))
+        gpu.dispatch(pipeline, gpu.bind_group(pipeline, [buffer]), b"", 1)
+        gpu.read(buffer, 0, found.view(np.uint8))
+        if found[2] != trips:
+            raise UnavailableError(
+                f"{self.name} ({self.driver}) silently ends loops after {found[2]:,} trips, so kernels would give "
+                "wrong results. Install a newer lavapipe, such as conda-forge's mesa-lavapipe 26."
+            )
+        return int(found[1])
+
+
+@functools.cache
+def find_adapters(arch: str) -> list[Adapter]:
+    """The likeliest to be fast comes first."""
+    adapters = [adapter for adapter in map(Adapter, native.enumerate_adapters()) if adapter.arch == arch]
+    return sorted(adapters, key=lambda adapter: _PREFERENCE.index(adapter.kind) if adapter.kind in _PREFERENCE else 3)
+
+
+def choose_adapter(arch: str, index: int | None, allow_software: bool) -> Adapter:
+    if arch == "metal" and sys.platform != "darwin":
+        raise UnavailableError(
+            'Metal needs macOS. To check a program for a Mac here, use ti.init(arch=ti.vulkan, device_profile="metal").'
+        )
+    adapters = find_adapters(arch)
+    if not adapters:
+        raise UnavailableError(f"No {arch.title()} device was found. {_advice(arch)}")
+    if index is not None and not 0 <= index < len(adapters):
+        names = ", ".join(f"{number} ({adapter.name})" for number, adapter in enumerate(adapters))
+        raise UnavailableError(f"There is no {arch.title()} device {index}. There is: {names}")
+    adapter = adapters[index or 0]
+    if adapter.is_software and not allow_software:
+        raise UnavailableError(f"{adapter.name} is a software driver, not a GPU. {_advice(arch)}")
+    return adapter
+
+
+def _advice(arch: str) -> str:
+    if arch == "metal":
+        return "A virtual machine may have none."
+    if sys.platform == "darwin":
+        return "On a Mac, use ti.metal."
+    if sys.platform == "win32":
+        return "Install the current driver from the maker of the GPU."
+    return (
+        "Install the Vulkan loader and the GPU's driver: NVIDIA's own, or for AMD and Intel "
+        "`apt install libvulkan1 mesa-vulkan-drivers` or `dnf install vulkan-loader mesa-vulkan-drivers`."
+    )

@@ -1,0 +1,116 @@
+"""Brings every thread of a block to every barrier.
+
+WGSL leaves a barrier undefined unless the whole block reaches it together. But the last block of a loop may have
+threads with no iteration, and a thread may `continue` before a barrier. So the control flow around barriers is
+flattened: all threads go through it, and those that should not be there change nothing.
+
+The result has two operations of its own: `has_iteration`, and `block_any`, which is a barrier with a vote.
+"""
+
+from __future__ import annotations
+
+from ..._ir.analysis import exits, walk
+from ..._ir.dtypes import u1
+from ..._ir.nodes import Op, Region, Variable
+from ..._ir.operations import EFFECT, identity
+from ..._ir.rewriter import Rewriter
+from ..._ir.uniformity import Uniformity
+
+#: WGSL has no fence without a barrier.
+_BARRIERS = frozenset({"barrier", "fence", "block_reduce"})
+
+
+def has_barrier(region: Region) -> bool:
+    return any(op.kind in _BARRIERS for op in walk(region))
+
+
+def may_diverge_at_barrier(body: Region, loop: Op) -> bool:
+    """Whether that may happen even in a block whose threads all have an iteration."""
+    if any(exits(loop.regions[0])):
+        return True
+    divergent = Uniformity(body, loop.attr.indices, block_wide=True).divergent
+    return any(has_barrier([op]) for op in divergent if op is not loop)
+
+
+def flatten_around_barriers(body: Region) -> Region:
+    return _Flattener().run(body)
+
+
+def _is_same_for_all(op: Op, depth: int = 8) -> bool:
+    if op.kind in ("const", "param", "block_size", "subgroup_size"):
+        return True
+    is_arithmetic = depth > 0 and EFFECT[op.kind] == "pure" and bool(op.args)
+    return is_arithmetic and all(_is_same_for_all(arg, depth - 1) for arg in op.args)
+
+
+class _Flattener(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        #: Whether the thread would really be at this point.
+        self._here = self.b.true
+        #: Whether the thread has yet to leave the innermost flattened loop.
+        self._looping = Variable("looping", u1)
+
+    def rewrite_body(self, op: Op, region: Region) -> None:
+        if op.kind == "parallel":
+            self._here = self.b.emit("has_iteration", u1)
+            self._flatten(region)
+        else:
+            self.rewrite(region)
+
+    def _flatten(self, region: Region) -> None:
+        b = self.b
+        for op in region:
+            if op.kind in ("break", "continue"):
+                if op.kind == "break":
+                    b.set(self._looping, b.both(b.get(self._looping), b.negate(self._here)))
+                self._here = b.false
+            elif op.kind == "if" and (has_barrier([op]) or any(exits([op]))):
+                self._flatten_branch(op)
+            elif op.regions and has_barrier([op]):
+                self._flatten_loop(op)
+            elif op.kind == "block_reduce":
+                value = b.select(self._here, self.value(op.args[0]), identity(op.attr, op.dtype))
+                self.values[op] = b.emit(op.kind, op.dtype, (value,), op.attr)
+            elif op.kind in _BARRIERS or EFFECT[op.kind] in ("pure", "reads"):
+                self.rewrite([op])  # a load is harmless at any index
+            else:
+                self._only_if_here(op)
+
+    def _only_if_here(self, op: Op) -> None:
+        b = self.b
+        result = b.variable("result", b.const(op.dtype, 0)) if op.dtype.bits else None
+        with b.when(self._here):
+            self.rewrite([op])
+            if result:
+                b.set(result, self.values[op])
+        if result:
+            self.values[op] = b.get(result)
+
+    def _flatten_branch(self, op: Op) -> None:
+        b = self.b
+        condition, before, after = self.value(op.args[0]), self._here, b.false
+        for region, taken in zip(op.regions, (condition, b.negate(condition))):
+            self._here = b.both(before, taken)
+            self._flatten(region)
+            after = b.op("or", after, self._here)
+        self._here = after
+
+    def _flatten_loop(self, op: Op) -> None:
+        b = self.b
+        body, before, outer = op.regions[0], self._here, self._looping
+        self._looping = b.variable("looping", before)
+        counter = b.variable("counter", self.value(op.args[0])) if op.kind == "for" else None
+        with b.inside(b.emit("loop", op.dtype, (), None, []).regions[0]):
+            goes_on = self._here = b.get(self._looping)
+            if counter:
+                index = self.values[op.attr.indices[0]] = b.get(counter)
+                goes_on = b.op("lt", index, self.value(op.args[1]))
+                self._here = b.both(self._here, goes_on)
+                b.set(counter, b.add(index, b.cast(goes_on, index.dtype)))
+            if not counter or any(exits(body)) or not all(map(_is_same_for_all, op.args)):
+                goes_on = b.emit("block_any", u1, (self._here,))
+            with b.when(b.negate(goes_on)):
+                b.emit("break")
+            self._flatten(body)
+        self._here, self._looping = before, outer

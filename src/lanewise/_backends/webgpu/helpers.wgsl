@@ -1,0 +1,135 @@
+// Functions that shaders call. A shader gets those that it names. One with $$T in its name stands for a function for
+// each type in the brackets before it, where $$U is the unsigned type of that width.
+
+// The same number, of which the driver's optimiser knows nothing. WGSL has no other way to forbid a rewrite.
+// [f32 f64]
+fn opaque_$T(x: $T) -> $T {
+  return bitcast<$T>(bitcast<$U>(x) ^ $U(args.zero));
+}
+
+// By the bits, since drivers may assume that no float is a NaN.
+fn is_nan_f32(x: f32) -> bool {
+  return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
+fn is_nan_f64(x: f64) -> bool {
+  return (bitcast<u64>(x) & 0x7ffffffffffffffflu) > 0x7ff0000000000000lu;
+}
+
+fn is_finite_f32(x: f32) -> bool {
+  return (bitcast<u32>(x) & 0x7fffffffu) < 0x7f800000u;
+}
+
+// [f32 f64]
+fn min_$T(a: $T, b: $T) -> $T {
+  return select(a, b, (b < a) | is_nan_$T(a));
+}
+
+// [f32 f64]
+fn max_$T(a: $T, b: $T) -> $T {
+  return select(a, b, (a < b) | is_nan_$T(a));
+}
+
+// Halves go away from zero. WGSL's own go to the even neighbour.
+// [f32 f64]
+fn round_$T(x: $T) -> $T {
+  let whole = opaque_$T(trunc(x));
+  return select(whole, whole + select($T(1), $T(-1), x < $T(0)), abs(x - whole) >= $T(0.5));
+}
+
+// The device's quotient may be 2.5 ulp off. One step with the exact remainder mends that.
+fn divide_f32(a: f32, b: f32) -> f32 {
+  // The reciprocal of a huge divisor would be flushed to zero.
+  let scale = select(1.0f, 0x1p-32f, abs(b) > 0x1p100f);
+  let top = opaque_f32(a * scale);
+  let bottom = opaque_f32(b * scale);
+  let rough = opaque_f32(top / bottom);
+  let rest = opaque_f32(fma(-rough, bottom, top));
+  let fine = rough + rest / bottom;
+  return select(rough, fine, is_finite_f32(fine) & (abs(rest) > 0.0f));
+}
+
+fn sqrt_f32(x: f32) -> f32 {
+  let rough = opaque_f32(sqrt(x));
+  let rest = opaque_f32(fma(-rough, rough, x));
+  let fine = rough + rest / (rough + rough);
+  return select(rough, fine, is_finite_f32(fine) & (abs(rest) > 0.0f));
+}
+
+// An f16 is held as the f32 of the same value. WGSL's own packing has no fixed rounding and no infinity.
+fn half_bits(x: f32) -> u32 {
+  let magnitude = bitcast<u32>(x) & 0x7fffffffu;
+  let normal = min((magnitude - 0x37fff001u + ((magnitude >> 13u) & 1u)) >> 13u, 0x7c00u);
+  let finite = select(normal, u32(round(abs(x) * 0x1p24f)), magnitude < 0x38800000u);
+  let payload = (magnitude >> 13u) & 0x3ffu;
+  let nan = 0x7c00u | select(payload, 0x200u, payload == 0u);
+  return select(finite, nan, magnitude > 0x7f800000u) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
+}
+
+fn half_value(bits: u32) -> f32 {
+  let magnitude = bits & 0x7fffu;
+  let normal = (magnitude << 13u) + select(0x38000000u, 0x70000000u, magnitude >= 0x7c00u);
+  let positive = select(normal, bitcast<u32>(f32(magnitude) * 0x1p-24f), magnitude < 0x400u);
+  return bitcast<f32>(positive | ((bits & 0x8000u) << 16u));
+}
+
+fn round_to_half(x: f32) -> f32 {
+  return half_value(half_bits(x));
+}
+
+// Of the two neighbouring f32s, the odd one. Rounding that to an f16 is the same as rounding only once.
+fn round_to_odd(x: f64) -> f32 {
+  let near = opaque_f32(f32(x));
+  let towards_zero = bitcast<u32>(near) - u32(abs(f64(near)) > abs(x));
+  return select(bitcast<f32>(towards_zero | 1u), near, f64(near) == x);
+}
+
+fn join_words(low: u32, high: u32) -> u64 {
+  return u64(low) | (u64(high) << 32u);
+}
+
+fn count_ones_u64(x: u64) -> u32 {
+  return countOneBits(u32(x)) + countOneBits(u32(x >> 32u));
+}
+
+fn leading_zeros_u64(x: u64) -> u32 {
+  let high = u32(x >> 32u);
+  return select(countLeadingZeros(high), 32u + countLeadingZeros(u32(x)), high == 0u);
+}
+
+fn ballot(condition: bool) -> u64 {
+  let words = subgroupBallot(condition);
+  return join_words(words.x, words.y);
+}
+
+// Metal moves no more than 32 bits between lanes.
+// [i64 u64 f64]
+fn shuffle_$T(x: $T, lane: u32) -> $T {
+  let bits = bitcast<u64>(x);
+  return bitcast<$T>(join_words(subgroupShuffle(u32(bits), lane), subgroupShuffle(u32(bits >> 32u), lane)));
+}
+
+// [i32 u32 f32]
+fn shuffle_$T(x: $T, lane: u32) -> $T {
+  return subgroupShuffle(x, lane);
+}
+
+fn shuffle_bool(x: bool, lane: u32) -> bool {
+  return subgroupShuffle(u32(x), lane) != 0u;
+}
+
+// The highest of these lanes, or -1.
+fn last_lane(lanes: u64) -> i32 {
+  return 63i - i32(leading_zeros_u64(lanes));
+}
+
+var<workgroup> vote: atomic<u32>;
+fn block_any(condition: bool) -> bool {
+  if thread_id == 0u { atomicStore(&vote, 0u); }
+  workgroupBarrier();
+  if condition { atomicStore(&vote, 1u); }
+  workgroupBarrier();
+  let result = atomicLoad(&vote) != 0u;
+  workgroupBarrier();
+  return result;
+}

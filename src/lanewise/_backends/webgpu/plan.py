@@ -1,0 +1,124 @@
+"""What is settled about a task before its buffers are known: its final body, its arguments and its grid."""
+
+from __future__ import annotations
+
+import math
+import os
+import struct
+from collections.abc import Mapping
+
+from ..._errors import TaichiCompilationError, located
+from ..._ir.analysis import resources, walk
+from ..._ir.dtypes import Number, void
+from ..._ir.nodes import Op, Task
+from ..._ir.operations import OPERATIONS
+from ..._ir.rewriter import Rewriter
+from ..._ir.target import Options
+from .barriers import flatten_around_barriers, has_barrier, may_diverge_at_barrier
+from .profiles import Profile
+from .views import find_uses
+
+_FORMATS = {"i32": "i", "u32": "I", "f32": "f", "i64": "q", "u64": "Q", "f64": "d"}
+
+# wgpu does not say how many threads a GPU holds. The largest hold about 2^18. Several waves even out the work, but
+# they cost time where each block ends in an atomic, or where most blocks may find that they have nothing to do.
+_ONE_WAVE = 1 << 18
+_SEVERAL_WAVES = 1 << 21
+_MAX_GRID = 65535
+
+
+class Plan:
+    def __init__(self, task: Task, profile: Profile, options: Options) -> None:
+        self.task = task
+        self.body = task.body
+        if any(op.kind == "call" for op in walk(self.body)):
+            self.body = _Inlining().run(self.body)
+        loop = Task(task.kind, self.body).loop
+        self._bounds = list(zip(loop.args[::2], loop.args[1::2])) if loop else []
+        self.block_dim = _block_dim(task, profile, options)
+        self._max_blocks = self._grid_limit(profile, options)
+
+        #: Whether threads with no iteration go through the loop's body with the rest of their block.
+        self.is_flattened = False
+        if loop and has_barrier(loop.regions[0]):
+            count = self._iterations({}, exactly=True)
+            if count is None or count % self.block_dim or may_diverge_at_barrier(self.body, loop):
+                self.body, self.is_flattened = flatten_around_barriers(self.body), True
+
+        self.buffers, params = resources(self.body)
+        self.uses = find_uses(self.body)
+        # The widest come first, so that there are no gaps. The last word is `args.zero`.
+        self.params = sorted(params, key=lambda param: -param.dtype.size)
+        self.arguments = struct.Struct(f"@{''.join(_FORMATS[param.dtype.name] for param in self.params)}4x0q")
+        self.has_immediates = self.arguments.size <= profile.max_immediates
+        #: Arguments that are too many for a dispatch take a binding.
+        self.max_bindings = profile.max_bindings - (not self.has_immediates)
+
+    def grid(self, values: Mapping[Op, Number]) -> int:
+        """The number of blocks, given these parameters. Any number gives the right result."""
+        count = self._iterations(values, exactly=False) or 1
+        return min(self._max_blocks, -(-count // self.block_dim))
+
+    def _iterations(self, values: Mapping[Op, Number], exactly: bool) -> int | None:
+        """If not `exactly`, the most that there can be."""
+        extents = []
+        for begin, end in self._bounds:
+            first, last = _evaluated(begin, values), _evaluated(end, values)
+            if exactly and (first is None or last is None):
+                return None
+            extents.append(max(0, (end.high if last is None else last) - (begin.low if first is None else first)))
+        return int(math.prod(extents))
+
+    def _grid_limit(self, profile: Profile, options: Options) -> int:
+        if options.saturating_grid_dim:
+            return min(options.saturating_grid_dim, _MAX_GRID)
+        if profile.is_software:
+            return max(8, 2 * (os.cpu_count() or 1))
+        ends_together = has_barrier([op for op in self.body if op.kind != "parallel"])
+        is_bounded_on_device = any(op.kind in ("load", "atomic") for op in self.body)
+        threads = _ONE_WAVE if ends_together or is_bounded_on_device else _SEVERAL_WAVES
+        return min(threads // self.block_dim, _MAX_GRID)
+
+
+def _block_dim(task: Task, profile: Profile, options: Options) -> int:
+    loop = task.loop
+    if loop is None:
+        return 1
+    wanted = loop.attr.block_dim or options.default_gpu_block_dim or (128 if task.simt else 256)
+    if task.simt and wanted > profile.max_block_dim:
+        message = f"block_dim={wanted} is over the limit of {profile.max_block_dim} on {profile.name}"
+        raise located(TaichiCompilationError(message), loop.where)
+    return min(wanted, profile.max_block_dim)
+
+
+def _evaluated(op: Op, values: Mapping[Op, Number], depth: int = 10) -> Number | None:
+    """None where only the device knows."""
+    if op.kind == "const":
+        return op.attr
+    if op.kind == "param":
+        return values.get(op)
+    fold = OPERATIONS[op.kind].fold
+    if not depth or op.dtype.is_float or not (fold or op.kind in ("cast", "select")):
+        return None
+    args = [value for arg in op.args if (value := _evaluated(arg, values, depth - 1)) is not None]
+    if len(args) < len(op.args):
+        return None
+    if op.kind == "select":
+        return args[1] if args[0] else args[2]
+    return op.dtype.convert(fold(*args) if fold else args[0])
+
+
+class _Inlining(Rewriter):
+    """Drivers inline every call in any case, and a barrier in a function must be flattened with its caller."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._results: dict[Op, list[Op]] = {}
+
+    def on_call(self, op: Op, args: tuple[Op, ...]) -> Op:
+        call = Op("call", void)
+        self._results[call] = self.inline(op.attr, args)
+        return call
+
+    def on_pick(self, op: Op, args: tuple[Op, ...]) -> Op:
+        return self._results[args[0]][op.attr]

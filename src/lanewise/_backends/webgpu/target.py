@@ -1,0 +1,37 @@
+"""The WGSL of a program, for a device that need not be present."""
+
+from ..._ir.nodes import Program, Task
+from ..._ir.target import Options
+from ..interface import Target
+from .plan import Plan
+from .printer import print_task
+from .profiles import Profile
+from .views import Site
+
+
+class WgslTarget(Target):
+    def __init__(self, profile: Profile, options: Options) -> None:
+        self.profile = profile
+        self.options = options
+        self.capabilities = profile.capabilities
+
+    def plan(self, task: Task) -> Plan:
+        return Plan(task, self.profile, self.options)
+
+    def source(self, program: Program) -> str:
+        """A module for each task, as it is while each buffer has a slab to itself."""
+        modules = []
+        for number, plan in enumerate(map(self.plan, program.tasks)):
+            sites = {buffer: Site(slab) for slab, buffer in enumerate(plan.buffers)}
+            shader = print_task(plan, sites, self.profile, self.options)
+            modules.append(f"// Task {number}: {plan.task.kind}\n{shader.source}")
+        return "\n".join(modules)
+
+    def assembly(self, program: Program) -> str:
+        return f"// wgpu does not hand out the code that it makes of this WGSL.\n{self.source(program)}"
+
+    def launch_shape(self, task: Task) -> str:
+        if task.loop is None:
+            return "one thread"
+        plan = self.plan(task)
+        return f"grid-stride, up to {plan.grid({})} blocks of {plan.block_dim} threads"

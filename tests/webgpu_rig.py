@@ -1,0 +1,85 @@
+"""Runs IR that was built by hand on a Vulkan device."""
+
+import os
+
+import numpy as np
+import pytest
+
+from lanewise._backends import backend
+from lanewise._backends.interface import DeviceRequest
+from lanewise._errors import UnavailableError
+from lanewise._ir import dtypes
+from lanewise._ir.builder import Builder
+from lanewise._ir.nodes import Address, Buffer, Loop, Op, Program, Task
+from lanewise._ir.target import Options
+from lanewise._ir.verifier import verify
+
+PROFILES = ["vulkan", "minimal"]
+
+
+def open_vulkan(profile=None, **options):
+    """A missing device fails the test if LANEWISE_TEST_ARCHS asks for it, and otherwise skips it."""
+    archs = os.environ.get("LANEWISE_TEST_ARCHS")
+    if archs and "vulkan" not in archs.split(","):
+        pytest.skip("LANEWISE_TEST_ARCHS does not name vulkan")
+    try:
+        request = DeviceRequest(Options(**options), cache=lambda key, build: build(), profile=profile)
+        return backend("vulkan").open_device("vulkan", request)
+    except UnavailableError as error:
+        if archs:
+            raise
+        pytest.skip(str(error))
+
+
+class Rig(Builder):
+    """A builder for a program of one task, with the memory to run it on."""
+
+    def __init__(self, profile=None, **options):
+        super().__init__()
+        self.device = open_vulkan(profile, **options)
+        self.capabilities = self.device.target.capabilities
+        self.memories = {}
+        self.params = []
+
+    def needs(self, *needed):
+        if not self.capabilities.dtypes.issuperset(needed):
+            pytest.skip(f"{self.capabilities.name} lacks one of {needed}")
+
+    def int(self, value):
+        return self.const(dtypes.i32, value)
+
+    def array(self, data):
+        data = np.ascontiguousarray(data)
+        buffer = Buffer("array", data.nbytes)
+        self.memories[buffer] = self.device.allocate(data.nbytes)
+        self.memories[buffer].write(0, data.reshape(-1).view(np.uint8))
+        return Address(buffer, dtypes.FROM_NUMPY[data.dtype], buffer)
+
+    def zeros(self, count, dtype=dtypes.i32):
+        return self.array(np.zeros(count, dtype.numpy))
+
+    def param(self, dtype):
+        self.params.append(Op("param", dtype, attr="p"))
+        return self.params[-1]
+
+    def parallel(self, *bounds, block_dim=None):
+        bounds = [bound if isinstance(bound, Op) else self.int(bound) for bound in bounds]
+        return self.loop("parallel", bounds, Loop((), block_dim=block_dim))
+
+    def put(self, address, index, value):
+        self.store(address, index, self.true, value)
+
+    def compile(self, simt=False):
+        verify(self.region, "the test", lowered=True)
+        task = Task("test", self.region, simt)
+        program = Program("test", self.params, [task], list(self.memories), [], set(), [], False, False)
+        return self.device.load(program, self.memories)
+
+    def run(self, *values, simt=False):
+        self.compile(simt)(*values)
+
+    def fetch(self, address):
+        memory = self.memories[address.buffer]
+        data = np.empty(memory.size, np.uint8)
+        memory.read(0, data)
+        return data.view(address.dtype.numpy)
