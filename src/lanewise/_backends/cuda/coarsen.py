@@ -1,0 +1,138 @@
+"""Gives a thread several neighbouring cells of a short loop body, so that it moves 16 bytes at a time.
+
+The iterations of a parallel loop may interleave in any way, so a thread may run a few of them in lockstep. Only what
+belongs to the thread, such as a reduction's accumulator, needs them one after the other.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..._ir.analysis import exits, used_values, walk
+from ..._ir.dtypes import u1
+from ..._ir.nodes import Op, Region
+from ..._ir.operations import EFFECT, LOOPS
+from ..._ir.rewriter import Rewriter
+from .extents import axes, is_constant, longest, most_iterations
+from .wide import wide_accesses
+
+#: Whether the task's argument buffers start at multiples of 16 bytes. The printer defines it.
+ARGUMENTS_ALIGNED = Op("arg", u1, attr="arguments_aligned")
+
+_LONGEST_BODY = 160
+_FEWEST_ITERATIONS = 1024
+_ACCESSES = ("load", "store", "atomic")
+
+
+class Coarsened(NamedTuple):
+    body: Region
+    cells: int
+    #: The region that runs `cells` whole cells. ARGUMENTS_ALIGNED holds in it.
+    lockstep: Region
+
+
+def coarsen(body: Region, loop: Op, architecture: int) -> Coarsened | None:
+    """The task's body with several cells a thread, if that saves enough memory instructions."""
+    region = loop.regions[0]
+    operations = list(walk(region))
+    if len(operations) > _LONGEST_BODY or most_iterations(loop) < _FEWEST_ITERATIONS or any(exits(region)):
+        return None
+    if any(op.kind in LOOPS or op.kind == "call" or EFFECT[op.kind] == "collective" for op in operations):
+        return None
+    before, _ = _instructions(region, architecture)
+    begin, end = axes(loop)[-1]
+    for cells in (4, 2):
+        whole_rows = is_constant(begin, end) and begin.attr % cells == end.attr % cells == 0
+        if longest(begin, end) < 32 and not whole_rows:
+            continue
+        coarsener = _Coarsener(cells)
+        new_body = coarsener.run(body)
+        after, any_wide = _instructions(coarsener.lockstep, architecture)
+        # What stays narrow becomes strided, so nearly everything has to widen.
+        if any_wide and after <= before * (1 + (cells - 1) / 6):
+            return Coarsened(new_body, cells, coarsener.lockstep)
+    return None
+
+
+def _is_global_access(op: Op) -> bool:
+    return op.kind in _ACCESSES and op.attr.buffer.space in ("device", "argument")
+
+
+def _instructions(region: Region, architecture: int) -> tuple[int, bool]:
+    """How many instructions touch global memory, and whether one of them is wide."""
+    pieces = wide_accesses(region, used_values(region), architecture, aligned_arguments=True)
+    merged = sum(piece.anchor is not op for op, piece in pieces.items())
+    return sum(map(_is_global_access, walk(region))) - merged, merged > 0
+
+
+def _split(region: Region) -> tuple[Region, Region]:
+    """The operations that can run in lockstep, and those that must then follow cell by cell."""
+    together: Region = []
+    apart: dict[Op, None] = {}
+    may_pass = True
+    for op in region:
+        movable = EFFECT[op.kind] == "pure" or (may_pass and _is_global_access(op))
+        if movable and not any(arg in apart for arg in op.args):
+            together.append(op)
+        else:
+            apart[op] = None
+            may_pass = may_pass and not any(_is_global_access(inner) for inner in walk([op]))
+    return together, list(apart)
+
+
+class _Coarsener(Rewriter):
+    def __init__(self, cells: int) -> None:
+        super().__init__()
+        self._cells = cells
+        self.lockstep: Region = []
+
+    def on_parallel(self, op: Op, args: tuple[Op, ...]) -> None:
+        b, cells = self.b, self._cells
+        begin, end = args[-2:]
+        # Groups start at multiples of `cells`, wherever the range starts, so that they are aligned in memory.
+        first_group, first_whole = self._groups_below(begin)
+        end_of_whole, end_of_groups = self._groups_below(end)
+        *outer, inner = op.attr.indices
+        with b.loop("parallel", (*args[:-2], first_group, end_of_groups), op.attr) as (*indices, group):
+            self.values.update({old: new.within(old.low, old.high) for old, new in zip(outer, indices)})
+            is_whole = b.both(b.op("le", first_whole, group), b.op("lt", group, end_of_whole))
+            if any(_is_global_access(each) and each.attr.buffer.space == "argument" for each in walk(op.regions[0])):
+                is_whole = b.both(is_whole, ARGUMENTS_ALIGNED)
+            self.lockstep, one_by_one = b.branch(is_whole)
+            with b.inside(self.lockstep):
+                self._in_lockstep(op.regions[0], inner, b.mul(group, cells))
+            if is_whole is b.true:
+                return
+            with b.inside(one_by_one):
+                start = b.mul(group, cells)
+                stop = b.select(b.op("lt", group, end_of_whole), b.add(start, cells), end)
+                with b.loop("for", (b.op("max", start, begin), stop)) as (index,):
+                    self.values[inner] = index.within(inner.low, inner.high)
+                    self.rewrite(op.regions[0])
+
+    def _groups_below(self, bound: Op) -> tuple[Op, Op]:
+        """The bound over the number of cells, rounded down and up."""
+        b = self.b
+        floor = b.op("shr", bound, self._cells.bit_length() - 1)
+        return floor, b.add(floor, b.cast(b.op("ne", b.op("and", bound, self._cells - 1), 0), bound.dtype))
+
+    def _in_lockstep(self, region: Region, index: Op, start: Op) -> None:
+        copies = [Rewriter(self.b) for _ in range(self._cells)]
+        for cell, copy in enumerate(copies):
+            copy.values = {**self.values, index: self.b.add(start, cell)}
+        together, apart = _split(region)
+        loaded: dict[tuple, Op] = {}
+        for op in together:
+            if op.kind in ("store", "atomic"):
+                loaded.clear()
+            for copy in copies:
+                if op.kind != "load":
+                    copy.rewrite([op])
+                    continue
+                key = op.attr, *map(copy.value, op.args)  # the cells of a stencil share their neighbours
+                if key not in loaded:
+                    copy.rewrite([op])
+                    loaded[key] = copy.value(op)
+                copy.values[op] = loaded[key]
+        for copy in copies:
+            copy.rewrite(apart)

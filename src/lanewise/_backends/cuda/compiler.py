@@ -1,0 +1,95 @@
+"""Compiles CUDA C++ with NVRTC, which needs neither a GPU nor a toolkit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cuda.bindings import nvrtc
+
+from ..._errors import TaichiCompilationError, UnavailableError
+from ..._ir.nodes import Program, Task
+from ..._ir.target import Capabilities, Options
+from ..interface import Cache, Target
+from .plan import REDUCTION_BYTES, plan_task
+from .printer import PrintedProgram, print_program
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    status, *values = result
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise TaichiCompilationError(f"NVRTC failed with {status.name}")
+    return values[0] if len(values) == 1 else values
+
+
+def run_nvrtc(source: str, flags: list[str], as_ptx: bool) -> bytes:
+    """Machine code, or PTX that ends in a zero byte."""
+    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+            raise TaichiCompilationError(f"NVRTC failed with {status.name}:\n{log[:-1].decode(errors='replace')}")
+        if as_ptx:
+            return _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+        return _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _fetch(program: Any, get_size: Any, get: Any) -> bytes:
+    data = bytearray(_checked(get_size(program)))
+    _checked(get(program, data))
+    return bytes(data)
+
+
+class CudaTarget(Target):
+    def __init__(self, options: Options, compute_capability: int, shared_memory: int) -> None:
+        """The compute capability is written as 90 for 9.0."""
+        try:
+            supported = _checked(nvrtc.nvrtcGetSupportedArchs())
+        except RuntimeError as error:  # the bindings load the library at the first call
+            raise UnavailableError(f"NVRTC is missing; install lanewise with the `cuda` extra ({error})") from None
+        if compute_capability < min(supported):
+            raise UnavailableError(
+                f"the GPU has compute capability {compute_capability / 10}, and NVRTC needs {min(supported) / 10}"
+            )
+        self.options = options
+        self.architecture: int = max(known for known in supported if known <= compute_capability)
+        #: For a GPU that NVRTC does not know, the driver finishes the compilation.
+        self._needs_ptx = self.architecture != compute_capability
+        self.capabilities = Capabilities("cuda", is_gpu=True, shared_memory=shared_memory - REDUCTION_BYTES)
+
+    def flags(self, as_ptx: bool) -> list[str]:
+        # `--use_fast_math` would also flush denormals and make sin, exp and log far less exact.
+        fast, exact = ("true", "false") if self.options.fast_math else ("false", "true")
+        return [
+            f"--gpu-architecture={'compute' if as_ptx else 'sm'}_{self.architecture}",
+            f"--fmad={fast}",
+            f"--prec-div={exact}",
+            f"--prec-sqrt={exact}",
+            "--minimal",
+            "--disable-warnings",
+        ]
+
+    def print(self, program: Program) -> PrintedProgram:
+        return print_program(program, self.options, self.architecture)
+
+    def image(self, source: str, cache: Cache) -> bytes:
+        """What the driver loads."""
+        flags = self.flags(self._needs_ptx)
+        key = f"nvrtc {_checked(nvrtc.nvrtcVersion())} {flags}\n{source}"
+        return cache(key, lambda: run_nvrtc(source, flags, self._needs_ptx))
+
+    def source(self, program: Program) -> str:
+        return self.print(program).source
+
+    def assembly(self, program: Program) -> str:
+        return run_nvrtc(self.source(program), self.flags(as_ptx=True), as_ptx=True)[:-1].decode()
+
+    def launch_shape(self, task: Task) -> str:
+        if task.loop is None:
+            return "one thread"
+        plan = plan_task(task, self.options, self.architecture, aliased=False)
+        blocks = f"at most {self.options.saturating_grid_dim}" if self.options.saturating_grid_dim else "resident"
+        cells = f", {plan.cells} cells a thread" if plan.cells > 1 else ""
+        return f"grid-stride loop on {blocks} blocks of {plan.block_size} threads{cells}"

@@ -1,0 +1,145 @@
+"""An NVIDIA GPU, through its primary context and default stream.
+
+Other libraries use those two as well, so their memory can be passed to a kernel and their work is ordered with ours.
+The context is never released: starting one takes far longer than `ti.init` should.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from ..._errors import TaichiRuntimeError, UnavailableError
+from ..._ir.analysis import called_functions
+from ..._ir.nodes import Buffer, Program
+from ..interface import SLACK, Device, DeviceRequest, Memory
+from .compiler import CudaTarget
+from .driver import checked
+from .iteration import MOST_THREADS
+from .launcher import LoadedTask, make_launcher
+from .printer import PrintedTask
+
+_OLDEST_DRIVER = 13000
+#: More shared memory than this has to be asked for.
+_PLAIN_SHARED_MEMORY = 48 << 10
+#: Bytes of stack for each thread, once a program recurses. The driver sizes other programs' stacks itself.
+_RECURSION_STACK = 8 << 10
+
+
+def _release_with(owner: object, context: Any, release: Callable[[Any], Any], handle: Any) -> None:
+    def finalize() -> None:
+        # This runs on any thread, between any two calls, so it leaves the thread's context as it was.
+        driver.cuCtxPushCurrent(context)
+        driver.cuCtxSynchronize()
+        release(handle)
+        driver.cuCtxPopCurrent()
+
+    weakref.finalize(owner, finalize).atexit = False
+
+
+class CudaMemory(Memory):
+    def __init__(self, context: Any, size: int) -> None:
+        self._context = context
+        self.size = size
+        checked(driver.cuCtxSetCurrent(context))
+        padded = size + 2 * SLACK
+        free, total = checked(driver.cuMemGetInfo())
+        result = driver.cuMemAlloc(padded) if padded <= total else (driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY,)
+        if result[0] is driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise TaichiRuntimeError(f"Out of GPU memory: cannot allocate {size:,} bytes, with {free:,} free")
+        start = int(checked(result))
+        _release_with(self, context, driver.cuMemFree, start)
+        checked(driver.cuMemsetD8(start, 0, padded))
+        self.handle = start + SLACK
+
+    # The bindings would take an array of one integer for an address, so these two pass the address itself.
+
+    def read(self, offset: int, into: np.ndarray) -> None:
+        checked(driver.cuCtxSetCurrent(self._context))
+        checked(driver.cuMemcpyDtoH(into.ctypes.data, self.handle + offset, into.nbytes))
+
+    def write(self, offset: int, data: np.ndarray) -> None:
+        checked(driver.cuCtxSetCurrent(self._context))
+        checked(driver.cuMemcpyHtoD(self.handle + offset, data.ctypes.data, data.nbytes))
+
+
+class _Module:
+    def __init__(self, context: Any, image: bytes) -> None:
+        self.handle = checked(driver.cuModuleLoadData(image))
+        _release_with(self, context, driver.cuModuleUnload, self.handle)
+
+
+def _find_gpu(index: int) -> Any:
+    try:
+        checked(driver.cuInit(0))
+    except RuntimeError as error:  # the bindings raise this too, if the driver's library is missing
+        raise UnavailableError(f"no usable NVIDIA driver and GPU were found ({error})") from None
+    version = checked(driver.cuDriverGetVersion())
+    if version < _OLDEST_DRIVER:
+        raise UnavailableError(f"the NVIDIA driver is for CUDA {version // 1000}; update it to one for CUDA 13")
+    count = checked(driver.cuDeviceGetCount())
+    if not 0 <= index < count:
+        raise UnavailableError(f"there is no CUDA device {index}; the driver sees {count}")
+    return checked(driver.cuDeviceGet(index))
+
+
+class CudaDevice(Device):
+    target: CudaTarget
+
+    def __init__(self, request: DeviceRequest) -> None:
+        gpu = _find_gpu(request.index or 0)
+
+        def attribute(name: str) -> int:
+            which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return checked(driver.cuDeviceGetAttribute(which, gpu))
+
+        capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
+        self.target = CudaTarget(request.options, capability, attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
+        self.name = checked(driver.cuDeviceGetName(256, gpu)).partition(b"\0")[0].decode(errors="replace")
+        self._multiprocessors = attribute("MULTIPROCESSOR_COUNT")
+        self._cache = request.cache
+        self._fresh_lists: set[object] = set()
+        try:
+            self._context = checked(driver.cuDevicePrimaryCtxRetain(gpu))
+            checked(driver.cuCtxSetCurrent(self._context))
+            free, _ = checked(driver.cuMemGetInfo())
+        except TaichiRuntimeError as error:
+            raise UnavailableError(f"{self.name} cannot be used ({error})") from None
+        # A pool takes its whole size at once, and a program may have several trees.
+        self.pool_budget = min(free // 8, 4 << 30)
+
+    def allocate(self, size: int, is_pool: bool = False) -> Memory:
+        return CudaMemory(self._context, size)
+
+    def load(self, program: Program, memories: Mapping[Buffer, Memory]) -> Callable[..., None]:
+        printed = self.target.print(program)
+        image = self.target.image(printed.source, self._cache)
+        checked(driver.cuCtxSetCurrent(self._context))
+        if any(function in called_functions(function.body) for function in program.functions):
+            limit = driver.CUlimit.CU_LIMIT_STACK_SIZE
+            if checked(driver.cuCtxGetLimit(limit)) < _RECURSION_STACK:
+                checked(driver.cuCtxSetLimit(limit, _RECURSION_STACK))
+        module = _Module(self._context, image)
+        tasks = [self._load_task(module, task) for task in printed.tasks]
+        return make_launcher(program, tasks, memories, self._context, self._fresh_lists, module)
+
+    def _load_task(self, module: _Module, task: PrintedTask) -> LoadedTask:
+        function = checked(driver.cuModuleGetFunction(module.handle, task.name.encode()))
+        if task.shared_bytes > _PLAIN_SHARED_MEMORY:
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            checked(driver.cuFuncSetAttribute(function, limit, task.shared_bytes))
+        block_size = task.plan.block_size
+        resident = checked(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, block_size, task.shared_bytes))
+        blocks = self.target.options.saturating_grid_dim or self._multiprocessors * resident
+        return LoadedTask(task, function, max(1, min(blocks, MOST_THREADS // block_size)))
+
+    def synchronize(self) -> None:
+        checked(driver.cuCtxSetCurrent(self._context))
+        checked(driver.cuCtxSynchronize())
+
+    def close(self) -> None:
+        self._fresh_lists.clear()

@@ -1,0 +1,99 @@
+"""Generates the Python function that launches a program: it fills in the arguments and calls the driver."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from cuda.bindings import driver
+
+from ..._ir.nodes import Buffer, Op, Program
+from ..interface import Memory
+from .driver import SUCCESS, failure
+from .extents import iterations_in_python
+from .plan import View
+from .printer import PrintedTask
+
+
+class LoadedTask(NamedTuple):
+    printed: PrintedTask
+    function: Any
+    most_blocks: int
+
+
+def make_launcher(
+    program: Program,
+    tasks: list[LoadedTask],
+    memories: Mapping[Buffer, Memory],
+    context: Any,
+    fresh_lists: set[object],
+    module: object,
+) -> Callable[..., None]:
+    """`fresh_lists` is the device's record of the lists that no task has dirtied since they were brought up to date."""
+    # The driver takes an array of pointers to a task's arguments. All of them point into this one structure.
+    slots: list[Op | Buffer] = [*program.params, *program.buffers]
+    names: dict[object, str] = {slot: f"a{position}" for position, slot in enumerate(slots)}
+    fields = [(names[slot], _c_type(slot)) for slot in slots]
+    structure: Any = type("Arguments", (ctypes.Structure,), {"_fields_": fields})
+    arguments = structure(**{names[buffer]: memories[buffer].handle for buffer in program.buffers})
+    alive: list[object] = [module, arguments, [memories[buffer] for buffer in program.buffers]]
+    scope: dict[str, Any] = {
+        "alive": alive,
+        "fill": arguments.__init__,
+        "enter": driver.cuCtxSetCurrent,
+        "context": context,
+        "run": driver.cuLaunchKernel,
+        "stream": driver.CUstream(0),
+        "SUCCESS": SUCCESS,
+        "failure": failure,
+        "fresh": fresh_lists,
+    }
+
+    def launch_lines(number: int) -> list[str]:
+        task = tasks[number]
+        plan = task.printed.plan
+        wanted = [names[each.buffer if isinstance(each, View) else each] for each in plan.parameters]
+        addresses = [ctypes.addressof(arguments) + getattr(structure, name).offset for name in wanted]
+        pointers = (ctypes.c_void_p * len(addresses))(*addresses)
+        alive.append(pointers)
+        scope[f"function{number}"] = task.function
+        scope[f"dirties{number}"] = program.tasks[number].dirties
+        shape = f"{_blocks(task, names)}, 1, 1, {plan.block_size}, 1, 1, {task.printed.shared_bytes}"
+        return [
+            f"status, = run(function{number}, {shape}, stream, {ctypes.addressof(pointers) if wanted else 0}, 0)",
+            "if status is not SUCCESS: raise failure(status)",
+            *([f"fresh.difference_update(dirties{number})"] if program.tasks[number].dirties else []),
+        ]
+
+    signature = ", ".join(names[param] for param in program.params)
+    # Any thread may launch, and another library may have switched this thread's context.
+    lines = ["enter(context)", *([f"fill({signature})"] if signature else [])]
+    for refreshed, group in itertools.groupby(range(len(tasks)), lambda number: program.tasks[number].refreshes):
+        launches = [line for number in group for line in launch_lines(number)]
+        if refreshed is None:
+            lines += launches
+        else:
+            key = f"list{len(lines)}"
+            scope[key] = refreshed
+            lines += [f"if {key} not in fresh:", *(f"    {line}" for line in launches), f"    fresh.add({key})"]
+    exec(f"def launch({signature}):\n" + "".join(f"    {line}\n" for line in lines), scope)
+    return scope.pop("launch")  # with no cycle left, the memories are freed as soon as the launcher is
+
+
+def _c_type(slot: Op | Buffer) -> Any:
+    return ctypes.c_uint64 if isinstance(slot, Buffer) else np.ctypeslib.as_ctypes_type(slot.dtype.numpy)
+
+
+def _blocks(task: LoadedTask, names: Mapping[object, str]) -> str:
+    """The size of the grid: what the device holds at once, or fewer blocks if that is enough for the work."""
+    plan = task.printed.plan
+    if plan.loop is None:
+        return "1"
+    iterations = iterations_in_python(plan.loop, names)
+    if iterations.isdigit():
+        return str(max(1, min(task.most_blocks, -(-int(iterations) // plan.block_size))))
+    needed = f"(blocks := ({iterations} + {plan.block_size - 1}) // {plan.block_size})"
+    return f"{task.most_blocks} if {needed} > {task.most_blocks} else blocks if blocks > 0 else 1"

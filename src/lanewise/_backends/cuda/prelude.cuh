@@ -1,0 +1,195 @@
+// What every printed kernel starts with. It includes no header, which keeps NVRTC quick.
+typedef bool u1;
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+struct f16 { u16 bits; };
+
+#define INLINE static __device__ __forceinline__
+#define ALL_LANES 0xffffffffu
+
+extern __shared__ __align__(16) char shared_memory[];
+
+// N neighbouring elements that move in one instruction.
+template <class T, int N> struct __align__(sizeof(T) * N) Wide { T at[N]; };
+
+template <class To, class From> INLINE To bitcast(From from) {
+  union { From from; To to; } both = {from};
+  return both.to;
+}
+
+// f16 arithmetic is done in f32 and rounded.
+INLINE f32 widen(f16 x) { f32 r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x.bits)); return r; }
+INLINE f16 narrow(f32 x) { f16 r; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(r.bits) : "f"(x)); return r; }
+INLINE f16 narrow(f64 x) { f16 r; asm("cvt.rn.f16.f64 %0, %1;" : "=h"(r.bits) : "d"(x)); return r; }
+
+// A C++ cast is undefined out of range, while `cvt` saturates. It takes a NaN to 0 only from f32 to 32 bits.
+INLINE i32 to_i32(f32 x) { i32 r; asm("cvt.rzi.s32.f32 %0, %1;" : "=r"(r) : "f"(x)); return r; }
+INLINE u32 to_u32(f32 x) { u32 r; asm("cvt.rzi.u32.f32 %0, %1;" : "=r"(r) : "f"(x)); return r; }
+INLINE i32 to_i32(f64 x) { i32 r; asm("cvt.rzi.s32.f64 %0, %1;" : "=r"(r) : "d"(x)); return x == x ? r : 0; }
+INLINE u32 to_u32(f64 x) { u32 r; asm("cvt.rzi.u32.f64 %0, %1;" : "=r"(r) : "d"(x)); return x == x ? r : 0; }
+INLINE i64 to_i64(f32 x) { i64 r; asm("cvt.rzi.s64.f32 %0, %1;" : "=l"(r) : "f"(x)); return x == x ? r : 0; }
+INLINE u64 to_u64(f32 x) { u64 r; asm("cvt.rzi.u64.f32 %0, %1;" : "=l"(r) : "f"(x)); return x == x ? r : 0; }
+INLINE i64 to_i64(f64 x) { i64 r; asm("cvt.rzi.s64.f64 %0, %1;" : "=l"(r) : "d"(x)); return x == x ? r : 0; }
+INLINE u64 to_u64(f64 x) { u64 r; asm("cvt.rzi.u64.f64 %0, %1;" : "=l"(r) : "d"(x)); return x == x ? r : 0; }
+
+// The operators of atomics, reductions and scans.
+
+template <int Size> struct WordOf { typedef u32 Type; };
+template <> struct WordOf<8> { typedef u64 Type; };
+template <int Size> struct BitsOf : WordOf<Size> {};
+template <> struct BitsOf<1> { typedef u8 Type; };
+template <> struct BitsOf<2> { typedef u16 Type; };
+#define WORD(T) typename WordOf<sizeof(T)>::Type
+#define BITS(T) typename BitsOf<sizeof(T)>::Type
+
+#define OPERATOR(Name, of_integers, of_floats)                                     \
+  struct Name {                                                                    \
+    template <class T> INLINE T of(T a, T b) { return (T)(of_integers); }          \
+    INLINE f32 of(f32 a, f32 b) { return of_floats; }                              \
+    INLINE f64 of(f64 a, f64 b) { return of_floats; }                              \
+    INLINE f16 of(f16 a, f16 b) { return narrow(of(widen(a), widen(b))); }         \
+  };
+OPERATOR(Add, (WORD(T))a + (WORD(T))b, a + b)
+OPERATOR(Mul, (WORD(T))a * (WORD(T))b, a * b)
+OPERATOR(Min, a < b ? a : b, fmin(a, b))
+OPERATOR(Max, a < b ? b : a, fmax(a, b))
+struct And { template <class T> INLINE T of(T a, T b) { return a & b; } };
+struct Or { template <class T> INLINE T of(T a, T b) { return a | b; } };
+struct Xor { template <class T> INLINE T of(T a, T b) { return a ^ b; } };
+struct Exchange { template <class T> INLINE T of(T, T b) { return b; } };
+
+// Atomics that the hardware lacks. A type of under 32 bits is changed within the word that holds it.
+
+template <class T, class Change> INLINE T atomic_change(T* at, Change change) {
+  const u32 misalignment = sizeof(T) < 4 ? (u64)at & 3 : 0, shift = 8 * misalignment;
+  WORD(T)* word = (WORD(T)*)((char*)at - misalignment);
+  WORD(T) seen = *(volatile WORD(T)*)word;
+  while (true) {
+    const BITS(T) old = seen >> shift;
+    const BITS(T) flips = old ^ bitcast<BITS(T)>(change(bitcast<T>(old)));
+    if (flips == 0) return bitcast<T>(old);
+    const WORD(T) found = atomicCAS(word, seen, seen ^ (WORD(T))flips << shift);
+    if (found == seen) return bitcast<T>(old);
+    seen = found;
+  }
+}
+
+template <class Operator, class T> INLINE T atomic_apply(T* at, T x) {
+  return atomic_change(at, [x](T old) { return Operator::of(old, x); });
+}
+
+template <class T> INLINE T narrow_cas(T* at, T expected, T x) {
+  return atomic_change(at, [=](T old) { return bitcast<BITS(T)>(old) == bitcast<BITS(T)>(expected) ? x : old; });
+}
+
+template <class T> INLINE T atomic_load(T* at) { return bitcast<T>((BITS(T))*(volatile BITS(T)*)at); }
+
+// The same for memory that only this thread can see.
+
+template <class Operator, class T> INLINE T local_apply(T* at, T x) {
+  const T old = *at;
+  *at = Operator::of(old, x);
+  return old;
+}
+
+template <class T> INLINE T local_cas(T* at, T expected, T x) {
+  const T old = *at;
+  if (bitcast<BITS(T)>(old) == bitcast<BITS(T)>(expected)) *at = x;
+  return old;
+}
+
+#if __CUDA_ARCH__ >= 900
+INLINE void wide_add(f32* at, f32 a, f32 b) {
+  asm volatile("red.global.add.v2.f32 [%0], {%1, %2};"
+               :: "l"(__cvta_generic_to_global(at)), "f"(a), "f"(b) : "memory");
+}
+INLINE void wide_add(f32* at, f32 a, f32 b, f32 c, f32 d) {
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};"
+               :: "l"(__cvta_generic_to_global(at)), "f"(a), "f"(b), "f"(c), "f"(d) : "memory");
+}
+#endif
+
+// Warps. `lanes` has a bit for each lane that makes the call.
+
+INLINE i32 lane_id() { return threadIdx.x & 31; }
+
+// The lanes that this warp has, which are fewer than 32 at the end of an odd-sized block.
+INLINE u32 existing_lanes(u32 block_size) {
+  const u32 rest = block_size - (threadIdx.x & ~31u);
+  return block_size % 32 == 0 || rest >= 32 ? ALL_LANES : (1u << rest) - 1;
+}
+
+template <class T> INLINE T shuffle(u32 lanes, T x, i32 from) {
+  return bitcast<T>((BITS(T))__shfl_sync(lanes, (WORD(T))bitcast<BITS(T)>(x), from));
+}
+
+template <class Operator, class T> INLINE T warp_scan(u32 lanes, T x) {
+  if (lanes == ALL_LANES) {
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+      const T other = bitcast<T>((BITS(T))__shfl_up_sync(ALL_LANES, (WORD(T))bitcast<BITS(T)>(x), distance));
+      if (lane_id() >= distance) x = Operator::of(other, x);
+    }
+    return x;
+  }
+  // The lanes form a linked list. Each round doubles the distance that the links span; -1 ends the list.
+  i32 link = 31 - __clz(lanes & (1u << lane_id()) - 1);
+#pragma unroll 1
+  for (int spanned = 1; spanned < __popc(lanes); spanned *= 2) {
+    const i32 from = link < 0 ? lane_id() : link;
+    const T other = shuffle(lanes, x, from);
+    if (link >= 0) x = Operator::of(other, x);
+    link = shuffle(lanes, link, from);
+  }
+  return x;
+}
+
+template <class Operator, class T> INLINE T warp_reduce(Operator, u32 lanes, T x) {
+  if (lanes != ALL_LANES) return shuffle(lanes, warp_scan<Operator>(lanes, x), 31 - __clz(lanes));
+#pragma unroll
+  for (int distance = 16; distance; distance /= 2)
+    x = Operator::of(x, bitcast<T>((BITS(T))__shfl_xor_sync(ALL_LANES, (WORD(T))bitcast<BITS(T)>(x), distance)));
+  return x;
+}
+
+#if __CUDA_ARCH__ >= 800
+#define REDUX(Operator, name, Operand, T) \
+  INLINE T warp_reduce(Operator, u32 lanes, T x) { return __reduce_##name##_sync(lanes, (Operand)x); }
+REDUX(Add, add, i32, i32) REDUX(Min, min, i32, i32) REDUX(Max, max, i32, i32)
+REDUX(Add, add, u32, u32) REDUX(Min, min, u32, u32) REDUX(Max, max, u32, u32)
+REDUX(And, and, u32, i32) REDUX(Or, or, u32, i32) REDUX(Xor, xor, u32, i32)
+REDUX(And, and, u32, u32) REDUX(Or, or, u32, u32) REDUX(Xor, xor, u32, u32)
+#endif
+
+// Blocks.
+
+// Thread 0 gets the result. The first 256 bytes of shared memory are set aside for this.
+template <class Operator, class T> INLINE T block_reduce(u32 block_size, T x, T identity) {
+  x = warp_reduce(Operator(), existing_lanes(block_size), x);
+  if (block_size <= 32) return x;
+  T* partials = (T*)shared_memory;
+  if (lane_id() == 0) partials[threadIdx.x / 32] = x;
+  __syncthreads();
+  if (threadIdx.x < 32)
+    x = warp_reduce(Operator(), ALL_LANES, threadIdx.x * 32 < block_size ? partials[threadIdx.x] : identity);
+  __syncthreads();
+  return x;
+}
+
+// A barrier at which threads may arrive from different places, as `barrier` without `.aligned` allows from sm_70 on.
+// A thread that has no iteration, or has left it, calls this with false until no other thread is working.
+INLINE bool meet(bool working) {
+  u32 any;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.or.pred p, 1, p; selp.u32 %0, 1, 0, p; }"
+               : "=r"(any) : "r"((u32)working) : "memory");
+  return any;
+}
+
