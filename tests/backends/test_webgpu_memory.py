@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 import weakref
 
 import numpy as np
@@ -98,7 +99,7 @@ def test_more_buffers_than_bindings():
     earlier()
     first.region = []
     with first.parallel(0, 5) as (i,):
-        for source, target in zip(arrays, arrays[1:]):
+        for source, target in itertools.pairwise(arrays):
             first.atomic("add", target, i, first.true, first.load(source, i))
     first.run()
     earlier()  # its buffer has moved

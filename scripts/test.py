@@ -1,0 +1,41 @@
+"""Run the tests on all cores, in a virtual environment that is made in .venv if there is none.
+
+Arguments go to pytest: `python3 scripts/test.py tests/sparse -k hash`. With `--install-only`, no test is run.
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+#: NVIDIA's packages have no build for macOS.
+EXTRAS = "gui,linalg,lint,test" if sys.platform == "darwin" else "cuda,gui,linalg,lint,test"
+
+
+def install() -> None:
+    """Install the project, unless this very pyproject.toml was the last to be installed."""
+    if not PYTHON.exists():
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    installed, current = ENVIRONMENT / "installed-pyproject.toml", (ROOT / "pyproject.toml").read_bytes()
+    if installed.exists() and installed.read_bytes() == current:
+        return
+    print(f"Installing lanewise[{EXTRAS}] in {ENVIRONMENT}", flush=True)
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".[{EXTRAS}]"]
+    if subprocess.call(pip, cwd=ROOT):
+        sys.exit("The installation failed: see pip's message above.")
+    installed.write_bytes(current)
+
+
+def main(arguments: list[str]) -> int:
+    install()
+    if arguments == ["--install-only"]:
+        return 0
+    return subprocess.call([PYTHON, "-m", "pytest", "-q", "--numprocesses=logical", *arguments], cwd=ROOT)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
