@@ -17,6 +17,13 @@ def test_a_frame_is_saved_upright_and_then_cleared(tmp_path):
     assert (gui.get_image() == (0, 0, 1, 1)).all()
 
 
+def test_fast_gui_keeps_its_image():
+    gui = GUI(res=2, show_gui=False, fast_gui=True)
+    gui.set_image(np.ones((2, 2)))
+    gui.show()
+    assert (gui.get_image() == 1).all()
+
+
 def test_there_is_no_input_without_a_window():
     with GUI(show_gui=False) as gui:
         assert gui.running

@@ -35,7 +35,8 @@ def _frame_limit() -> int | None:
 class GUI(Canvas, events.Keys):
     """A window to draw in. Draw a frame, call `show`, and repeat while `running`.
 
-    With `show_gui=False` there is no window and no input, and `show(file)` saves frames. `fast_gui` changes nothing.
+    With `show_gui=False` there is no window and no input, and `show(file)` saves frames.
+    With `fast_gui=True` the canvas is not cleared between frames.
     """
 
     Event = events.Event
@@ -125,7 +126,8 @@ class GUI(Canvas, events.Keys):
             self._keep_pace()
             self._window.present(self.img)
         self.frame += 1
-        self.clear()
+        if not self.fast_gui:
+            self.clear()
 
     def _keep_pace(self) -> None:
         now = time.perf_counter()
