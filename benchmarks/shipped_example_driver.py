@@ -1,0 +1,157 @@
+"""Runs one of Taichi's examples with no window, a steady clock and a scripted mouse, for shipped_examples.py.
+
+Under `python` the import below gives Taichi, and under `lanewise run` it gives lanewise. Both get the same treatment.
+Pictures are left in the current folder.
+"""
+
+import argparse
+import contextlib
+import io
+import itertools
+import math
+import random
+import runpy
+import sys
+import time
+import types
+
+import numpy as np
+import taichi as ti
+from PIL import Image
+
+
+def fix_options(arch: str, seed: int, serial: bool) -> None:
+    original = ti.init
+
+    def init(*_: object, **options: object) -> None:
+        options.update(arch=getattr(ti, arch), random_seed=seed, print_ir=False, enable_fallback=False)
+        original(**options, **({"cpu_max_num_threads": 1} if serial else {}))
+        if serial:
+            ti.random = shared_generator()
+
+    ti.init = init
+
+
+def shared_generator():
+    """A stand-in for `ti.random` that gives both compilers the same numbers, so long as loops run in order."""
+    state = ti.field(ti.u32, shape=())
+
+    @ti.func
+    def draw(dtype: ti.template() = float):
+        state[None] = state[None] * ti.u32(1664525) + ti.u32(1013904223)
+        bits = (state[None] ^ (state[None] >> 16)) * ti.u32(0x45D9F3B)
+        scale = ti.static(2.0**-24 if dtype in (float, ti.f32, ti.f64) else 1)
+        return ti.cast((bits >> 8) * scale, dtype)
+
+    return draw
+
+
+def fix_clock() -> None:
+    """Modules imported from now on get a clock that moves 20 ms at each reading."""
+    readings = itertools.count(1)
+    steady = types.ModuleType("time")
+    vars(steady).update(vars(time))
+    steady.time = steady.perf_counter = lambda: 0.02 * next(readings)
+    steady.time_ns = lambda: 20_000_000 * next(readings)
+    original_import = __import__
+
+    def import_with_steady_clock(name, namespace=None, *rest, **options):
+        if name == "time" and namespace and namespace.get("__name__") == "__main__":
+            return steady
+        return original_import(name, namespace, *rest, **options)
+
+    sys.modules["builtins"].__import__ = import_with_steady_clock
+
+
+def script_windows(frames: int, drag: bool) -> None:
+    numbers = itertools.count()
+
+    def save(image: np.ndarray) -> None:
+        levels = np.nan_to_num(image[:, :, :3]).clip(0, 1) * 255
+        Image.fromarray(np.rot90(levels).astype(np.uint8)).save(f"window{next(numbers)}.png")
+
+    class ScriptedGUI(ti.GUI):
+        def __init__(self, name="", res=512, background_color=0, fast_gui=False, **_):
+            super().__init__(name, res, background_color, show_gui=False)
+            self.keeps_image = fast_gui
+
+        def show(self, file=None):
+            if self.frame + 1 == frames:
+                save(self.get_image())
+                raise SystemExit(0)
+            if self.keeps_image:
+                self.frame += 1
+            else:
+                super().show(file)
+
+        def text(self, content, *_, **__):
+            # The fonts differ, so the words are compared as printed text.
+            if self.frame + 1 == frames:
+                print(content)
+
+        def is_pressed(self, *keys):
+            return drag and self.LMB in keys
+
+        def get_cursor_pos(self):
+            return 0.5 + 0.25 * math.cos(0.15 * self.frame), 0.5 + 0.25 * math.sin(0.15 * self.frame)
+
+    def imshow(image, title=""):
+        image = image.to_numpy() if hasattr(image, "to_numpy") else image
+        gui = ScriptedGUI(title, image.shape[:2])
+        gui.set_image(image)
+        save(gui.get_image())
+
+    ti.GUI, ti.tools.imshow = ScriptedGUI, imshow
+
+
+def script_plots(frames: int) -> None:
+    from matplotlib import pyplot
+
+    shown = itertools.count(1)
+
+    def show(*_: object) -> None:
+        pyplot.savefig("plot.png")
+        if next(shown) == frames:
+            raise SystemExit(0)
+
+    pyplot.switch_backend("agg")
+    pyplot.show = pyplot.pause = show
+
+
+def silence_timings() -> None:
+    original = ti.profiler.print_kernel_profiler_info
+
+    def print_quietly() -> None:
+        with contextlib.redirect_stdout(io.StringIO()):
+            original()
+
+    ti.profiler.print_kernel_profiler_info = print_quietly
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path")
+    parser.add_argument("--arch", required=True)
+    parser.add_argument("--frames", type=int, required=True)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--drag", action="store_true")
+    parser.add_argument("--serial", action="store_true")
+    options = parser.parse_args()
+    with open(options.path, encoding="utf-8") as file:
+        source = file.read()
+
+    random.seed(0)
+    np.random.seed(0)
+    fix_options(options.arch, options.seed, options.serial)
+    script_windows(options.frames, options.drag)
+    if "pyplot" in source:
+        script_plots(options.frames)
+    if "ti.profiler" in source:
+        silence_timings()
+    fix_clock()
+    sys.argv = [options.path]
+    runpy.run_path(options.path, run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

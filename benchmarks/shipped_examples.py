@@ -1,0 +1,221 @@
+#!/usr/bin/env python3
+"""Run the examples of the installed Taichi under Taichi and under `lanewise run`, and compare what they leave.
+
+    same     the pictures, printed text and files agree, up to rounding
+    alike    the program is random, and lanewise is about as near to Taichi as Taichi is to itself with other seeds
+    DIFFERS  neither of those
+    FAILS    lanewise raised an error
+
+The two draw different random numbers, so "alike" is a weak test. --serial makes it a strict one: both then run their
+loops in order, on one shared generator. That leaves out lanewise's vector code, so run both ways.
+"""
+
+import argparse
+import dataclasses
+import importlib.util
+import math
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+DRIVER = Path(__file__).resolve().with_name("shipped_example_driver.py")
+TIME_LIMIT = 900
+
+OUT_OF_SCOPE = {
+    "Taichi's private modules": r"\b(ti|taichi)\._\w",
+    "ti.ui": r"\bti\.ui\.",
+    "textures": r"\bti\.Texture\b",
+    "ti.aot": r"\bti\.aot\b",
+    "ti.graph": r"\bti\.graph\b",
+    "ti.Mesh": r"\bti\.Mesh\b",
+    "quantised types": r"\btypes\.quant\b",
+}
+# These name ti.ui, but use it only on request.
+OPTIONAL_UI = {"simulation/implicit_mass_spring"}
+NOT_PROGRAMS = {"patterns"}
+
+DEFAULT_FRAMES = 30
+# Fewer for the slow and the chaotic, and more for those where little happens at first.
+FRAMES = {
+    "algorithm/mgpcg": 5,
+    "features/gui/fullscreen": 3,
+    "machine_learning/differential_evolution": 2,
+    "rendering/sdf_renderer": 2,
+    "simulation/euler": 5,
+    "simulation/mpm3d": 15,
+    "simulation/snow_phaseField": 10,
+    "simulation/stable_fluid": 15,
+}
+# These do nothing until the mouse moves.
+DRAGGED = {"features/gui/keyboard", "simulation/eulerfluid2d", "simulation/stable_fluid"}
+
+# Differences are fractions of the pictures' contrast, or of the numbers' size.
+ROUNDING = 0.02
+OTHER_SEEDS = (1, 2)
+SPREAD_ALLOWANCE = 1.5
+THUMBNAIL = (64, 64)
+
+NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
+BANNER = re.compile(r"(\x1b\[[\d;]*m)*(\[(Taichi|lanewise|[IWE] \d)|$)")
+
+
+@dataclasses.dataclass
+class Run:
+    """One finished run of an example. Its folder holds all that it wrote."""
+
+    folder: Path
+
+    @property
+    def error(self) -> str | None:
+        if (self.folder / "seconds").exists():
+            return None
+        return ((self.folder / "stderr").read_text(errors="replace").strip().splitlines() or ["killed"])[-1]
+
+    @property
+    def seconds(self) -> str:
+        return "-" if self.error else (self.folder / "seconds").read_text()
+
+    def results(self) -> list[Path]:
+        paths = (path for path in self.folder.rglob("*") if path.suffix in (".png", ".ply") or path.name == "stdout")
+        return sorted(path.relative_to(self.folder) for path in paths)
+
+
+def find_examples() -> dict[str, Path]:
+    taichi = importlib.util.find_spec("taichi")
+    if taichi is None:
+        sys.exit("The examples come with Taichi: pip install taichi")
+    root = Path(taichi.origin).parent / "examples"
+    paths = {path.relative_to(root).with_suffix("").as_posix(): path for path in sorted(root.rglob("*.py"))}
+    return {name: path for name, path in paths.items() if name not in NOT_PROGRAMS}
+
+
+def reasons_to_leave_out(name: str, path: Path) -> list[str]:
+    source = path.read_text(encoding="utf-8")
+    return [] if name in OPTIONAL_UI else [what for what, sign in OUT_OF_SCOPE.items() if re.search(sign, source)]
+
+
+def execute(command: list[str], folder: Path) -> Run:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    environment = {**os.environ, "TI_SKIP_VERSION_CHECK": "ON", "TI_OFFLINE_CACHE": "0"}
+    # The run has its own working folder, from which a relative search path would find nothing.
+    search_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path))
+    start = time.perf_counter()
+    with open(folder / "stdout", "w") as out, open(folder / "stderr", "w") as errors:
+        try:
+            process = subprocess.run(
+                command, cwd=folder, env=environment, stdout=out, stderr=errors, timeout=TIME_LIMIT
+            )
+        except subprocess.TimeoutExpired:
+            print(f"took over {TIME_LIMIT} s", file=errors)
+        else:
+            if process.returncode == 0:
+                (folder / "seconds").write_text(f"{time.perf_counter() - start:.1f}")
+    return Run(folder)
+
+
+def picture_difference(ours: Path, theirs: Path) -> float:
+    with Image.open(ours) as first, Image.open(theirs) as second:
+        if first.size != second.size:
+            return math.inf
+        a, b = (np.asarray(p.convert("RGB").resize(THUMBNAIL, Image.Resampling.BOX), float) for p in (first, second))
+    contrast = np.abs(b - np.median(b, axis=(0, 1))).mean()
+    return np.abs(a - b).mean() / max(contrast, 0.1)
+
+
+def words_and_numbers(path: Path) -> tuple[list[str], np.ndarray]:
+    if path.suffix == ".ply" and b"format binary" in (data := path.read_bytes()):
+        # The examples' binary files hold only f32 vertices.
+        header, _, body = data.partition(b"end_header\n")
+        return header.decode().split(), np.frombuffer(body, "<f4").astype(float)
+    lines = [line for line in path.read_text(errors="replace").splitlines() if not BANNER.match(line)]
+    # Parallel loops print in any order.
+    rows = sorted((NUMBER.sub("#", line).split(), [float(n) for n in NUMBER.findall(line)]) for line in lines)
+    return [word for words, _ in rows for word in words], np.array([n for _, numbers in rows for n in numbers])
+
+
+def text_difference(ours: Path, theirs: Path) -> float:
+    (our_words, a), (their_words, b) = words_and_numbers(ours), words_and_numbers(theirs)
+    if our_words != their_words or a.shape != b.shape:
+        return math.inf
+    # Each number counts by its own size, down to where a converged residual is only rounding.
+    return float((np.abs(a - b) / np.maximum(np.maximum(np.abs(a), np.abs(b)), 1e-3)).mean()) if b.size else 0.0
+
+
+def differences(ours: Run, theirs: Run) -> dict[str, float]:
+    """The largest difference in each kind of result."""
+    if ours.results() != theirs.results():
+        return {"files": math.inf}
+    largest: dict[str, float] = {}
+    for path in theirs.results():
+        kind, measure = ("picture", picture_difference) if path.suffix == ".png" else ("text", text_difference)
+        largest[kind] = max(largest.get(kind, 0.0), measure(ours.folder / path, theirs.folder / path))
+    return largest
+
+
+def compare(name: str, path: Path, options: argparse.Namespace) -> tuple[str, str]:
+    """The verdict on one example, and the evidence."""
+    folder = options.output.resolve() / ("serial" if options.serial else "parallel") / name
+    driver = [str(DRIVER), str(path), "--frames", str(FRAMES.get(name, DEFAULT_FRAMES))]
+    driver += ["--drag"] * (name in DRAGGED) + ["--serial"] * options.serial
+
+    def reference(seed: int) -> Run:
+        earlier = folder / f"taichi{seed}"
+        if options.reuse and (earlier / "seconds").exists():
+            return Run(earlier)
+        return execute([sys.executable, *driver, "--arch", "cpu", "--seed", str(seed)], earlier)
+
+    theirs = reference(0)
+    if theirs.error:
+        return "left out", f"fails under Taichi: {theirs.error}"
+    ours = execute([sys.executable, "-m", "lanewise", "run", *driver, "--arch", options.arch], folder / "lanewise")
+    if ours.error:
+        return "FAILS", ours.error
+    found = differences(ours, theirs)
+    evidence = f"{ours.seconds} s against {theirs.seconds} s; " + ", ".join(f"{k} {v:.3f}" for k, v in found.items())
+    beyond_rounding = [kind for kind, difference in found.items() if not difference <= ROUNDING]
+    if not beyond_rounding:
+        return "same", evidence
+    if options.serial or "files" in found:
+        return "DIFFERS", evidence
+    others = [differences(reference(seed), theirs) for seed in OTHER_SEEDS]
+    spread = {kind: max(other.get(kind, 0.0) for other in others) for kind in beyond_rounding}
+    evidence += "; between seeds " + ", ".join(f"{kind} {value:.3f}" for kind, value in spread.items())
+    is_alike = all(found[kind] <= SPREAD_ALLOWANCE * spread[kind] < math.inf for kind in beyond_rounding)
+    return "alike" if is_alike else "DIFFERS", evidence
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", help="only the examples whose paths contain one of these")
+    parser.add_argument("--arch", default="cpu", help="lanewise's back end; Taichi always runs on the CPU")
+    parser.add_argument("--serial", action="store_true", help="one thread, and the same random numbers for both")
+    parser.add_argument("--output", type=Path, default="build/shipped_examples", help="where the results are kept")
+    parser.add_argument("--reuse", action="store_true", help="keep Taichi's results from an earlier run")
+    options = parser.parse_args()
+    if options.serial and options.arch != "cpu":
+        parser.error("--serial needs the CPU")
+    examples = {n: p for n, p in find_examples().items() if any(part in n for part in options.names or [""])}
+    if not examples:
+        parser.error(f"no example matches {' or '.join(options.names)}")
+
+    verdicts = []
+    for name, path in examples.items():
+        reasons = reasons_to_leave_out(name, path)
+        verdict, evidence = ("left out", "uses " + ", ".join(reasons)) if reasons else compare(name, path, options)
+        verdicts.append(verdict)
+        print(f"{name:46} {verdict:8}  {evidence}", flush=True)
+    print(", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in sorted(set(verdicts))))
+    return int("FAILS" in verdicts or "DIFFERS" in verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
