@@ -112,7 +112,8 @@ def test_barriers_in_a_loop_with_threads_that_leave_or_never_start(count):
     np.testing.assert_array_equal(b.fetch(out), expected)
 
 
-def test_functions_and_local_arrays():
+@pytest.mark.parametrize("barrier", [None, "in the function", "in the caller"])
+def test_functions_and_local_arrays(barrier):
     b = Rig()
     out, x = b.zeros(10), Op("arg", i32)
     local = Buffer("local", 8, "local", i32)
@@ -121,9 +122,13 @@ def test_functions_and_local_arrays():
         for cell in (0, 1):
             b.put(cells, b.int(cell), b.int(cell))
         b.atomic("add", cells, b.op("and", x, 1), b.true, x)
+        if barrier == "in the function":
+            b.emit("barrier")
         b.emit("return", void, [b.load(cells, b.int(1)), b.mul(x, x)])
     with b.parallel(0, 10) as (i,):
         call = b.emit("call", void, [i], function)
+        if barrier == "in the caller":
+            b.emit("barrier")
         b.put(out, i, b.add(b.pure("pick", i32, (call,), 0), b.pure("pick", i32, (call,), 1)))
     b.run()
     assert b.fetch(out).tolist() == [1 + i % 2 * i + i * i for i in range(10)]

@@ -9,8 +9,8 @@ The result has two operations of its own: `has_iteration`, and `block_any`, whic
 
 from __future__ import annotations
 
-from ..._ir.analysis import exits, walk
-from ..._ir.dtypes import u1
+from ..._ir.analysis import called_functions, exits, walk_calls
+from ..._ir.dtypes import u1, void
 from ..._ir.nodes import Op, Region, Variable
 from ..._ir.operations import EFFECT, identity
 from ..._ir.rewriter import Rewriter
@@ -21,7 +21,7 @@ _BARRIERS = frozenset({"barrier", "fence", "block_reduce"})
 
 
 def has_barrier(region: Region) -> bool:
-    return any(op.kind in _BARRIERS for op in walk(region))
+    return any(op.kind in _BARRIERS for op in walk_calls(region))
 
 
 def may_diverge_at_barrier(body: Region, loop: Op) -> bool:
@@ -34,6 +34,25 @@ def may_diverge_at_barrier(body: Region, loop: Op) -> bool:
 
 def flatten_around_barriers(body: Region) -> Region:
     return _Flattener().run(body)
+
+
+def with_barriers_inlined(body: Region) -> Region:
+    """A barrier can be flattened only together with the control flow around its call."""
+    return _Inlining().run(body) if any(has_barrier(function.body) for function in called_functions(body)) else body
+
+
+class _Inlining(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._results: dict[Op, list[Op]] = {}
+
+    def on_call(self, op: Op, args: tuple[Op, ...]) -> Op:
+        call = Op("call", void)
+        self._results[call] = self.inline(op.attr, args)
+        return call
+
+    def on_pick(self, op: Op, args: tuple[Op, ...]) -> Op:
+        return self._results[args[0]][op.attr]
 
 
 def _is_same_for_all(op: Op, depth: int = 8) -> bool:
@@ -50,6 +69,11 @@ class _Flattener(Rewriter):
         self._here = self.b.true
         #: Whether the thread has yet to leave the innermost flattened loop.
         self._looping = Variable("looping", u1)
+        self._results: dict[Op, list[Variable]] = {}
+
+    def on_pick(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        results = self._results.get(op.args[0])
+        return self.b.get(results[op.attr]) if results else self.copy(op, args)
 
     def rewrite_body(self, op: Op, region: Region) -> None:
         if op.kind == "parallel":
@@ -79,13 +103,15 @@ class _Flattener(Rewriter):
 
     def _only_if_here(self, op: Op) -> None:
         b = self.b
-        result = b.variable("result", b.const(op.dtype, 0)) if op.dtype.bits else None
+        dtypes = op.attr.results if op.kind == "call" else [op.dtype] * (op.dtype is not void)
+        results = self._results[op] = [b.variable("result", b.const(dtype, 0)) for dtype in dtypes]
         with b.when(self._here):
             self.rewrite([op])
-            if result:
-                b.set(result, self.values[op])
-        if result:
-            self.values[op] = b.get(result)
+            for number, result in enumerate(results):
+                new = self.values[op]
+                b.set(result, b.pure("pick", result.dtype, (new,), number) if op.kind == "call" else new)
+        if op.dtype is not void:
+            self.values[op] = b.get(results[0])
 
     def _flatten_branch(self, op: Op) -> None:
         b = self.b

@@ -7,14 +7,12 @@ import os
 import struct
 from collections.abc import Mapping
 
-from ..._errors import TaichiCompilationError, located
-from ..._ir.analysis import resources, walk
-from ..._ir.dtypes import Number, void
+from ..._ir.analysis import resources
+from ..._ir.dtypes import Number
 from ..._ir.nodes import Op, Task
 from ..._ir.operations import OPERATIONS
-from ..._ir.rewriter import Rewriter
 from ..._ir.target import Options
-from .barriers import flatten_around_barriers, has_barrier, may_diverge_at_barrier
+from .barriers import flatten_around_barriers, has_barrier, may_diverge_at_barrier, with_barriers_inlined
 from .profiles import Profile
 from .views import find_uses
 
@@ -30,9 +28,7 @@ _MAX_GRID = 65535
 class Plan:
     def __init__(self, task: Task, profile: Profile, options: Options) -> None:
         self.task = task
-        self.body = task.body
-        if any(op.kind == "call" for op in walk(self.body)):
-            self.body = _Inlining().run(self.body)
+        self.body = with_barriers_inlined(task.body)
         loop = Task(task.kind, self.body).loop
         self._bounds = list(zip(loop.args[::2], loop.args[1::2])) if loop else []
         self.block_dim = _block_dim(task, profile, options)
@@ -85,9 +81,6 @@ def _block_dim(task: Task, profile: Profile, options: Options) -> int:
     if loop is None:
         return 1
     wanted = loop.attr.block_dim or options.default_gpu_block_dim or (128 if task.simt else 256)
-    if task.simt and wanted > profile.max_block_dim:
-        message = f"block_dim={wanted} is over the limit of {profile.max_block_dim} on {profile.name}"
-        raise located(TaichiCompilationError(message), loop.where)
     return min(wanted, profile.max_block_dim)
 
 
@@ -106,19 +99,3 @@ def _evaluated(op: Op, values: Mapping[Op, Number], depth: int = 10) -> Number |
     if op.kind == "select":
         return args[1] if args[0] else args[2]
     return op.dtype.convert(fold(*args) if fold else args[0])
-
-
-class _Inlining(Rewriter):
-    """Drivers inline every call in any case, and a barrier in a function must be flattened with its caller."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._results: dict[Op, list[Op]] = {}
-
-    def on_call(self, op: Op, args: tuple[Op, ...]) -> Op:
-        call = Op("call", void)
-        self._results[call] = self.inline(op.attr, args)
-        return call
-
-    def on_pick(self, op: Op, args: tuple[Op, ...]) -> Op:
-        return self._results[args[0]][op.attr]

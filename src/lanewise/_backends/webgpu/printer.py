@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..._errors import TaichiCompilationError, located
-from ..._ir.analysis import used_values, walk
+from ..._ir.analysis import called_functions, walk_calls
 from ..._ir.dtypes import DType, u32
-from ..._ir.nodes import Buffer, Op, Region, Variable
+from ..._ir.nodes import Buffer, Function, Op, Region, Variable
 from ..._ir.operations import THREAD_QUERIES
 from ..._ir.target import Options
 from .access import Accessor
@@ -44,7 +44,6 @@ class Shader(NamedTuple):
 
 def print_task(plan: Plan, sites: Mapping[Buffer, Site], profile: Profile, options: Options) -> Shader:
     printer = _Printer(plan, sites, profile, options)
-    printer.region(plan.body)
     return Shader(printer.module(), printer.bindings)
 
 
@@ -57,11 +56,12 @@ class _Printer:
         self._variables: dict[Variable, str] = {}
         self._locals: dict[Buffer, str] = {}
         self._functions: dict[str, str] = {}
-        self._used = used_values(plan.body)
+        self._used = {arg for op in walk_calls(plan.body) for arg in op.args}
+        self._callees = {function: f"function{number}" for number, function in enumerate(called_functions(plan.body))}
         self._collectives = Collectives(profile, plan.block_dim, self._functions)
         self._views, self.bindings = bind(plan.uses, sites, profile)
         # Only atomics are sure to see what another lane stored before a subgroup's barrier.
-        reloads = any(op.kind == "subgroup_barrier" for op in walk(plan.body))
+        reloads = any(op.kind == "subgroup_barrier" for op in walk_calls(plan.body))
         for number, (key, uses) in enumerate(plan.uses.items()):
             if key[0].space == "shared":
                 uses = uses | {Use(u32, "atomic", "load")} if reloads else uses
@@ -69,7 +69,7 @@ class _Printer:
 
     # Statements
 
-    def region(self, region: Region) -> None:
+    def _region(self, region: Region) -> None:
         for op in region:
             kind = op.kind
             args = [self._value(arg) for arg in op.args]
@@ -119,20 +119,20 @@ class _Printer:
 
     def _print_if(self, op: Op, condition: str) -> None:
         with self._block(f"if {condition}", op):
-            self.region(op.regions[0])
+            self._region(op.regions[0])
         if op.regions[1]:
             self._lines.pop()
             with self._block("} else", op):
-                self.region(op.regions[1])
+                self._region(op.regions[1])
 
     def _print_for(self, op: Op, begin: str, end: str) -> None:
         index = self._name(op.attr.indices[0])
         with self._block(f"for (var {index} = {begin}; {index} < {end}; {index}++)", op):
-            self.region(op.regions[0])
+            self._region(op.regions[0])
 
     def _print_loop(self, op: Op) -> None:
         with self._block("loop", op):
-            self.region(op.regions[0])
+            self._region(op.regions[0])
 
     def _print_break(self, op: Op) -> None:
         self._line(f"{op.kind};")
@@ -152,6 +152,17 @@ class _Printer:
 
     def _print_has_iteration(self, op: Op) -> None:
         self._define(op, "has_iteration")
+
+    def _print_call(self, op: Op, *args: str) -> None:
+        call = f"{self._callees[op.attr]}({', '.join(args)})"
+        if op.attr.results:
+            self._define(op, call)
+        else:
+            self._line(f"{call};")
+            self._names[op] = ""
+
+    def _print_pick(self, op: Op, call: str) -> None:
+        self._define(op, f"{call}.r{op.attr}")
 
     # The grid-stride loop
 
@@ -182,7 +193,7 @@ class _Printer:
                 self._define(index, f"begin{axis} + bitcast<{index.dtype}>(at{axis})")
             for name in places:
                 self._advance(name, digits)
-            self.region(op.regions[0])
+            self._region(op.regions[0])
             if has_barrier(op.regions[0]):
                 self._print_barrier(op)  # the next trip uses the same shared memory
 
@@ -262,12 +273,29 @@ class _Printer:
 
     # The module
 
-    def module(self) -> str:
+    def _body(self, region: Region) -> list[str]:
+        self._lines, self._variables, self._locals = [], {}, {}
+        self._region(region)
         body = [f"  var {name} = {type_name(variable.dtype)}();" for variable, name in self._variables.items()]
         for buffer, name in self._locals.items():
             assert buffer.dtype
             body.append(f"  var {name}: array<{type_name(buffer.dtype)}, {max(1, buffer.size // buffer.dtype.size)}>;")
-        body += self._lines
+        return body + self._lines
+
+    def _function(self, function: Function, name: str) -> str:
+        params = ", ".join(f"{self._name(param)}: {type_name(param.dtype)}" for param in function.params)
+        body = self._body(function.body[:-1])
+        if not function.results:
+            return "\n".join([f"fn {name}({params}) {{", *body, "}"])
+        members = ", ".join(f"r{number}: {type_name(dtype)}" for number, dtype in enumerate(function.results))
+        results, values = f"Results_{name}", ", ".join(map(self._value, function.body[-1].args))
+        head = [f"struct {results} {{ {members} }}", f"fn {name}({params}) -> {results} {{"]
+        return "\n".join([*head, *body, f"  return {results}({values});", "}"])
+
+    def module(self) -> str:
+        for function, name in self._callees.items():
+            self._functions[name] = self._function(function, name)
+        body = self._body(self._plan.body)
         functions = called_by("\n".join(body), self._functions)
         code = "\n".join(body + functions)
         positions = [name for name in _POSITIONS if name in code]

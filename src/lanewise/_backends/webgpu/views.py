@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..._ir.analysis import walk
+from ..._ir.analysis import walk_calls
 from ..._ir.dtypes import DType, f32, u32, u64
 from ..._ir.nodes import Buffer, Region
 from .profiles import Profile
@@ -60,7 +60,7 @@ def owner_in(buffer: Buffer, owner: object) -> tuple[Buffer, object]:
 
 def find_uses(body: Region) -> Uses:
     uses: Uses = {}
-    for op in walk(body):
+    for op in walk_calls(body):
         if op.kind in ("load", "store", "atomic") and op.attr.buffer.space != "local":
             address = op.attr
             use = Use(address.dtype, op.kind, address.operator)
