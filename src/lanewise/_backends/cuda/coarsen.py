@@ -13,7 +13,7 @@ from ..._ir.dtypes import u1
 from ..._ir.nodes import Op, Region
 from ..._ir.operations import EFFECT, LOOPS
 from ..._ir.rewriter import Rewriter
-from .extents import axes, is_constant, longest, most_iterations
+from ..extents import axes, is_constant, longest, most_iterations
 from .wide import wide_accesses
 
 #: Whether the task's argument buffers start at multiples of 16 bytes. The printer defines it.

@@ -15,7 +15,7 @@ from ..._ir.analysis import exits, walk, walk_calls
 from ..._ir.nodes import Op, Region
 from ..._ir.operations import LOOPS
 from ..._ir.uniformity import Uniformity
-from .extents import fills_groups
+from ..extents import fills_groups
 from .iteration import iterate
 from .plan import Plan
 from .statements import StatementPrinter, Unit

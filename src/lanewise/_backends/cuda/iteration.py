@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._ir.nodes import Op
-from .extents import axes, is_constant, longest
+from ..extents import axes, is_constant, longest
 
 #: No grid is larger, so a 32-bit counter of up to 2**31 iterations can run two steps past its end.
 MOST_THREADS = 1 << 29

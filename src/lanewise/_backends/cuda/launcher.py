@@ -11,9 +11,9 @@ import numpy as np
 from cuda.bindings import driver
 
 from ..._ir.nodes import Buffer, Op, Program
+from ..extents import iterations_in_python
 from ..interface import Memory
 from .driver import SUCCESS, failure
-from .extents import iterations_in_python
 from .plan import View
 from .printer import PrintedTask
 

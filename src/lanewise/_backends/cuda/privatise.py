@@ -8,7 +8,7 @@ from ..._ir.analysis import used_values, walk, walk_calls
 from ..._ir.dtypes import i32, i64
 from ..._ir.nodes import Address, Buffer, Op, Region
 from ..._ir.rewriter import Rewriter
-from .extents import most_iterations
+from ..extents import most_iterations
 
 #: Bytes of shared memory that the copies may take together.
 _BUDGET = 32 << 10

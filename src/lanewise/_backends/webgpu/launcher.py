@@ -85,7 +85,7 @@ class _Step:
         if arguments != self._last_arguments:
             if self._argument_buffer:
                 self._device.gpu.write(self._argument_buffer, 0, np.frombuffer(arguments, np.uint8))
-            self._last_arguments, self._blocks = arguments, self.plan.grid(dict(zip(self.plan.params, own)))
+            self._last_arguments, self._blocks = arguments, self.plan.grid(own)
         self._device.gpu.dispatch(pipeline, bind_group, b"" if self._argument_buffer else arguments, self._blocks)
 
 

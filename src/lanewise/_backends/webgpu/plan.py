@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from ..._ir.analysis import resources
 from ..._ir.dtypes import Number
-from ..._ir.nodes import Op, Task
-from ..._ir.operations import OPERATIONS
+from ..._ir.nodes import Task
 from ..._ir.target import Options
+from ..extents import fills_groups, iterations_in_python, most_iterations
 from .barriers import flatten_around_barriers, has_barrier, may_diverge_at_barrier, with_barriers_inlined
 from .profiles import Profile
 from .views import find_uses
@@ -30,15 +29,12 @@ class Plan:
         self.task = task
         self.body = with_barriers_inlined(task.body)
         loop = Task(task.kind, self.body).loop
-        self._bounds = list(zip(loop.args[::2], loop.args[1::2])) if loop else []
         self.block_dim = _block_dim(task, profile, options)
-        self._max_blocks = self._grid_limit(profile, options)
 
         #: Whether threads with no iteration go through the loop's body with the rest of their block.
         self.is_flattened = False
         if loop and has_barrier(loop.regions[0]):
-            count = self._iterations({}, exactly=True)
-            if count is None or count % self.block_dim or may_diverge_at_barrier(self.body, loop):
+            if not fills_groups(loop, self.block_dim) or may_diverge_at_barrier(self.body, loop):
                 self.body, self.is_flattened = flatten_around_barriers(self.body), True
 
         self.buffers, params = resources(self.body)
@@ -50,20 +46,17 @@ class Plan:
         #: Arguments that are too many for a dispatch take a binding.
         self.max_bindings = profile.max_bindings - (not self.has_immediates)
 
-    def grid(self, values: Mapping[Op, Number]) -> int:
-        """The number of blocks, given these parameters. Any number gives the right result."""
-        count = self._iterations(values, exactly=False) or 1
-        return min(self._max_blocks, -(-count // self.block_dim))
+        names: dict[object, str] = {param: f"p{number}" for number, param in enumerate(self.params)}
+        iterations = iterations_in_python(loop, names) if loop else "1"
+        self._iterations = eval(f"lambda {', '.join(names.values())}: {iterations}")
+        self.most_blocks = self._blocks_for(most_iterations(loop) if loop else 1, self._grid_limit(profile, options))
 
-    def _iterations(self, values: Mapping[Op, Number], exactly: bool) -> int | None:
-        """If not `exactly`, the most that there can be."""
-        extents = []
-        for begin, end in self._bounds:
-            first, last = _evaluated(begin, values), _evaluated(end, values)
-            if exactly and (first is None or last is None):
-                return None
-            extents.append(max(0, (end.high if last is None else last) - (begin.low if first is None else first)))
-        return int(math.prod(extents))
+    def grid(self, values: Sequence[Number]) -> int:
+        """The number of blocks, given a value for each of `params`."""
+        return self._blocks_for(self._iterations(*values), self.most_blocks)
+
+    def _blocks_for(self, iterations: int, limit: int) -> int:
+        return max(1, min(limit, -(-iterations // self.block_dim)))
 
     def _grid_limit(self, profile: Profile, options: Options) -> int:
         if options.saturating_grid_dim:
@@ -82,20 +75,3 @@ def _block_dim(task: Task, profile: Profile, options: Options) -> int:
         return 1
     wanted = loop.attr.block_dim or options.default_gpu_block_dim or (128 if task.simt else 256)
     return min(wanted, profile.max_block_dim)
-
-
-def _evaluated(op: Op, values: Mapping[Op, Number], depth: int = 10) -> Number | None:
-    """None where only the device knows."""
-    if op.kind == "const":
-        return op.attr
-    if op.kind == "param":
-        return values.get(op)
-    fold = OPERATIONS[op.kind].fold
-    if not depth or op.dtype.is_float or not (fold or op.kind in ("cast", "select")):
-        return None
-    args = [value for arg in op.args if (value := _evaluated(arg, values, depth - 1)) is not None]
-    if len(args) < len(op.args):
-        return None
-    if op.kind == "select":
-        return args[1] if args[0] else args[2]
-    return op.dtype.convert(fold(*args) if fold else args[0])

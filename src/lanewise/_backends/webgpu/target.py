@@ -34,4 +34,4 @@ class WgslTarget(Target):
         if task.loop is None:
             return "one thread"
         plan = self.plan(task)
-        return f"grid-stride, up to {plan.grid({})} blocks of {plan.block_dim} threads"
+        return f"grid-stride, up to {plan.most_blocks} blocks of {plan.block_dim} threads"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from ..._ir.bounds import alignment
-from ..._ir.nodes import Op
+from .._ir.bounds import alignment
+from .._ir.nodes import Op
 
 _IN_PYTHON = {
     "add": "({} + {})",
