@@ -1,0 +1,113 @@
+"""The spelling of each pure operation, for scalars and vectors alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..._ir.dtypes import DType, f16, f32, f64, u1
+from ..._ir.nodes import Op
+from .text import Writer, constant, type_of
+
+#: For signed, unsigned and floating-point operands.
+_INSTRUCTIONS = {
+    "add": ("add", "add", "fadd"),
+    "sub": ("sub", "sub", "fsub"),
+    "mul": ("mul", "mul", "fmul"),
+    "div": ("", "", "fdiv"),
+    "quot": ("sdiv", "udiv", ""),
+    "rem": ("srem", "urem", ""),
+    "and": ("and", "and", ""),
+    "or": ("or", "or", ""),
+    "xor": ("xor", "xor", ""),
+    "shl": ("shl", "shl", ""),
+    "shr": ("ashr", "lshr", ""),
+    "eq": ("icmp eq", "icmp eq", "fcmp oeq"),
+    "ne": ("icmp ne", "icmp ne", "fcmp une"),
+    "lt": ("icmp slt", "icmp ult", "fcmp olt"),
+    "le": ("icmp sle", "icmp ule", "fcmp ole"),
+}
+_INTRINSICS = {
+    "min": ("smin", "umin", "minnum"),
+    "max": ("smax", "umax", "maxnum"),
+    "popcnt": ("ctpop", "ctpop", ""),
+    "abs": ("abs", "", "fabs"),
+    "clz": ("ctlz", "ctlz", ""),
+    **{name: ("", "", name) for name in ("fma", "floor", "ceil", "trunc", "round", "sqrt")},
+}
+
+
+def by_class(names: tuple[str, str, str], dtype: DType) -> str:
+    return names[2 if dtype.is_float else 0 if dtype.is_signed else 1]
+
+
+def combine(w: Writer, kind: str, dtype: DType, width: int, *args: str, flags: str = "") -> str:
+    """An operation whose operands all have one type."""
+    type_name = type_of(dtype, width)
+    if kind in _INSTRUCTIONS:
+        return w(f"{by_class(_INSTRUCTIONS[kind], dtype)}{flags} {type_name} {args[0]}, {args[1]}")
+    name = by_class(_INTRINSICS[kind], dtype)
+    operands = ", ".join([f"{type_name} {arg}" for arg in args]) + (", i1 false" if name in ("abs", "ctlz") else "")
+    return w(f"call {type_name} @llvm.{name}({operands})") if name else args[0]
+
+
+def select(w: Writer, condition: str, condition_width: int, type_name: str, then: str, otherwise: str) -> str:
+    return w(f"select {type_of(u1, condition_width)} {condition}, {type_name} {then}, {type_name} {otherwise}")
+
+
+def spell(w: Writer, op: Op, width: int, args: Sequence[str], fast_math: bool) -> str:
+    kind, dtype, source = op.kind, op.dtype, op.args[-1].dtype
+    type_name = type_of(dtype, width)
+    match kind:
+        case "select":
+            return select(w, args[0], width, type_name, args[1], args[2])
+        case "cast":
+            return _cast(w, args[0], source, dtype, width)
+        case "bitcast":
+            return w(f"bitcast {type_of(source, width)} {args[0]} to {type_name}")
+        case "neg":
+            return w(f"fneg {type_name} {args[0]}" if dtype.is_float else f"sub {type_name} zeroinitializer, {args[0]}")
+        case "rsqrt":
+            root = combine(w, "sqrt", dtype, width, args[0])
+            return combine(w, "div", dtype, width, constant(dtype, 1.0, width), root)
+        case "quot" | "rem" if width and dtype.bits <= 32 and op.args[1].kind != "const":
+            # No vector unit divides integers, but an f64 quotient of these truncates to the exact one.
+            wide = [_cast(w, arg, dtype, f64, width) for arg in args]
+            ratio = combine(w, "div", f64, width, *wide)
+            quotient = w(f"{'fptosi' if dtype.is_signed else 'fptoui'} {type_of(f64, width)} {ratio} to {type_name}")
+            if kind == "quot":
+                return quotient
+            return combine(w, "sub", dtype, width, args[0], combine(w, "mul", dtype, width, quotient, args[1]))
+    flags = ""
+    if fast_math and dtype.is_float:
+        flags = " contract" if kind in ("add", "sub", "mul") else " arcp" if kind == "div" and not op.attr else ""
+    return combine(w, kind, source, width, *args, flags=flags)
+
+
+def _cast(w: Writer, value: str, source: DType, target: DType, width: int) -> str:
+    if f16 in (source, target) and f32 not in (source, target):  # the others would call the compiler's own library
+        return _cast(w, _cast(w, value, source, f32, width), f32, target, width)
+    if source.is_float and target.is_int:
+        return _saturated(w, value, source, target, width)
+    if source.is_float:
+        instruction = "fpext" if target.bits > source.bits else "fptrunc"
+    elif target.is_float:
+        instruction = "sitofp" if source.is_signed else "uitofp"
+    elif source.bits == target.bits:
+        return value
+    else:
+        instruction = "trunc" if target.bits < source.bits else "sext" if source.is_signed else "zext"
+    return w(f"{instruction} {type_of(source, width)} {value} to {type_of(target, width)}")
+
+
+def _saturated(w: Writer, value: str, source: DType, target: DType, width: int) -> str:
+    # llvm.fptosi.sat means the same, but x86 does it lane by lane.
+    real, whole = type_of(source, width), type_of(target, width)
+    result = w(f"{'fptosi' if target.is_signed else 'fptoui'} {real} {value} to {whole}")
+    for test, bound, replacement in (
+        ("oge", target.high + 1, target.high),
+        ("ole", target.low, target.low),
+        ("uno", 0, 0),
+    ):
+        outside = w(f"fcmp {test} {real} {value}, {constant(source, float(bound), width)}")
+        result = select(w, outside, width, whole, constant(target, replacement, width), result)
+    return result

@@ -1,0 +1,128 @@
+"""A program as one LLVM module. Its `launch` function runs the tasks in turn.
+
+`launch` takes 8 bytes for each of: the program's buffers, its parameters, the number of threads, and the private
+copies of each target.
+"""
+
+from __future__ import annotations
+
+from ..._ir.analysis import resources, walk
+from ..._ir.dtypes import f64
+from ..._ir.nodes import Buffer, Op, Program, Region, Task
+from ..._ir.target import Options
+from . import private_copies
+from .body import Body
+from .lanes import Module, argument_type
+from .private_copies import Target, targets_of
+from .text import Writer, type_of
+from .tiling import Tiling
+from .workers import DECLARATIONS
+
+#: The work, in vector operations, that makes it worth waking one more worker.
+_GRAIN = 1 << 14
+#: A body with more operations is compiled once, with a mask.
+_SMALL_BODY = 300
+
+
+def print_module(program: Program, options: Options, widths: list[int], has_scatter: bool) -> str:
+    module = Module(program, options, has_scatter)
+    w = Writer()
+    _load_arguments(w, module, list(module.names))
+    for task, width in zip(program.tasks, widths):
+        _launch_task(w, module, task, width)
+    launch = w.function("void @launch(ptr %args) nounwind")
+    return "\n".join([DECLARATIONS, *(text for _, text in module.definitions.values()), launch])
+
+
+def _load_arguments(w: Writer, module: Module, things: list[Buffer | Op]) -> None:
+    for thing in things:
+        name = module.names[thing]
+        slot = w.at("i64", "%args", int(name[2:]))
+        if isinstance(thing, Op) and thing.dtype.is_float and thing.dtype is not f64:
+            w.do(f"{name} = fptrunc double {w(f'load double, ptr {slot}, align 1')} to {type_of(thing.dtype)}")
+        else:
+            w.do(f"{name} = load {argument_type(thing)}, ptr {slot}, align 1")
+
+
+def _load_extra(w: Writer, module: Module, position: int, type_name: str) -> str:
+    return w(f"load {type_name}, ptr {w.at('i64', '%args', len(module.names) + position)}, align 1")
+
+
+def _cost(region: Region) -> int:
+    total = 0
+    for op in region:
+        trips = 1
+        if op.kind in ("for", "loop"):
+            known = op.args and all(bound.kind == "const" for bound in op.args)
+            trips = max(1, op.args[1].attr - op.args[0].attr) if known else 256
+        total += 24 if op.kind in ("call", "atomic") else 3 if op.kind in ("load", "store") else 1
+        total += trips * sum(map(_cost, op.regions))
+    return min(total, 1 << 20)
+
+
+def _launch_task(w: Writer, module: Module, task: Task, width: int) -> None:
+    loop = task.loop
+    tiling = Tiling(loop, width) if loop else None
+    targets = targets_of(task, module.program.aliased)
+    worker = module.define("task", task, lambda name: _worker_function(module, name, task, width, tiling, targets))
+    if loop is None or tiling is None:
+        w.do(f"call void {worker}(ptr %args, i64 0, i64 0)")
+        return
+    counter = module.define("units", task, lambda name: _units_function(module, name, task, tiling))
+    units = w(f"call i64 {counter}(ptr %args)")
+    with w.when(w(f"icmp sgt i64 {units}, 0")):
+        bounded = w(f"call i64 @llvm.smin(i64 {units}, i64 {1 << 32})")
+        work = w(f"mul i64 {bounded}, {tiling.nested_tiles * (_cost(loop.regions[0]) + 2)}")
+        workers = w(f"add i64 {w(f'udiv i64 {work}, {_GRAIN}')}, 1")
+        for limit in (units, _load_extra(w, module, 0, "i64"), *([loop.attr.threads] if loop.attr.threads else [])):
+            workers = w(f"call i64 @llvm.smin(i64 {workers}, i64 {limit})")
+        choices, merges = "0", []
+        for number, target in enumerate(targets):
+            copies = _load_extra(w, module, 1 + number, "ptr")
+            additions = w(f"mul i64 {bounded}, {tiling.nested_tiles * width * len(target.additions)}")
+            alone = private_copies.is_worthwhile(w, module, target, additions, workers, copies)
+            choices = w(f"or i64 {choices}, {w(f'select i1 {alone}, i64 {1 << number}, i64 0')}")
+            merges.append((target, copies, w(f"and i1 {alone}, {w(f'icmp sgt i64 {workers}, 1')}")))
+        w.do(f"call void @lanewise_run(ptr {worker}, ptr %args, i64 {units}, i64 {workers}, i64 {choices})")
+        for target, copies, is_needed in merges:
+            with w.when(is_needed):
+                private_copies.merge(w, module, target, width, workers, copies)
+
+
+def _units_function(module: Module, name: str, task: Task, tiling: Tiling) -> str:
+    prologue = task.body[: task.body.index(tiling.loop)]
+    body = Body(module, prologue, 1, (), task.is_library)
+    buffers, params = resources([*prologue, Op("return", f64, tiling.loop.args)])
+    _load_arguments(body.w, module, [*buffers, *params])
+    body.region(prologue)
+    return body.w.function(f"internal i64 {name}(ptr %args) nounwind", f"i64 {tiling.units(body)}")
+
+
+def _worker_function(
+    module: Module, name: str, task: Task, width: int, tiling: Tiling | None, targets: list[Target]
+) -> str:
+    """Unpacks the arguments for a second function, as LLVM takes `noalias` only on a parameter."""
+    buffers, params = resources(task.body)
+    things: list[Buffer | Op] = [*buffers, *params]
+    body = Body(module, task.body, width, tiling.varying if tiling else (), task.is_library)
+    for number, target in enumerate(targets):
+        alone = body.w(f"icmp ne i64 {body.w(f'and i64 %choices, {1 << number}')}, 0")
+        copies = _load_extra(body.w, module, 1 + number, "ptr")
+        pointer, header = private_copies.own_copy(body.w, module.names[target.buffer], copies, "%worker", alone)
+        body.private.update(dict.fromkeys(target.additions, (pointer, alone, header if target.has_flags else None)))
+    if tiling:
+        is_small = sum(1 for _ in walk(task.body)) <= _SMALL_BODY
+        body.share_out = lambda _: tiling.emit(body, is_small)
+    body.region(task.body)
+
+    pointer_type = "ptr" if module.program.aliased or task.simt else "ptr noalias"
+    common = "ptr %args, i64 %worker, i64 %choices"
+    signature = "".join(
+        f", {pointer_type if isinstance(thing, Buffer) else argument_type(thing)} {module.names[thing]}"
+        for thing in things
+    )
+    w = Writer()
+    _load_arguments(w, module, things)
+    w.do(f"call void {name}.body({common}{signature})")
+    inner = body.w.function(f"internal void {name}.body({common}{signature}) nounwind noinline")
+    return inner + w.function(f"internal void {name}({common}) nounwind")

@@ -1,0 +1,73 @@
+"""Chooses how many lanes each task gets, and prints a program for one kind of CPU."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from ..._ir.analysis import walk_calls
+from ..._ir.dtypes import f32, f64
+from ..._ir.nodes import OUTPUT, Program, Task
+from ..._ir.operations import TRANSCENDENTAL
+from ..._ir.target import Capabilities, Options
+from ..interface import Target
+from .blocks import as_subgroups
+from .llvm import Machine
+from .module import print_module
+from .tiling import Tiling
+
+#: What the local arrays of all lanes may take of a thread's stack.
+_STACK = 256 << 10
+
+
+class CpuTarget(Target):
+    def __init__(self, options: Options, machine: Machine | None = None) -> None:
+        self.options, self.machine = options, machine or Machine.host()
+        self.capabilities = Capabilities(
+            "cpu",
+            is_gpu=False,
+            portable=frozenset((kind, dtype) for kind in TRANSCENDENTAL for dtype in (f32, f64)),
+            subgroup_size=options.cpu_lanes or 32,
+            shared_memory=228 << 10,
+        )
+
+    def _width(self, task: Task) -> int:
+        loop, options = task.loop, self.options
+        if loop is None:
+            return 1
+        if task.simt:
+            return options.cpu_lanes or 32
+        if options.cpu_lanes:
+            return options.cpu_lanes
+        # NEON's registers are half as wide as AVX2's, but it has twice as many.
+        width = 16 if self.machine.has("avx512f") else 8
+        extents = [axis.extent for axis in Tiling(loop, 1).axes]
+        is_short = None not in extents and math.prod(extent or 0 for extent in extents) < width
+        buffers = {op.attr.buffer for op in walk_calls(task.body) if op.kind == "store"}
+        is_deep = width * sum(buffer.size for buffer in buffers if buffer.space == "local") > _STACK
+        # Serial order is promised with one thread, and makes printed lines easier to follow.
+        is_ordered = 1 in (loop.attr.threads, options.cpu_max_num_threads) or OUTPUT in buffers
+        return 1 if is_short or is_deep or is_ordered else width
+
+    def source(self, program: Program) -> str:
+        widths = [self._width(task) for task in program.tasks]
+        block_dim = self.options.default_cpu_block_dim
+        tasks = [
+            as_subgroups(task, width, block_dim) if task.simt and task.loop else task
+            for task, width in zip(program.tasks, widths)
+        ]
+        return print_module(replace(program, tasks=tasks), self.options, widths, self.machine.has("avx512f"))
+
+    def assembly(self, program: Program) -> str:
+        return self.machine.assembly(self.source(program))
+
+    def launch_shape(self, task: Task) -> str:
+        loop, width = task.loop, self._width(task)
+        if loop is None:
+            return "one thread"
+        if task.simt:
+            return (
+                f"blocks of {loop.attr.block_dim or self.options.default_cpu_block_dim} in subgroups of {width} lanes"
+            )
+        tile = "x".join(str(axis.tile) for axis in Tiling(loop, width).axes)
+        return f"{width} lanes as a tile of {tile}, on up to {loop.attr.threads or 'all'} threads"
