@@ -89,6 +89,10 @@ def script_windows(frames: int, drag: bool) -> None:
             if self.frame + 1 == frames:
                 print(content)
 
+        def get_events(self, *_):
+            click = types.SimpleNamespace(type=self.PRESS, key=self.LMB, pos=self.get_cursor_pos())
+            return iter([click] if drag and self.frame == 1 else [])
+
         def is_pressed(self, *keys):
             return drag and self.LMB in keys
 

@@ -46,15 +46,20 @@ DEFAULT_FRAMES = 30
 FRAMES = {
     "algorithm/mgpcg": 5,
     "features/gui/fullscreen": 3,
-    "machine_learning/differential_evolution": 2,
+    "features/sparse/taichi_bitmasked": 100,
+    "machine_learning/differential_evolution": 10,
     "rendering/sdf_renderer": 2,
+    "simulation/comet": 200,
     "simulation/euler": 5,
+    "simulation/fem128": 100,
+    "simulation/fem99": 100,
+    "simulation/mpm128": 100,
     "simulation/mpm3d": 15,
-    "simulation/snow_phaseField": 10,
+    "simulation/mpm99": 100,
     "simulation/stable_fluid": 15,
 }
-# These do nothing until the mouse moves.
-DRAGGED = {"features/gui/keyboard", "simulation/eulerfluid2d", "simulation/stable_fluid"}
+# These do nothing until the mouse is used.
+DRAGGED = {"features/gui/keyboard", "simulation/eulerfluid2d", "simulation/stable_fluid", "simulation/waterwave"}
 
 # Differences are fractions of the pictures' contrast, or of the numbers' size.
 ROUNDING = 0.02
@@ -147,7 +152,7 @@ def text_difference(ours: Path, theirs: Path) -> float:
     if our_words != their_words or a.shape != b.shape:
         return math.inf
     # Each number counts by its own size, down to where a converged residual is only rounding.
-    return float((np.abs(a - b) / np.maximum(np.maximum(np.abs(a), np.abs(b)), 1e-3)).mean()) if b.size else 0.0
+    return float((np.abs(a - b) / np.maximum(np.maximum(np.abs(a), np.abs(b)), 1e-3)).max(initial=0))
 
 
 def differences(ours: Run, theirs: Run) -> dict[str, float]:

@@ -78,9 +78,9 @@ class Fountain:
             level = vec3(ti.cos(heading), 0, ti.sin(heading))
             forward = math.cos(JET_ELEVATION) * level + vec3(0, math.sin(JET_ELEVATION), 0)
             side = vec3(-level.z, 0, level.x)
-            # A sunflower's spiral fills the jet more evenly than random points do.
-            seed = p // scene.NOZZLE_COUNT % 233
-            radius, turn = self.jet_radius * ti.sqrt((seed * 89 % 233 + 0.5) / 233), 2.39996 * (seed * 89 % 233)
+            # Multiples of two irrational numbers fill the jet more evenly than random points do.
+            spot = ti.cast(p // scene.NOZZLE_COUNT % 4096, ti.f32) * ti.Vector([0.7548777, 0.5698403]) % 1
+            radius, turn = self.jet_radius * ti.sqrt(spot.x), 2 * math.pi * spot.y
             across = radius * (ti.cos(turn) * side + ti.sin(turn) * forward.cross(side))
             self.position[p] = origin + across + (2 + JET_SPEED * ti.random()) * forward
             self.velocity[p] = JET_SPEED * forward
