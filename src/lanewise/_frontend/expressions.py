@@ -1,0 +1,331 @@
+"""Evaluates the expressions of one function. A name, an element or a member gives a reference where there is one."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from .._errors import (
+    TaichiCompilationError,
+    TaichiIndexError,
+    TaichiNameError,
+    TaichiRuntimeError,
+    TaichiSyntaxError,
+    TaichiTypeError,
+    located,
+)
+from .._ir.dtypes import DType, promote, void
+from .._ir.nodes import Op, Region
+from . import operators, scalars
+from .builtins import REPLACEMENTS, static
+from .matrix import Matrix
+from .source import Source
+from .strings import Text, formatted, percent_formatted
+from .tracer import Tracer
+from .values import NUMBERS, Compound, Expr, describe, dtype_of, is_runtime, leaves, load, mapped, to_op
+
+MOST_UNROLLED = 100_000
+
+_BINARY = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow, ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift, ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
+    ast.MatMult: operator.matmul, ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt,
+    ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Is: operator.is_, ast.IsNot: operator.is_not,
+    ast.In: lambda item, items: item in items, ast.NotIn: lambda item, items: item not in items,
+}  # fmt: skip
+_UNARY = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}
+_TRANSLATIONS = ((NameError, TaichiNameError), (IndexError, TaichiIndexError), (TypeError, TaichiTypeError))
+
+
+def _has_call(node: ast.AST) -> bool:
+    if not hasattr(node, "has_call"):
+        node.has_call = any(isinstance(inner, ast.Call | ast.NamedExpr) for inner in ast.walk(node))  # type: ignore[attr-defined]
+    return node.has_call  # type: ignore[attr-defined]
+
+
+def common_form(values: Sequence[Any]) -> tuple[Any, list[DType], list[list[Any]]]:
+    """For values that meet in one variable: one that has their structure, its types, and the scalars of each."""
+    model = next((value for value in values if isinstance(value, Compound)), values[0])
+
+    def flat(shape: Any, value: Any) -> list[Any]:
+        if isinstance(shape, Compound):
+            return [leaf for part, other in zip(shape._parts(), shape._matched(value)) for leaf in flat(part, other)]
+        if isinstance(shape, list | tuple) and isinstance(value, list | tuple) and len(shape) == len(value):
+            return [leaf for part, other in zip(shape, value) for leaf in flat(part, other)]
+        if any(isinstance(side, list | tuple | Compound) for side in (shape, value)):
+            raise TaichiTypeError(f"The alternatives do not match: {describe(shape)} and {describe(value)}.")
+        return [value]
+
+    rows = [flat(model, value) for value in values]
+    return model, [functools.reduce(promote, map(dtype_of, column)) for column in zip(*rows)], rows
+
+
+def rebuilt(model: Any, ops: Sequence[Op]) -> Any:
+    remaining = iter(ops)
+    return mapped(lambda _: Expr(next(remaining)), model)
+
+
+class Expressions:
+    def __init__(self, source: Source, context: Tracer, names: dict[str, Any]) -> None:
+        self.source, self.context, self.b = source, context, context.b
+        self.caller = context.b.where
+        self.scopes = [names]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        self.scopes.append({})
+        yield
+        self.scopes.pop()
+
+    def bind_static(self, target: ast.expr, value: Any) -> None:
+        raise NotImplementedError
+
+    def visit(self, node: ast.AST) -> Any:
+        try:
+            return getattr(self, "on_" + type(node).__name__, self._unsupported)(node)
+        except TaichiRuntimeError:
+            raise
+        except Exception as error:
+            if getattr(error, "_located", False):
+                raise
+            raise located(_as_compilation_error(error), self.source.location(node, self.caller)) from None
+
+    def _unsupported(self, node: ast.AST) -> None:
+        words = {"FunctionDef": "A nested def", "ClassDef": "A class", "Delete": "`del`", "ImportFrom": "`import`"}
+        what = words.get(type(node).__name__, f"`{type(node).__name__.lower()}`")
+        raise TaichiSyntaxError(f"{what} is not part of the kernel language. Move it out of the kernel.")
+
+    def value(self, node: ast.AST) -> Any:
+        return load(self.visit(node))
+
+    def mark(self, node: ast.AST) -> None:
+        """What is built next comes from this node."""
+        self.b.where = self.source.location(node, self.caller)
+
+    # Names and containers
+
+    def on_Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def find(self, name: str) -> dict[str, Any] | None:
+        for scope in reversed(self.scopes):
+            if name in scope:
+                return scope
+        return None
+
+    def on_Name(self, node: ast.Name) -> Any:
+        scope = self.find(node.id)
+        return self.source.lookup(self.source.mangled(node.id)) if scope is None else scope[node.id]
+
+    def on_Attribute(self, node: ast.Attribute) -> Any:
+        owner = self.visit(node.value)
+        if isinstance(owner, Expr) and not node.attr == "dtype":
+            raise TaichiTypeError(f"This is {describe(owner)}, which has no attribute {node.attr!r}.")
+        if isinstance(owner, str) and node.attr == "format":
+            return functools.partial(formatted, owner)
+        return getattr(owner, self.source.mangled(node.attr))
+
+    def on_Subscript(self, node: ast.Subscript) -> Any:
+        container, index = self.visit(node.value), self.value(node.slice)
+        if isinstance(container, Expr):
+            raise TaichiTypeError(f"This is {describe(container)}, which cannot be indexed.")
+        if self.context.options.debug:
+            self.mark(node)
+        return container[index]
+
+    def on_Slice(self, node: ast.Slice) -> slice:
+        return slice(*[part and self.value(part) for part in (node.lower, node.upper, node.step)])
+
+    def _items(self, nodes: Sequence[ast.expr], is_reference: Callable[[int], bool] = lambda _: False) -> list[Any]:
+        """An item is read in its turn only if a later one could change it."""
+        items: list[Any] = []
+        for position, node in enumerate(nodes):
+            new = list(self.visit(node.value)) if isinstance(node, ast.Starred) else [self.visit(node)]
+            is_threatened = any(map(_has_call, nodes[position + 1 : position + 64])) or len(nodes) - position > 64
+            items += [item if not is_threatened or is_reference(len(items) + k) else load(item) for k, item in enumerate(new)]
+        return items
+
+    def on_List(self, node: ast.List) -> list[Any]:
+        return self._items(node.elts)
+
+    def on_Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
+        return tuple(self._items(node.elts))
+
+    def on_Set(self, node: ast.Set) -> set[Any]:
+        return set(self._items(node.elts))
+
+    def on_Dict(self, node: ast.Dict) -> dict[Any, Any]:
+        result = {}
+        for key, value in zip(node.keys, node.values):
+            result.update(self.visit(value) if key is None else {self.value(key): self.value(value)})
+        return result
+
+    def unrolled(self, items: Any) -> Iterator[Any]:
+        size = operator.length_hint(items)
+        for item in items if size <= MOST_UNROLLED else [None]:
+            self.context.unrolled += 1
+            if max(size, self.context.unrolled) > MOST_UNROLLED:
+                raise TaichiSyntaxError(
+                    f"A kernel may unroll {MOST_UNROLLED:,} iterations in all, and this one has more. Use a run-time loop."
+                )
+            yield item
+
+    def _comprehended(self, generators: Sequence[ast.comprehension], element: Callable[[], Any]) -> list[Any]:
+        if not generators:
+            return [element()]
+        results, first = [], generators[0]
+        for item in self.unrolled(self.visit(first.iter)):
+            with self.scope():
+                self.bind_static(first.target, item)
+                if all(self.value(condition) for condition in first.ifs):
+                    results += self._comprehended(generators[1:], element)
+        return results
+
+    def on_ListComp(self, node: ast.ListComp) -> list[Any]:
+        return self._comprehended(node.generators, lambda: self.value(node.elt))
+
+    on_GeneratorExp = on_ListComp
+
+    def on_DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
+        return dict(self._comprehended(node.generators, lambda: (self.value(node.key), self.value(node.value))))
+
+    def on_JoinedStr(self, node: ast.JoinedStr) -> Text | str:
+        text = Text()
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                value = self.value(part.value)
+                if part.conversion != -1 and not is_runtime(value):
+                    value = {"s": str, "r": repr, "a": ascii}[chr(part.conversion)](value)  # type: ignore[operator]
+                text.add(value, self.visit(part.format_spec) if part.format_spec else "")
+            else:
+                text.add(self.visit(part))
+        return text.simplest()
+
+    # Operators
+
+    def on_BinOp(self, node: ast.BinOp) -> Any:
+        left, right = self.value(node.left), self.value(node.right)
+        if isinstance(node.op, ast.Mod) and isinstance(left, str) and is_runtime(right):
+            return percent_formatted(left, right)
+        if isinstance(node.op, ast.Pow | ast.LShift) and isinstance(left, int) and isinstance(right, int) and right > 4096:
+            raise TaichiTypeError("This constant is far too large for any type.")
+        return _BINARY[type(node.op)](left, right)
+
+    def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        operand = self.value(node.operand)
+        if isinstance(node.op, ast.Not):
+            return operators.unary("not", operand) if isinstance(operand, Expr | Matrix) else not operand
+        return _UNARY[type(node.op)](operand)
+
+    def choose(self, condition: Expr, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        """Runs only the side that the condition picks."""
+        b, test = self.b, scalars.truth(condition)
+        regions: tuple[Region, ...] = ([], [])
+        values = []
+        for side, region in zip((then, otherwise), regions):
+            with self.context.inside(region), self.scope():
+                values.append(side())
+        model, dtypes, rows = common_form(values)
+        variables = [b.variable("choice", b.const(dtype, 0)) for dtype in dtypes]
+        for region, row in zip(regions, rows):
+            with b.inside(region):
+                for variable, scalar in zip(variables, row):
+                    b.set(variable, to_op(scalar, variable.dtype))
+        b.emit("if", void, (test,), None, *regions)
+        return rebuilt(model, [b.get(variable) for variable in variables])
+
+    def on_IfExp(self, node: ast.IfExp) -> Any:
+        condition = self.value(node.test)
+        if isinstance(condition, Expr):
+            return self.choose(condition, lambda: self.value(node.body), lambda: self.value(node.orelse))
+        return self.visit(node.body if condition else node.orelse)
+
+    def _logical(self, is_and: bool, left: Any, right: Callable[[], Any]) -> Any:
+        def checked() -> Any:
+            value = right()
+            if isinstance(left, Expr | Matrix) and any(dtype_of(leaf).is_float for leaf in leaves(value)):
+                raise TaichiTypeError("`and` and `or` take integers or comparisons, not floats.")
+            return value
+
+        if isinstance(left, Matrix):
+            return operators.elementwise(scalars.select, left, *((checked(), left) if is_and else (left, checked())))
+        if isinstance(left, Expr):
+            # The constant lets a chain of comparisons fold to a plain `and` or `or`.
+            decided = left if left.dtype.bits > 1 else not is_and
+            return self.choose(left, checked, lambda: decided) if is_and else self.choose(left, lambda: decided, checked)
+        return right() if bool(left) == is_and else left
+
+    def on_BoolOp(self, node: ast.BoolOp) -> Any:
+        result = self.value(node.values[0])
+        for operand in node.values[1:]:
+            result = self._logical(isinstance(node.op, ast.And), result, lambda: self.value(operand))
+        return result
+
+    def on_Compare(self, node: ast.Compare) -> Any:
+        def chain(left: Any, position: int) -> Any:
+            kind, right = type(node.ops[position]), self.value(node.comparators[position])
+            if kind in (ast.Is, ast.IsNot, ast.In, ast.NotIn) and not self.context.is_static and is_runtime([left, right]):
+                raise TaichiSyntaxError("`is` and `in` work only on values that are known at compile time.")
+            result = _BINARY[kind](left, right)
+            return result if position + 1 == len(node.ops) else self._logical(True, result, lambda: chain(right, position + 1))
+
+        return chain(self.value(node.left), 0)
+
+    # Calls
+
+    def is_static_call(self, node: ast.expr) -> bool:
+        is_plain = isinstance(node, ast.Call) and isinstance(node.func, ast.Name | ast.Attribute)
+        return is_plain and not _has_call(node.func) and self.visit(node.func) is static  # type: ignore[attr-defined]
+
+    def on_Call(self, node: ast.Call) -> Any:
+        function, context = self.visit(node.func), self.context
+        was_static, context.is_static = context.is_static, context.is_static or function is static
+        shift = int(isinstance(function, types.MethodType))
+        by_reference = getattr(function, "_by_reference", False) if not isinstance(function, Compound) else False
+        args = self._items(node.args, lambda k: by_reference is True or k + shift in (by_reference or ()))
+        named: dict[str, Any] = {}
+        for keyword in node.keywords:
+            value = self.visit(keyword.value)
+            named.update({keyword.arg: value} if keyword.arg else value)
+        outer = self.b.where
+        self.mark(node)
+        result = self._call(function, args, named)
+        self.b.where, context.is_static = outer, was_static
+        return result
+
+    def _call(self, function: Any, args: list[Any], named: dict[str, Any]) -> Any:
+        if isinstance(function, DType):
+            if len(args) != 1 or named:
+                raise TaichiSyntaxError(f"ti.{function} takes one value.")
+            if self.context.is_static and isinstance(args[0], NUMBERS):
+                return function.convert(args[0])  # type: ignore[arg-type]
+            return operators.elementwise(lambda value: scalars.literal(value, function), args[0])
+        if function is super and not args:
+            return super(self.source.lookup("__class__"), self.scopes[0][self.source.tree.args.args[0].arg])
+        if isinstance(function, type | types.BuiltinFunctionType) and function in REPLACEMENTS:
+            return REPLACEMENTS[function](*load(args), **named)
+        if isinstance(function, Expr) or not callable(function):
+            raise TaichiTypeError(f"This is {describe(function)}, which cannot be called.")
+        plain = getattr(function, "__func__", function)
+        if isinstance(plain, types.FunctionType) and not self.context.is_static:
+            if str(plain.__module__).partition(".")[0] not in ("lanewise", "numpy"):
+                self.context.warn(
+                    f"{plain.__name__} is a plain Python function, so it runs once, at compile time. Decorate it with "
+                    "ti.func, or wrap the call in ti.static if that is meant."
+                )
+        return function(*args, **named)
+
+
+def _as_compilation_error(error: Exception) -> TaichiCompilationError:
+    if isinstance(error, TaichiCompilationError):
+        return error
+    if isinstance(error, RecursionError):
+        return TaichiSyntaxError("This is nested too deeply to compile.")
+    kind = next((ours for theirs, ours in _TRANSLATIONS if isinstance(error, theirs)), TaichiCompilationError)
+    return kind(f"{type(error).__name__}: {error}")

@@ -1,0 +1,175 @@
+"""The functions that kernels call: inlined ones, and real ones."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+from .._errors import TaichiSyntaxError, TaichiTypeError
+from .._ir.dtypes import void
+from .._ir.nodes import Function, Op
+from .annotations import (
+    Reference,
+    built,
+    converted,
+    converted_result,
+    dtypes_of,
+    is_template,
+    is_value_type,
+    result_types,
+)
+from .source import Source
+from .statements import Statements
+from .tracer import Tracer, state, tracing
+from .values import Expr, leaves, load, to_op
+from .variables import assign, declare
+
+MOST_INLINED = 128
+
+
+class Decorated:
+    """A function of the user's. As an attribute of a class, it binds like a method."""
+
+    __name__: str
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._source = Source(function)
+        functools.update_wrapper(self, function)  # type: ignore[arg-type]
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def _annotations(self) -> dict[str, Any]:
+        return {name: parameter.annotation for name, parameter in self._source.signature.parameters.items()}
+
+    def _is_static(self, name: str) -> bool:
+        is_self = self._source.is_method and name in ("self", "cls") and name == next(iter(self._annotations))
+        return is_self or is_template(self._annotations[name])
+
+    def _bind(self, args: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        try:
+            bound = self._source.signature.bind(*args, **named)
+        except TypeError as error:
+            raise TaichiSyntaxError(f"The arguments do not match those of {self.__name__}: {error}.") from None
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    @property
+    def _result_type(self) -> Any:
+        annotation = self._source.signature.return_annotation
+        several = result_types(annotation)
+        return annotation if is_value_type(annotation) or (several and all(map(is_value_type, several))) else None
+
+
+class Func(Decorated):
+    """Inlined at each call. Arguments are copied, apart from templates."""
+
+    def __init__(self, function: Callable[..., Any], runs_in_python: bool = False) -> None:
+        super().__init__(function)
+        self._runs_in_python = runs_in_python
+
+    @functools.cached_property
+    def _by_reference(self) -> frozenset[int]:
+        names = enumerate(self._annotations)
+        return frozenset(k for k, name in names if self._is_static(name) or isinstance(self._annotations[name], Reference))
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        context = state.tracer
+        if context is None or (context.is_static and self._runs_in_python):
+            if not self._runs_in_python:
+                raise TaichiSyntaxError(
+                    f"{self.__name__} can be called only from a kernel or a ti.func. Use ti.pyfunc for a function "
+                    "that Python calls too."
+                )
+            return self._source.function(*args, **named)
+        if context.inlining_depth >= MOST_INLINED:
+            raise TaichiSyntaxError(
+                f"Calls are nested more than {MOST_INLINED} deep. A ti.func is inlined, so its recursion must end at "
+                "compile time, under ti.static. Use ti.real_func for recursion at run time."
+            )
+        was_static, context.is_static = context.is_static, False
+        context.inlining_depth += 1
+        result = self._call(context, self._bind(args, named))
+        context.inlining_depth -= 1
+        context.is_static = was_static
+        return result
+
+    def _call(self, context: Tracer, arguments: dict[str, Any]) -> Any:
+        body = self._body(context)
+        for name, value in arguments.items():
+            annotation = self._annotations[name]
+            if not self._is_static(name) and not isinstance(annotation, Reference):
+                value = converted(annotation, value) if is_value_type(annotation) else load(value)
+                value = body.declared(name, value)
+            body.scopes[0][name] = value
+        return self._checked_result(body.run())
+
+    def _body(self, context: Tracer) -> Statements:
+        body = Statements(self._source, context, {})
+        if self._result_type is not None:
+            body.convert = functools.partial(converted_result, self._result_type)
+        return body
+
+    def _checked_result(self, result: Any) -> Any:
+        if result is None and self._result_type is not None:
+            raise TaichiSyntaxError(f"{self.__name__} is annotated with a result, and has no return statement.")
+        return result
+
+
+class RealFunc(Func):
+    """Compiled once for each set of template arguments, and called. A reference is copied in, and back out."""
+
+    def _call(self, context: Tracer, arguments: dict[str, Any]) -> Any:
+        b, statics, args, references = context.b, {}, [], []
+        for name, value in arguments.items():
+            if self._is_static(name) or hasattr(value, "_space"):
+                if any(isinstance(leaf, Expr) for leaf in leaves(value)):
+                    raise TaichiTypeError(f"A real_func cannot take a variable as the template {name}. Use ti.ref.")
+                statics[name] = value
+                continue
+            args += [to_op(leaf) for leaf in leaves(converted(self._value_type(name), value))]
+            if isinstance(self._annotations[name], Reference):
+                references.append((name, value))
+        function = self._function(context, statics)
+        call = b.emit("call", void, args, function)
+        picks = (Expr(b.pure("pick", dtype, (call,), number)) for number, dtype in enumerate(function.results))
+        for name, target in references:
+            assign(target, built(self._value_type(name), picks))
+        results = [built(annotation, picks) for annotation in self._results]
+        return tuple(results) if result_types(self._result_type) else results[0] if results else None
+
+    def _value_type(self, name: str) -> Any:
+        annotation = self._annotations[name]
+        annotation = annotation.type if isinstance(annotation, Reference) else annotation
+        if annotation is inspect.Parameter.empty:
+            raise TaichiSyntaxError(f"The argument {name} of the real_func {self.__name__} needs a type annotation.")
+        return annotation
+
+    @property
+    def _results(self) -> list[Any]:
+        return [] if self._result_type is None else result_types(self._result_type) or [self._result_type]
+
+    def _function(self, outer: Tracer, statics: dict[str, Any]) -> Function:
+        key = self, tuple(v if isinstance(v, int | float | str) else id(v) for v in statics.values())
+        if key in outer.real_functions:
+            return outer.real_functions[key][0]
+        types_ = {name: self._value_type(name) for name in self._annotations if name not in statics}
+        references = [name for name in types_ if isinstance(self._annotations[name], Reference)]
+        params = [Op("arg", dtype) for annotation in types_.values() for dtype in dtypes_of(annotation)]
+        results = [dtype for one in [*(types_[name] for name in references), *self._results] for dtype in dtypes_of(one)]
+        function = Function(self.__name__, params, results, is_library=self.__module__.startswith("lanewise._library"))
+        outer.real_functions[key] = function, statics
+        context = outer.for_function()
+        with tracing(context), context.b.inside(function.body):
+            body, given = self._body(context), map(Expr, params)
+            body.scopes[0] |= statics | {name: declare(name, built(one, given)) for name, one in types_.items()}
+            result = self._checked_result(body.run())
+            if result is not None and self._result_type is None:
+                raise TaichiSyntaxError(f"The real_func {self.__name__} returns a value, so it needs a result annotation.")
+            outputs = [*(body.scopes[0][name] for name in references), *([] if result is None else [result])]
+            context.b.emit("return", void, [to_op(leaf) for leaf in leaves(outputs)])
+        return function

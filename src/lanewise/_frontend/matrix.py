@@ -1,0 +1,329 @@
+"""Vectors and matrices as containers. One class serves kernels and Python; `matrix_algebra` has the mathematics."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._errors import TaichiIndexError, TaichiSyntaxError, TaichiTypeError
+from .._ir.dtypes import DType, i32, promote
+from .._ir.nodes import Buffer, Op, Window
+from . import scalars
+from .matrix_algebra import Algebra
+from .tracer import state, tracer
+from .values import NUMBERS, Compound, Expr, Operand, Ref, describe, dtype_of, load, scalar_type, to_op
+from .variables import ChosenRef, LocalArrayRef, assign, check_index, chosen, index_op
+
+_SWIZZLES = ("xyzw", "rgba", "stpq")
+
+
+def _rows_of(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return value.to_list() if isinstance(value, Matrix) else list(value) if isinstance(value, range) else value
+
+
+def _unified(entries: list[Any]) -> list[Any]:
+    """Elements share one type."""
+    if any(isinstance(entry, Expr) for entry in entries):
+        dtype = functools.reduce(promote, map(dtype_of, entries))
+        return [entry if type(entry) is Expr and entry.dtype is dtype else Expr(to_op(entry, dtype)) for entry in entries]
+    for entry in entries:
+        if not isinstance(entry, NUMBERS):
+            raise TaichiTypeError(f"The elements of a vector or matrix are numbers, not {describe(entry)}.")
+    entries = [entry.item() if isinstance(entry, np.generic) else entry for entry in entries]
+    return [float(entry) for entry in entries] if any(isinstance(entry, float) for entry in entries) else entries
+
+
+class Matrix(Algebra, Compound, Operand):
+    """`ti.Matrix([[1, 2], [3, 4]])`, or a vector from a flat list. `dt` gives the elements' type."""
+
+    __slots__ = ("_entries", "_locate", "_shape", "_write_back")
+    _entries: list[Any]
+    _shape: tuple[int, ...]
+    #: For elements that lie in memory: the one at a run-time position.
+    _locate: Callable[[Op], Ref] | None
+    #: For an element of a field, from Python: stores one scalar there.
+    _write_back: Callable[[int, Any], None] | None
+
+    def __init__(self, arr: Any, dt: Any = None) -> None:
+        rows = _rows_of(arr)
+        if not isinstance(rows, list | tuple):
+            raise TaichiTypeError(f"A vector or matrix is made from a list or a tuple, not from {describe(arr)}.")
+        rows, shape = [_rows_of(row) for row in rows], (len(rows),)
+        if any(isinstance(row, list | tuple) for row in rows):
+            if not all(isinstance(row, list | tuple) and len(row) == len(rows[0]) for row in rows):
+                raise TaichiTypeError("The rows of a matrix must all have the same length.")
+            rows, shape = [entry for row in rows for entry in row], (len(rows), len(rows[0]))  # type: ignore[assignment]
+        entries = _unified(rows) if dt is None else [scalars.cast(entry, scalar_type(dt)) for entry in rows]
+        self._fill_in(shape, entries)
+
+    def _fill_in(self, shape: tuple[int, ...], entries: list[Any]) -> None:
+        put = object.__setattr__
+        put(self, "_shape", shape)
+        put(self, "_entries", entries)
+        put(self, "_locate", None)
+        put(self, "_write_back", None)
+
+    @staticmethod
+    def _of(shape: tuple[int, ...], entries: list[Any]) -> Any:
+        result = object.__new__(Vector if len(shape) == 1 else Matrix)
+        result._fill_in(shape, entries)
+        return result
+
+    def __reduce__(self) -> tuple:
+        return Matrix._of, (self._shape, list(self._entries))
+
+    def _parts(self) -> Sequence[Any]:
+        return self._entries
+
+    def _like(self, parts: list[Any]) -> Matrix:
+        return Matrix._of(self._shape, parts)
+
+    def _matched(self, other: Any) -> Sequence[Any]:
+        if isinstance(other, list | tuple | np.ndarray):
+            other = Matrix(other)
+        if not isinstance(other, Compound):
+            return [other] * len(self._entries)
+        # A column and a vector are the same thing written in two ways.
+        if not isinstance(other, Matrix) or (other.n, other.m) != (self.n, self.m):
+            raise TaichiTypeError(f"The shapes do not match: {describe(self)} and {describe(other)}.")
+        return other._entries
+
+    def _description(self) -> str:
+        return f"a vector of {self.n}" if self.ndim == 1 else f"a {self.n}x{self.m} matrix"
+
+    def _element_type(self) -> DType:
+        return functools.reduce(promote, map(dtype_of, self._entries))
+
+    def element_type(self) -> DType:
+        return self._element_type()
+
+    @property
+    def n(self) -> int:
+        return self._shape[0]
+
+    @property
+    def m(self) -> int:
+        return self._shape[1] if len(self._shape) == 2 else 1
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def entries(self) -> Any:
+        return self.to_list() if state.tracer else self.to_numpy()
+
+    def get_shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    def __len__(self) -> int:
+        return self._shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.to_list())
+
+    def to_list(self) -> list[Any]:
+        entries, m = self._entries, self.m
+        return list(entries) if self.ndim == 1 else [entries[row * m : row * m + m] for row in range(self.n)]
+
+    def to_numpy(self) -> np.ndarray:
+        if any(isinstance(entry, Expr) for entry in self._entries):
+            return np.array([float(entry) for entry in self._entries]).reshape(self._shape)
+        return np.array(self._entries).reshape(self._shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
+        """Beside a NumPy scalar, or in a kernel, it stays a matrix. Otherwise it is an array like any other."""
+        names = {"multiply": "mul", "subtract": "sub", "divide": "truediv", "add": "add", "matmul": "matmul"}
+        if method == "__call__" and function.__name__ in names and inputs[-1] is self and not options:
+            if state.tracer or isinstance(inputs[0], np.generic):
+                return getattr(self, f"__r{names[function.__name__]}__")(inputs[0])
+        return getattr(function, method)(*[x.to_numpy() if isinstance(x, Matrix) else x for x in inputs], **options)
+
+    def __repr__(self) -> str:
+        return f"<{self._description()}>" if any(isinstance(e, Expr) for e in self._entries) else str(self.to_numpy())
+
+    def __bool__(self) -> bool:
+        if state.tracer:
+            raise TaichiTypeError(f"A condition is a scalar, not {describe(self)}. Use .any() or .all().")
+        return all(self._entries)
+
+    # Indexing
+
+    def _selection(self, index: Any) -> tuple[tuple[int, ...], list[Any]]:
+        """The shape that an index selects, and the position of each element: an int, or an Op."""
+        given = [part for item in (index if isinstance(index, tuple) else (index,)) for part in _flat_index(item)]
+        extents = self._shape if len(given) == self.ndim else (self.n, self.m)
+        if len(given) == 1 and self.ndim == 2:
+            given.append(0 if self.m == 1 else slice(None))
+        if len(given) != len(extents):
+            raise TaichiIndexError(f"{len(given)} indices were given for {describe(self)}.")
+        axes, shape = [], []
+        for item, extent in zip(given, extents):
+            if isinstance(item, slice):
+                axes.append(list(range(extent)[item]))
+                shape.append(len(axes[-1]))
+            else:
+                axes.append([_axis_index(item, extent)])
+        if len(axes) == 1:
+            return tuple(shape), axes[0]
+        return tuple(shape), [_position(row, column, extents[1]) for row, column in itertools.product(*axes)]
+
+    def _at(self, position: int | Op) -> Any:
+        if isinstance(position, int):
+            return self._entries[position]
+        if self._locate:
+            return self._locate(position)
+        if all(isinstance(entry, Ref) for entry in self._entries):
+            return ChosenRef(self._entries, position)
+        return Expr(chosen(self._entries, position, self._element_type()))
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) is int and len(self._shape) == 1 and 0 <= index < self._shape[0]:
+            return self._entries[index]
+        shape, positions = self._selection(index)
+        return Matrix._of(shape, [self._at(position) for position in positions]) if shape else self._at(positions[0])
+
+    def _store(self, shape: tuple[int, ...], positions: list[Any], value: Any) -> None:
+        target = Matrix._of(shape or (1,), [self._at(position) for position in positions])
+        if any(isinstance(entry, Ref) for entry in target._entries):
+            assign(target, value)
+            return
+        for position, scalar in zip(positions, list(target._matched(value))):
+            self._entries[position] = load(scalar.item() if isinstance(scalar, np.generic) else scalar)
+            if self._write_back:
+                self._write_back(position, scalar)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._store(*self._selection(index), value)
+
+    def fill(self, val: Any) -> None:
+        self._store(self._shape, list(range(len(self._entries))), val)
+
+    def _swizzle(self, name: str) -> tuple[tuple[int, ...], list[int]]:
+        letters = next((group for group in _SWIZZLES if set(name) <= set(group)), None)
+        if letters is None or len(name) > 4:
+            raise AttributeError(f"{describe(self).capitalize()} has no attribute {name!r}.")
+        positions = [letters.index(letter) for letter in name]
+        if max(positions) >= self.n or self.m != 1:
+            raise TaichiSyntaxError(f"{describe(self).capitalize()} has no component {letters[max(positions)]!r}.")
+        return (len(name),) if len(name) > 1 else (), positions
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        shape, positions = self._swizzle(name)
+        return Matrix._of(shape, [self._entries[k] for k in positions]) if shape else self._entries[positions[0]]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            object.__setattr__(self, name, value)
+        else:
+            self._store(*self._swizzle(name), value)
+
+    # Constructors. `field` and `ndarray` are added where those are defined.
+
+    @staticmethod
+    def zero(dt: Any, n: int, m: int | None = None) -> Matrix:
+        return _filled(dt, (n,) if m is None else (n, m), lambda position: 0)
+
+    @staticmethod
+    def one(dt: Any, n: int, m: int | None = None) -> Matrix:
+        return _filled(dt, (n,) if m is None else (n, m), lambda position: 1)
+
+    @staticmethod
+    def identity(dt: Any, n: int) -> Matrix:
+        return _filled(dt, (n, n), lambda position: int(position % (n + 1) == 0))
+
+    @staticmethod
+    def unit(n: int, i: Any, dt: Any = None) -> Matrix:
+        if not isinstance(i, Expr):
+            _axis_index(i, n)
+        return _filled(int if dt is None else dt, (n,), lambda position: i == position)
+
+    @staticmethod
+    def diag(dim: int, val: Any) -> Matrix:
+        return _filled(dtype_of(val), (dim, dim), lambda position: val if position % (dim + 1) == 0 else 0)
+
+    @staticmethod
+    def rows(rows: Sequence[Any]) -> Matrix:
+        return Matrix([list(row._entries) if isinstance(row, Matrix) else row for row in rows])
+
+    @staticmethod
+    def cols(cols: Sequence[Any]) -> Matrix:
+        return Matrix.rows(cols).transpose()
+
+
+class Vector(Matrix):
+    """`ti.Vector([1, 2, 3])`"""
+
+    __slots__ = ()
+
+
+def _filled(dt: Any, shape: tuple[int, ...], element: Callable[[int], Any]) -> Matrix:
+    dtype, shape = scalar_type(dt), tuple(map(operator.index, shape))
+    if min(shape) < 1 or np.prod(shape, dtype=float) > MOST_ELEMENTS:
+        raise TaichiTypeError(f"A vector or matrix has 1 to {MOST_ELEMENTS:,} elements, so its shape cannot be {shape}.")
+    return Matrix._of(shape, [scalars.cast(element(position), dtype) for position in range(int(np.prod(shape)))])
+
+
+MOST_ELEMENTS = 1 << 16
+
+
+def _flat_index(item: Any) -> list[Any]:
+    return item._entries if isinstance(item, Matrix) else item if isinstance(item, list) else [item]
+
+
+def flat_indices(index: Any) -> list[Any]:
+    """The scalars in the index of a field or an array."""
+    items = () if index is None else index if isinstance(index, tuple | list) else (index,)
+    return [part for item in items for part in (flat_indices(item) if isinstance(item, tuple) else _flat_index(item))]
+
+
+def _axis_index(item: Any, extent: int) -> int | Op:
+    if state.tracer is None:
+        return range(extent)[item]
+    op = index_op(item)
+    if op.kind != "const":
+        check_index([op], [0], [extent], "this vector or matrix")
+        return state.tracer.b.cast(op, i32)
+    if not 0 <= op.attr < extent:
+        raise TaichiIndexError(f"The index {op.attr} is out of range: it must be from 0 to {extent - 1}.")
+    return op.attr
+
+
+def _position(row: int | Op, column: int | Op, columns: int) -> int | Op:
+    if isinstance(row, int) and isinstance(column, int):
+        return row * columns + column
+    b = tracer().b
+    return b.add(b.mul(row if isinstance(row, Op) else b.const(i32, row), columns), column)
+
+
+def in_memory(shape: tuple[int, ...], locate: Callable[[Op], Ref]) -> Matrix:
+    b = tracer().b
+    result = Matrix._of(shape, [locate(b.const(i32, position)) for position in range(shape[0] * [*shape, 1][1])])
+    result._locate = locate
+    return result
+
+
+def local_array(name: str, value: Matrix) -> Matrix:
+    """A variable in memory, where a run-time index does not cost a selection for each element."""
+    context, dtype, count = tracer(), value._element_type(), len(value._entries)
+    window, home = Window(name, dtype, Buffer(name, count * dtype.size, "local", dtype), 0, count), context.parallel
+
+    def locate(position: Op) -> Ref:
+        # A wild index must not reach the rest of the thread's stack.
+        return LocalArrayRef(window, context.b.op("min", context.b.op("max", position, 0), count - 1), home)
+
+    result = in_memory(value._shape, locate)
+    assign(result, value)
+    return result

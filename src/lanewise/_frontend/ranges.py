@@ -1,0 +1,164 @@
+"""What a `for` can run over, and the run-time loop that each becomes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._errors import TaichiSyntaxError, TaichiTypeError
+from .._ir.builder import Builder
+from .._ir.dtypes import UNSIGNED, DType, i32, i64, void
+from .._ir.nodes import Loop, Op
+from .._runtime.config import cfg
+from .matrix import Matrix
+from .tracer import tracer
+from .values import Compound, Expr, describe, dtype_of, load, to_op
+
+
+def _index_type(bounds: Sequence[Any], least: DType) -> DType:
+    for bound in bounds:
+        if isinstance(bound, Compound):
+            raise TaichiTypeError(f"A loop's bound is a scalar, not {describe(bound)}.")
+    is_wide = any(
+        dtype_of(bound).is_int and (bound.dtype.bits == 64 if isinstance(bound, Expr) else abs(bound) > i32.high)
+        for bound in bounds
+    )
+    return i64 if is_wide else least
+
+
+class Space:
+    """`loop` emits a loop, and gives the values of its variables with the builder in its body."""
+
+    rank = 1
+    #: Whether only a parallel loop can run over it.
+    needs_parallel = False
+
+    def loop(self, parallel: Loop | None, may_break: bool) -> Any:
+        raise NotImplementedError
+
+
+@dataclass
+class Range(Space):
+    begin: Any
+    end: Any
+    step: Any = 1
+    is_reversed: bool = False
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(self.begin, self.end, self.step)[:: -1 if self.is_reversed else 1])
+
+    @contextmanager
+    def loop(self, parallel: Loop | None, may_break: bool) -> Iterator[list[Op]]:
+        b, kind = tracer().b, "parallel" if parallel else "for"
+        dtype = _index_type((self.begin, self.end, self.step), i32)
+        begin, end, step = (to_op(value, dtype) for value in (self.begin, self.end, self.step))
+        if step.kind == "const" and step.attr == 1 and not self.is_reversed:
+            with b.loop(kind, (begin, end), parallel) as indices:
+                yield list(indices)
+            return
+        if step.kind == "const" and step.attr == 0:
+            raise TaichiSyntaxError("The step of a range cannot be 0.")
+        count = _steps(b, begin, end, step)
+        if self.is_reversed:
+            begin, step = b.add(begin, b.mul(b.add(count, -1), step)), b.op("neg", step)
+        with b.loop(kind, (b.const(dtype, 0), count), parallel) as (number,):
+            yield [b.add(begin, b.mul(number, step))]
+
+
+def _steps(b: Builder, begin: Op, end: Op, step: Op) -> Op:
+    """A step of 0 gives none. The distance is unsigned, as it may not fit the bounds' own type."""
+    unsigned, rises = UNSIGNED[begin.dtype.bits], b.op("lt", b.const(step.dtype, 0), step)
+    low, high = b.select(rises, begin, end), b.select(rises, end, begin)
+    distance = b.cast(b.add(b.op("sub", high, low), -1), unsigned)
+    count = b.cast(b.add(b.divmod(distance, b.cast(b.op("abs", step), unsigned))[0], 1), begin.dtype)
+    return b.select(b.both(b.op("lt", low, high), b.op("ne", step, 0)), count, 0)
+
+
+class NdRange(Space):
+    """`ti.ndrange(n, (begin, end), ...)`: all combinations of indices, as one loop."""
+
+    def __init__(self, *args: Any) -> None:
+        self.bounds = []
+        for arg in load(args):
+            pair = tuple(arg) if isinstance(arg, Matrix | list | tuple | np.ndarray) else (0, arg)
+            if len(pair) != 2:
+                raise TaichiSyntaxError("Each argument of ti.ndrange is an end, or a pair of a begin and an end.")
+            if any(isinstance(bound, Compound) or dtype_of(bound).is_float for bound in pair):
+                raise TaichiTypeError("The bounds of ti.ndrange must be integers. Cast them with int().")
+            self.bounds.append(pair)
+        self.rank = len(args)
+        self.least_type = cfg.default_ip
+
+    def __iter__(self) -> Iterator[tuple[int, ...]]:
+        return itertools.product(*[range(*pair) for pair in self.bounds])
+
+    def __length_hint__(self) -> int:
+        return min(math.prod(len(range(*pair)) for pair in self.bounds), 1 << 62)
+
+    def grouped(self) -> Grouped:
+        return Grouped(self)
+
+    @contextmanager
+    def loop(self, parallel: Loop | None, may_break: bool) -> Iterator[list[Op]]:
+        b, pairs = tracer().b, []
+        for pair in self.bounds or [(0, 1)]:
+            pairs.append([to_op(bound, _index_type(pair, self.least_type)) for bound in pair])
+        with ExitStack() as loops:
+            if parallel:
+                indices = list(loops.enter_context(b.loop("parallel", [*itertools.chain(*pairs)], parallel)))
+            elif may_break and len(pairs) > 1:
+                indices = loops.enter_context(_as_one_loop(b, pairs))
+            else:
+                indices = [loops.enter_context(b.loop("for", pair))[0] for pair in pairs]
+            yield indices[: self.rank]
+
+
+@contextmanager
+def _as_one_loop(b: Builder, pairs: list[list[Op]]) -> Iterator[list[Op]]:
+    """Counts like an odometer, so that a `break` leaves all dimensions and no total can overflow."""
+    counters, done = [b.variable("index", begin) for begin, _ in pairs], b.false
+    for begin, end in pairs:
+        done = b.op("or", done, b.op("le", end, begin))
+    finished = b.variable("finished", done)
+    with b.inside(b.emit("loop", void, (), None, []).regions[0]):
+        with b.when(b.get(finished)):
+            b.emit("break")
+        indices, carry = [b.get(counter) for counter in counters], b.true
+        for counter, index, (begin, end) in reversed(list(zip(counters, indices, pairs))):
+            following = b.add(index, b.cast(carry, index.dtype))
+            carry = b.op("eq", following, end)
+            b.set(counter, b.select(carry, begin, following))
+        b.set(finished, carry)
+        yield indices
+
+
+@dataclass
+class Grouped:
+    """`ti.grouped(x)`: the same loop, with its indices as one vector."""
+
+    source: Any
+
+    def __iter__(self) -> Iterator[Matrix]:
+        return (Matrix._of((len(index),), list(index)) for index in self.source)
+
+    def __length_hint__(self) -> int:
+        return self.source.__length_hint__()
+
+
+def space_of(source: Any) -> Space:
+    if isinstance(source, range):
+        return Range(source.start, source.stop, source.step)
+    if isinstance(source, Space):
+        return source
+    if hasattr(source, "_space"):
+        return source._space()
+    raise TaichiTypeError(
+        f"A loop runs over a range, ti.ndrange, a field, a node or an array, not over {describe(source)}. To unroll it "
+        "over Python's values, wrap them in ti.static."
+    )

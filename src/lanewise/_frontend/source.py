@@ -1,0 +1,118 @@
+"""Finds a function's syntax tree, and what its names and annotations refer to."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import functools
+import inspect
+import linecache
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from .._errors import TaichiCompilationError, TaichiNameError, TaichiSyntaxError
+from .._ir.nodes import Location
+
+
+@functools.lru_cache(maxsize=16)
+def _definitions(text: str) -> dict[tuple[int, str], tuple[ast.FunctionDef, str]]:
+    """Each function of a file by its first line and name, with the class that it is in."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python has shown them once
+        pending: list[tuple[Any, str]] = [(ast.parse(text), "")]
+    found = {}
+    while pending:
+        node, owner = pending.pop()
+        if isinstance(node, ast.FunctionDef):
+            found[min([node.lineno, *(d.lineno for d in node.decorator_list)]), node.name] = node, owner
+        owner = node.name if isinstance(node, ast.ClassDef) else owner
+        pending += [(child, owner) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
+    return found
+
+
+def defining_scope() -> dict[str, Any]:
+    """The local names around a decorated definition, which postponed annotations may mention."""
+    frame, scope = sys._getframe(1), {}  # type: ignore[var-annotated]
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("lanewise._frontend", "lanewise._lang")):
+        frame = frame.f_back
+    while frame.f_back and frame.f_locals is not frame.f_globals:
+        scope = {**frame.f_locals, **scope}
+        if frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # a function's frame, and not a class body's
+            break
+        frame = frame.f_back
+    return scope
+
+
+class Source:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not inspect.isfunction(function):
+            raise TaichiSyntaxError(f"Only a function that is written with def can be compiled, not {function!r}.")
+        self.function, self.name, self.file = function, function.__name__, function.__code__.co_filename
+        # The lines are taken now, since the file may be edited before the first call.
+        linecache.checkcache(self.file)
+        self._lines = linecache.getlines(self.file, function.__globals__)
+        if not self._lines:
+            with contextlib.suppress(OSError):
+                self._lines = inspect.findsource(function)[0]
+        is_postponed = any(isinstance(annotation, str) for annotation in function.__annotations__.values())
+        self._scope = defining_scope() if is_postponed else {}
+        self._cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+
+    @functools.cached_property
+    def _definition(self) -> tuple[ast.FunctionDef, str]:
+        code = self.function.__code__
+        with contextlib.suppress(KeyError, SyntaxError):
+            return _definitions("".join(self._lines))[code.co_firstlineno, code.co_name]
+        raise TaichiCompilationError(
+            f"Python has kept no source for {self.name}, so it cannot be compiled. Define it with def in a file, in "
+            "Jupyter or IPython, or in the shell of Python 3.13 or later, and not through exec or python -c."
+        )
+
+    @property
+    def tree(self) -> ast.FunctionDef:
+        return self._definition[0]
+
+    @functools.cached_property
+    def is_method(self) -> bool:
+        outer = self.function.__qualname__.split(".")[-2:-1]
+        return outer not in ([], ["<locals>"])
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        try:
+            return inspect.signature(self.function, locals=self._scope, eval_str=True)
+        except NameError as error:
+            raise TaichiNameError(f"An annotation of {self.name} cannot be evaluated: {error}") from None
+
+    @functools.cached_property
+    def indexed_names(self) -> frozenset[str]:
+        """The names that have an index which is not a literal."""
+        nodes = (node for node in ast.walk(self.tree) if isinstance(node, ast.Subscript))
+        return frozenset(n.value.id for n in nodes if isinstance(n.value, ast.Name) and not isinstance(n.slice, ast.Constant))
+
+    def mangled(self, name: str) -> str:
+        if name.startswith("__") and not name.endswith("__") and self._definition[1]:
+            return f"_{self._definition[1].lstrip('_')}{name}"
+        return name
+
+    def lookup(self, name: str) -> Any:
+        if name in self._cells:
+            with contextlib.suppress(ValueError):
+                return self._cells[name].cell_contents
+        for scope in (self.function.__globals__, vars(builtins), self._scope):
+            if name in scope:
+                return scope[name]
+        raise TaichiNameError(
+            f"The name {name!r} is not defined. A variable ends with the block that first assigns it, so give it a "
+            "value before the branch or loop."
+        )
+
+    def location(self, node: Any, caller: Location | None) -> Location:
+        line = self._lines[node.lineno - 1].rstrip()
+        start, end = node.col_offset, node.end_col_offset if node.end_lineno == node.lineno else None
+        if not line.isascii():  # the offsets count bytes
+            start, end = (len(line.encode()[:offset].decode(errors="ignore")) for offset in (start, end))
+        return Location(self.file, node.lineno, start, end or len(line), line, self.name, caller)

@@ -1,0 +1,320 @@
+"""Runs the statements of one function, which builds their IR."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from .._errors import TaichiAssertionError, TaichiSyntaxError, TaichiTypeError
+from .._ir.dtypes import u1, void
+from .._ir.nodes import Loop, Region, Variable
+from . import scalars
+from .annotations import converted, dtypes_of
+from .expressions import Expressions, common_form, rebuilt
+from .matrix import Matrix, local_array
+from .ranges import Grouped, space_of
+from .source import Source
+from .strings import Text
+from .tracer import LoopConfig, Tracer
+from .values import Compound, Expr, describe, dtype_of, leaves, to_op
+from .variables import assign, augment, declare
+
+#: A vector or matrix variable with more elements lives in memory, if it may get a run-time index.
+_MOST_IN_REGISTERS = 16
+_AUGMENTED = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.FloorDiv: "floordiv", ast.Mod: "mod",
+    ast.Pow: "pow", ast.LShift: "shl", ast.RShift: "shr", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
+}  # fmt: skip
+
+
+class Flow(enum.Enum):
+    """Why the statements after this one are not run."""
+
+    BREAK = enum.auto()  # of an unrolled loop
+    CONTINUE = enum.auto()
+    LEFT = enum.auto()  # the function, or the run-time region around the statement
+
+
+def _contains(nodes: Sequence[ast.AST], kinds: Any) -> bool:
+    return any(isinstance(inner, kinds) for node in nodes for inner in ast.walk(node))
+
+
+class Statements(Expressions):
+    """`convert` is applied to each value that is returned."""
+
+    def __init__(self, source: Source, context: Tracer, names: dict[str, Any], is_kernel: bool = False) -> None:
+        super().__init__(source, context, names)
+        self.convert: Callable[[Any], Any] = lambda value: value
+        self._is_kernel, self._depth = is_kernel, context.depth
+        #: The loops around the statement: "static", "serial" or "parallel", and the depth at which each began.
+        self._loops: list[tuple[str, int]] = []
+        #: Branches that skip the rest of the current region once the function has returned.
+        self._guards = ExitStack()
+        self._returned = Variable("returned", u1)
+        #: Each early return's value, and the place for the assignments of it, whose types are not known yet.
+        self._returns: list[tuple[Any, Region]] = []
+        self._result: Any = None
+
+    def run(self) -> Any:
+        """Gives the function's result."""
+        b, body = self.b, self.source.tree.body
+        may_return_early = not self._is_kernel and _contains(body[:-1] if isinstance(body[-1], ast.Return) else body, ast.Return)
+        start = b.branch(b.true)[0] if may_return_early else []
+        with self._guards:
+            self._block(body)
+        b.where = self.caller
+        return self._join_returns(start) if self._returns else self._result
+
+    def _block(self, statements: Sequence[ast.stmt]) -> Flow | None:
+        with self.scope():
+            for statement in statements:
+                returns = len(self._returns)
+                self.mark(statement)
+                if flow := self.visit(statement):
+                    return flow
+                if len(self._returns) > returns:
+                    self._skip_if_returned()
+        return None
+
+    @contextmanager
+    def _region(self) -> Iterator[None]:
+        """The body of a run-time branch or loop, at the builder's position."""
+        outer, self._guards = self._guards, ExitStack()
+        self.context.depth += 1
+        with self._guards:
+            yield
+        self.context.depth -= 1
+        self._guards = outer
+
+    # Assignment
+
+    def on_Pass(self, node: ast.stmt) -> None:
+        """Nothing to do."""
+
+    on_Global = on_Nonlocal = on_Pass
+
+    def on_Expr(self, node: ast.Expr) -> None:
+        self.visit(node.value)
+
+    def _unpacked(self, target: ast.Tuple | ast.List, value: Any) -> Iterator[tuple[ast.expr, Any]]:
+        if isinstance(value, Expr) or not hasattr(value, "__iter__") or (isinstance(value, Matrix) and value.m != 1):
+            raise TaichiSyntaxError(f"This is {describe(value)}, which cannot be unpacked.")
+        items = list(value._entries if isinstance(value, Matrix) else itertools.islice(value, 1 << 16))
+        if len(items) != len(target.elts):
+            raise TaichiSyntaxError(f"{len(items)} values cannot be unpacked into {len(target.elts)} names.")
+        return zip(target.elts, items)
+
+    def bind_static(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Tuple | ast.List):
+            for inner, item in self._unpacked(target, value):
+                self.bind_static(inner, item)
+        elif isinstance(target, ast.Name):
+            self.scopes[-1][target.id] = value
+        else:
+            raise TaichiSyntaxError("A static value can be given only to a name.")
+
+    def declared(self, name: str, value: Any) -> Any:
+        is_large = isinstance(value, Matrix) and len(value._entries) > _MOST_IN_REGISTERS
+        return local_array(name, value) if is_large and name in self.source.indexed_names else declare(name, value)
+
+    def _assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Tuple | ast.List):
+            for inner, item in self._unpacked(target, value):
+                self._assign(inner, item)
+        elif isinstance(target, ast.Name) and self.find(target.id) is None:
+            self.scopes[-1][target.id] = self.declared(target.id, value)
+        else:
+            assign(self.visit(target), value)
+
+    def on_Assign(self, node: ast.Assign) -> None:
+        is_static = self.is_static_call(node.value)
+        value = self.visit(node.value) if is_static else self.value(node.value)
+        for target in node.targets:
+            names = [inner.id for inner in ast.walk(target) if isinstance(inner, ast.Name)] if is_static else ()
+            if any(isinstance(leaf, Expr) for name in names for leaf in leaves((self.find(name) or {}).get(name))):
+                raise TaichiSyntaxError("This name is a variable already, and cannot become a static value.")
+            (self.bind_static if is_static else self._assign)(target, value)
+
+    def on_AnnAssign(self, node: ast.AnnAssign) -> None:
+        annotation = self.visit(node.annotation)
+        value = converted(annotation, self.value(node.value) if node.value else 0)
+        if isinstance(node.target, ast.Name) and self.find(node.target.id) is not None:
+            if [dtype_of(leaf) for leaf in leaves(self.visit(node.target))] != dtypes_of(annotation):
+                raise TaichiSyntaxError(f"{node.target.id} has another type already, and a variable's type is fixed.")
+        self._assign(node.target, value)
+
+    def on_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        self._assign(node.target, self.value(node.value))
+        return self.value(node.target)
+
+    def on_AugAssign(self, node: ast.AugAssign) -> None:
+        target, value = self.visit(node.target), self.value(node.value)
+        if isinstance(node.op, ast.MatMult):
+            assign(target, target @ value)
+        elif hasattr(type(target), "_augment"):
+            target._augment(_AUGMENTED[type(node.op)], value)
+        else:
+            augment(_AUGMENTED[type(node.op)], target, value)
+
+    def on_Assert(self, node: ast.Assert) -> None:
+        if not self.context.options.debug:
+            return
+        condition = self.value(node.test)
+        test = scalars.truth(condition if isinstance(condition, Expr | Compound) else bool(condition))
+        text = Text().add(f"\n{self.source.location(node, self.caller)}\n")
+        text.add(self.value(node.msg) if node.msg else f"The assertion {ast.unparse(node.test)} failed.")
+        text.emit("check", test, error=TaichiAssertionError)
+
+    # Branches
+
+    def _condition(self, node: ast.expr) -> Any:
+        value = self.value(node)
+        return scalars.truth(value if isinstance(value, Expr) else bool(value))
+
+    def on_If(self, node: ast.If) -> Flow | None:
+        if self.is_static_call(node.test):
+            return self._block(node.body if self.visit(node.test) else node.orelse)
+        for statements, region in zip((node.body, node.orelse), self.b.branch(self._condition(node.test))):
+            with self.b.inside(region), self._region():
+                self._block(statements)
+        return None
+
+    # Loops
+
+    def on_While(self, node: ast.While) -> None:
+        if node.orelse:
+            raise TaichiSyntaxError("A loop cannot have an `else` in a kernel. Use a flag.")
+        b = self.b
+        with b.inside(b.emit("loop", void, (), None, []).regions[0]), self._loop_body("serial"):
+            with b.when(b.negate(self._condition(node.test))):
+                b.emit("break")
+            self._block(node.body)
+
+    @contextmanager
+    def _loop_body(self, kind: str) -> Iterator[None]:
+        self._loops.append((kind, self.context.depth))
+        with self._region(), self.scope():
+            yield
+        self._loops.pop()
+
+    def on_For(self, node: ast.For) -> Flow | None:
+        if node.orelse:
+            raise TaichiSyntaxError("A loop cannot have an `else` in a kernel. Use a flag.")
+        names = [inner.id for inner in ast.walk(node.target) if isinstance(inner, ast.Name)]
+        for name in names:
+            if name != "_" and (self.find(name) is not None or names.count(name) > 1):
+                raise TaichiSyntaxError(f"The name {name!r} is in use already. Give the loop's variable another.")
+        if self.is_static_call(node.iter):
+            return self._unroll(node)
+        self._run_time_for(node)
+        return None
+
+    def _unroll(self, node: ast.For) -> Flow | None:
+        self._loops.append(("static", self.context.depth))
+        flow = None
+        for item in self.unrolled(self.visit(node.iter)):
+            with self.scope():
+                self.bind_static(node.target, item)
+                self._loops[-1] = "static", self.context.depth
+                flow = self._block(node.body)
+            if flow in (Flow.BREAK, Flow.LEFT):
+                break
+        self._loops.pop()
+        return flow if flow is Flow.LEFT else None
+
+    def _run_time_for(self, node: ast.For) -> None:
+        context, source = self.context, self.value(node.iter)
+        is_grouped = isinstance(source, Grouped)
+        space = space_of(source.source if is_grouped else source)
+        count = len(node.target.elts) if isinstance(node.target, ast.Tuple | ast.List) else 1
+        if not is_grouped and count != space.rank:
+            raise TaichiSyntaxError(f"This loop has {space.rank} indices, and {count} variables. Name each, or use ti.grouped.")
+        config, context.loop_config = context.loop_config, LoopConfig()
+        wants_order = config.serialize or (not self._is_kernel and _contains(node.body, ast.Return))
+        if space.needs_parallel and context.depth:
+            raise TaichiSyntaxError(
+                "A loop over a field or a node is parallel, so it cannot be inside a run-time branch or another loop. "
+                "Use ti.ndrange over its shape, or ti.static on the condition."
+            )
+        is_parallel = space.needs_parallel or not (context.depth or wants_order)
+        parallel = Loop((), block_dim=config.block_dim, threads=config.threads) if is_parallel else None
+        with space.loop(parallel, _contains(node.body, ast.Break | ast.Return)) as indices:
+            outer, context.parallel = context.parallel, parallel or context.parallel
+            with self._loop_body("parallel" if parallel else "serial"):
+                values = [Expr(index) for index in indices]
+                whole = Matrix._of((len(values),), values) if is_grouped else values
+                self.bind_static(node.target, whole if is_grouped or not isinstance(node.target, ast.Name) else values[0])
+                self._block(node.body)
+            context.parallel = outer
+
+    def on_Break(self, node: ast.Break | ast.Continue) -> Flow:
+        word, (kind, depth) = type(node).__name__.lower(), self._loops[-1]
+        if kind == "static":
+            if self.context.depth > depth:
+                raise TaichiSyntaxError(
+                    f"`{word}` of an unrolled loop cannot depend on a run-time condition. Use ti.static on the "
+                    "condition, or a run-time loop."
+                )
+            return Flow[word.upper()]
+        if kind == "parallel" and word == "break":
+            raise TaichiSyntaxError(
+                "A parallel loop cannot have a `break`. Put ti.loop_config(serialize=True) before a range loop."
+            )
+        self.b.emit(word)
+        return Flow.LEFT
+
+    on_Continue = on_Break
+
+    # Returning
+
+    @property
+    def _is_in_run_time_loop(self) -> bool:
+        return any(kind != "static" for kind, _ in self._loops)
+
+    def on_Return(self, node: ast.Return) -> Flow:
+        b, value = self.b, self.convert(self.value(node.value) if node.value else None)
+        if self.context.depth == self._depth:
+            self._result = value
+            return Flow.LEFT
+        if self._is_kernel or any(kind == "parallel" for kind, _ in self._loops):
+            raise TaichiSyntaxError(
+                "A kernel or a parallel loop cannot return from inside a run-time branch or loop. Assign the result "
+                "to a variable and return that at the end, or move the code into a ti.func."
+            )
+        self._returns.append((value, b.branch(b.true)[0]))
+        b.set(self._returned, b.true)
+        if self._is_in_run_time_loop:
+            b.emit("break")
+        return Flow.LEFT
+
+    def _skip_if_returned(self) -> None:
+        b = self.b
+        if self._is_in_run_time_loop:
+            with b.when(b.get(self._returned)):
+                b.emit("break")
+        else:
+            self._guards.enter_context(self.context.inside(b.branch(b.negate(b.get(self._returned)))[0]))
+
+    def _join_returns(self, start: Region) -> Any:
+        b = self.b
+        with b.inside(start):
+            b.set(self._returned, b.false)
+        values = [value for value, _ in self._returns]
+        if all(value is None for value in values):
+            return None
+        if any(value is None for value in values):
+            raise TaichiTypeError(f"{self.source.name} returns a value in one place, and nothing in another.")
+        model, dtypes, rows = common_form(values)
+        with b.inside(start):
+            variables = [b.variable("result", b.const(dtype, 0)) for dtype in dtypes]
+        for (_, region), row in zip(self._returns, rows):
+            with b.inside(region):
+                for variable, scalar in zip(variables, row):
+                    # Not `b.cast`, which could reuse a cast that was built after this region.
+                    op = scalar.op if isinstance(scalar, Expr) else to_op(scalar, variable.dtype)
+                    b.set(variable, op if op.dtype is variable.dtype else b.emit("cast", variable.dtype, (op,)))
+        return rebuilt(model, [b.get(variable) for variable in variables])

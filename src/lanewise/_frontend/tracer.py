@@ -1,0 +1,91 @@
+"""The state of the kernel that this thread is compiling."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .._errors import TaichiAssertionError, TaichiSyntaxError
+from .._ir.builder import Builder
+from .._ir.nodes import Function, Loop, Message, Op, Region, Slot
+from .._ir.target import Capabilities, Options
+
+
+@dataclass
+class LoopConfig:
+    """What `ti.loop_config` has said about the next loop."""
+
+    serialize: bool = False
+    block_dim: int | None = None
+    threads: int | None = None
+
+
+@dataclass
+class Tracer:
+    capabilities: Capabilities
+    options: Options
+    b: Builder = field(default_factory=Builder)
+    #: The run-time branches and loops around the current statement.
+    depth: int = 0
+    #: The parallel loop around it.
+    parallel: Loop | None = None
+    loop_config: LoopConfig = field(default_factory=LoopConfig)
+    #: Within `ti.static(...)`.
+    is_static: bool = False
+    inlining_depth: int = 0
+    unrolled: int = 0
+    no_activate: set[Any] = field(default_factory=set)
+    #: The memory of every field and node that has been used.
+    allocations: dict[Any, None] = field(default_factory=dict)
+    #: Each with its template arguments, which are kept alive since the key holds their ids.
+    real_functions: dict[Any, tuple[Function, Any]] = field(default_factory=dict)
+
+    def for_function(self) -> Tracer:
+        """For the body of a real function, in which every loop is serial."""
+        inner = replace(self, b=Builder(), depth=1, parallel=None, loop_config=LoopConfig())
+        inner.b.where = self.b.where
+        return inner
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        self.depth += 1
+        with self.b.inside(region):
+            yield region
+        self.depth -= 1
+
+    def check(self, condition: Op, *parts: str | Op) -> None:
+        """Raise at the next synchronisation if the condition is false."""
+        slots = tuple(Slot(part.dtype) if isinstance(part, Op) else part for part in parts)
+        message = Message((f"\n{self.b.where}\n", *slots), TaichiAssertionError)
+        self.b.emit("check", args=(condition, *(part for part in parts if isinstance(part, Op))), attr=message)
+
+    def warn(self, text: str) -> None:
+        where = self.b.where
+        warnings.warn_explicit(text, UserWarning, where.file if where else "", where.line if where else 0)
+
+
+class _State(threading.local):
+    tracer: Tracer | None = None
+
+
+state = _State()
+
+
+def tracer() -> Tracer:
+    found = state.tracer
+    if found is None:
+        raise TaichiSyntaxError("This works only inside a kernel or a ti.func, and cannot be called from Python.")
+    return found
+
+
+@contextmanager
+def tracing(new: Tracer | None) -> Iterator[None]:
+    outer, state.tracer = state.tracer, new
+    try:
+        yield
+    finally:
+        state.tracer = outer

@@ -1,0 +1,198 @@
+"""The kinds of reference, and what declaration and assignment mean."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._errors import TaichiSyntaxError, TaichiTypeError
+from .._ir.dtypes import DType, i32, i64, u1
+from .._ir.nodes import Op, Place, Variable
+from .._passes.ownership import updated_value
+from . import scalars
+from .tracer import tracer
+from .values import NUMBERS, Compound, Expr, Ref, describe, dtype_of, load, mapped, to_op
+
+
+class VariableRef(Ref):
+    __slots__ = ("_context", "_home", "variable")
+
+    def __init__(self, name: str, value: Op) -> None:
+        self._context = tracer()
+        self.variable: Variable = self._context.b.variable(name, value)
+        self.dtype, self._home = value.dtype, self._context.parallel
+
+    def read(self) -> Op:
+        return self._context.b.get(self.variable)
+
+    def write(self, value: Op) -> None:
+        self._context.b.set(self.variable, value)
+
+    def update(self, operator: str, *operands: Op) -> Op:
+        if self._home is not self._context.parallel:
+            return self._context.b.update(operator, self.variable, *operands)
+        old = self.read()
+        self.write(updated_value(self._context.b, operator, old, operands))
+        return old
+
+
+class PlaceRef(Ref):
+    __slots__ = ("coordinates", "place")
+
+    def __init__(self, place: Place, coordinates: Sequence[Op]) -> None:
+        self.place, self.coordinates, self.dtype = place, coordinates, place.dtype
+
+    def read(self) -> Op:
+        return tracer().b.read(self.place, *self.coordinates)
+
+    def write(self, value: Op) -> None:
+        tracer().b.write(self.place, *self.coordinates, value)
+
+    def update(self, operator: str, *operands: Op) -> Op:
+        return tracer().b.update(operator, self.place, *self.coordinates, *operands)
+
+
+class LocalArrayRef(PlaceRef):
+    """`home` is the parallel loop that the array was declared in, if any."""
+
+    __slots__ = ("_home",)
+
+    def __init__(self, place: Place, position: Op, home: object) -> None:
+        super().__init__(place, (position,))
+        self._home = home
+
+    def update(self, operator: str, *operands: Op) -> Op:
+        if self._home is not tracer().parallel:
+            return super().update(operator, *operands)
+        old = self.read()
+        self.write(updated_value(tracer().b, operator, old, operands))
+        return old
+
+
+def chosen(options: Sequence[Any], index: Op, dtype: DType) -> Op:
+    b, result = tracer().b, to_op(options[-1], dtype)
+    for position in range(len(options) - 2, -1, -1):
+        result = b.select(b.op("eq", index, position), to_op(options[position], dtype), result)
+    return result
+
+
+class ChosenRef(Ref):
+    """The one of several references that a run-time index picks."""
+
+    __slots__ = ("_index", "_options")
+
+    def __init__(self, options: Sequence[Ref], index: Op) -> None:
+        self._options, self._index, self.dtype = options, index, options[0].dtype
+
+    def read(self) -> Op:
+        return chosen(self._options, self._index, self.dtype)
+
+    def write(self, value: Op) -> None:
+        b = tracer().b
+        for position, option in enumerate(self._options):
+            with b.when(b.op("eq", self._index, position)):
+                option.write(value)
+
+    def update(self, operator: str, *operands: Op) -> Op:
+        b = tracer().b
+        old = b.variable("old", b.const(self.dtype, 0))
+        for position, option in enumerate(self._options):
+            with b.when(b.op("eq", self._index, position)):
+                b.set(old, option.update(operator, *operands))
+        return b.get(old)
+
+
+def index_op(value: Any) -> Op:
+    """An index as an i32 or i64."""
+    if isinstance(value, Compound) or dtype_of(value).is_float:
+        raise TaichiTypeError(f"An index must be an integer, not {describe(value)}. Cast it with int().")
+    is_wide = value.dtype.bits == 64 if isinstance(value, Expr) else not -(2**31) <= value < 2**31
+    return to_op(value, i64 if is_wide else i32)
+
+
+def check_index(indices: Sequence[Op], lows: Sequence[int], ends: Sequence[Op | int], what: str) -> None:
+    """Under debug only."""
+    context = tracer()
+    if not context.options.debug:
+        return
+    b, inside = context.b, context.b.true
+    shown: list[Any] = []
+    ranges: list[Any] = []
+    for index, low, end in zip(indices, lows, ends):
+        within = scalars.binary("and", scalars.binary("le", low, Expr(index)), _below(index, end))
+        inside = b.both(inside, within.op)
+        shown += [", ", index]
+        ranges += [", ", f"{low}:", end if isinstance(end, Op) else str(end)]
+    context.check(inside, "The index [", *shown[1:], f"] is out of range: {what} covers [", *ranges[1:], "].")
+
+
+def _below(index: Op, end: Op | int) -> Expr:
+    return scalars.binary("lt", Expr(index), Expr(end if isinstance(end, Op) else index_op(end)))
+
+
+def declare(name: str, value: Any) -> Any:
+    """New variables with the value's structure. Whatever is not a number stays as it is."""
+
+    def variable(leaf: Any) -> Any:
+        return VariableRef(name, to_op(leaf)) if isinstance(leaf, Expr) or isinstance(leaf, NUMBERS) else leaf
+
+    return mapped(variable, value)
+
+
+def pairs(target: Any, value: Any) -> list[tuple[Ref, Any]]:
+    """Each scalar of a target, with the scalar of the value that goes with it."""
+    if isinstance(target, Ref):
+        if isinstance(value, Compound | list | tuple):
+            raise TaichiTypeError(f"The target is a scalar, and cannot take {describe(value)}.")
+        return [(target, value)]
+    if isinstance(target, Compound):
+        return [pair for part, other in zip(target._parts(), target._matched(value)) for pair in pairs(part, other)]
+    if isinstance(target, list | tuple) and hasattr(value, "__len__") and len(value) == len(target):
+        return [pair for part, other in zip(target, value) for pair in pairs(part, other)]
+    if isinstance(target, list | tuple):
+        raise TaichiTypeError(f"The target has {len(target)} items, and cannot take {describe(value)}.")
+    raise TaichiSyntaxError(
+        "This cannot be assigned. A kernel's arguments, loop variables, the results of expressions and Python's own "
+        "values are read-only in a kernel: copy it to a new variable, or keep it in a field."
+    )
+
+
+def _converted(value: Any, target: Ref) -> Op:
+    if target.dtype.is_int and dtype_of(value).is_float:
+        tracer().warn(f"A float is stored in {target.dtype} here, which may lose precision. Cast it if that is meant.")
+    return to_op(value, target.dtype)
+
+
+def assign(target: Any, value: Any) -> None:
+    for ref, scalar in pairs(target, load(value)):
+        ref.write(_converted(scalar, ref))
+
+
+def update(operator: str, target: Any, *operands: Any) -> Any:
+    """Atomically, scalar by scalar. Gives the old value."""
+    b, olds = tracer().b, []
+    for group in zip(*[pairs(target, load(operand)) for operand in operands]):
+        ref, name = group[0][0], operator
+        if name in ("and", "or", "xor") and (ref.dtype.is_float or dtype_of(group[0][1]).is_float):
+            raise TaichiTypeError("Bit operators take integers, not floats.")
+        values = [_converted(scalar, ref) for _, scalar in group]
+        if ref.dtype is u1:
+            name = {"add": "or", "max": "or", "mul": "and", "min": "and", "sub": "xor"}.get(name, name)
+        elif name == "sub":
+            name, values = "add", [b.op("neg", values[0])]
+        olds.append(Expr(ref.update(name, *values)))
+    remaining = iter(olds)
+    return mapped(lambda _: next(remaining), target)
+
+
+def augment(operator: str, target: Any, value: Any) -> None:
+    """`target op= value`"""
+    parts = pairs(target, value := load(value))
+    # An integer that is multiplied by a float is computed in floats, which no atomic does.
+    is_mixed = operator == "mul" and any(ref.dtype.is_int and dtype_of(scalar).is_float for ref, scalar in parts)
+    if operator in ("add", "sub", "mul", "and", "or", "xor") and not is_mixed:
+        update(operator, target, value)
+        return
+    results = [scalars.binary(operator, ref, scalar) for ref, scalar in parts]
+    for (ref, _), result in zip(parts, results):
+        ref.write(_converted(result, ref))

@@ -1,0 +1,72 @@
+"""The memory of one tree. Fields and nodes hold it, and it holds none of them, so it is freed when they are."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from .._backends.interface import Memory
+from .._errors import TaichiRuntimeError
+from .._layout.storage import freeze
+from .._layout.tree import Leaf, Tree
+from .session import LOCK, current
+
+
+class Allocation:
+    def __init__(self) -> None:
+        self.tree = Tree()
+        self.session = current()
+        self.session.dependents.add(self)
+        self.memories: list[Memory] = []
+        #: The compiled kernels that use the tree.
+        self.users: weakref.WeakSet[Any] = weakref.WeakSet()
+        #: For a tree of a FieldsBuilder: whether that is still open. None for a tree under ti.root.
+        self.is_open: bool | None = None
+
+    def check_alive(self) -> None:
+        if self.tree.ended:
+            raise TaichiRuntimeError(f"This field or node {self.tree.ended}, and its memory is gone. Declare it again.")
+
+    def ensure(self) -> None:
+        """From now on the tree cannot grow."""
+        if self.memories:
+            return
+        self.check_alive()
+        if self.is_open:
+            raise TaichiRuntimeError("Call finalize() on the FieldsBuilder before its fields are used.")
+        with LOCK:
+            if not self.tree.buffers:
+                freeze(self.tree, self.session.pool_budget, self.session.device.target.capabilities.max_buffer_size)
+            self.memories = [self.session.memory(buffer) for buffer in self.tree.buffers]
+
+    def release(self, reason: str) -> None:
+        self.tree.ended, self.memories = self.tree.ended or reason, []
+        for user in list(self.users):
+            user.release(reason)
+
+
+def byte_offset(leaf: Leaf, component: int, coordinates: tuple[int, ...]) -> int:
+    """Of an element of a dense leaf."""
+    offset, rest = leaf.offset + component * leaf.dtype.size, dict(zip(leaf.node.extents, coordinates))
+    for node in reversed(leaf.node.path):
+        stride = node.cell_size
+        for axis, size in reversed(node.sizes.items()):
+            rest[axis], digit = divmod(rest[axis], size)
+            offset, stride = offset + digit * stride, stride * size
+        offset += node.offset
+    return offset
+
+
+def strided_view(leaf: Leaf, data: np.ndarray) -> np.ndarray:
+    """A dense leaf within its buffer's bytes. Each axis is split into one for each node, and the component is last."""
+    offset, steps = leaf.offset, []
+    for depth, node in enumerate(leaf.node.path):
+        offset, stride = offset + node.offset, node.cell_size
+        for axis, size in reversed(node.sizes.items()):
+            steps.append((axis, depth, size, stride))
+            stride *= size
+    steps.sort()
+    shape, strides = [step[2] for step in steps], [step[3] for step in steps]
+    return np.ndarray((*shape, leaf.components), leaf.dtype.numpy, data.data, offset, (*strides, leaf.dtype.size))

@@ -1,0 +1,166 @@
+"""Opens a device, and owns what lives on it."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from .._backends import backend
+from .._backends.interface import Cache, Device, DeviceRequest, Memory
+from .._errors import TaichiRuntimeError, UnavailableError
+from .._ir.nodes import OUTPUT, SCRATCH, STATUS, Buffer, Message, Program
+from .cache import DiskCache, no_cache
+from .config import CPU, GPU, Arch, Config, backend_name, cfg, named_arch, parse
+from .messages import flush_output, raise_failure
+
+#: Held around every compilation, launch and transfer.
+LOCK = threading.RLock()
+
+
+class Dependent(Protocol):
+    def release(self, reason: str) -> None:
+        """Let go of the device's memory and code."""
+
+
+class Session:
+    def __init__(self, device: Device, config: Config) -> None:
+        self.device, self.options = device, config.options
+        self.pool_budget = int(config.device_memory_GB * 2**30) or device.pool_budget
+        #: Whoever owns a memory keeps it alive.
+        self.memories: weakref.WeakValueDictionary[Buffer, Memory] = weakref.WeakValueDictionary()
+        self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()
+        #: Whether a kernel that may print, or one that may fail, has been launched since the last look.
+        self.may_have_printed = self.may_have_failed = False
+        self._messages: dict[int, Message] = {}
+        self._own: list[Memory] = []
+        self._seed = config.random_seed * 0x632BE5AB
+
+    def memory(self, buffer: Buffer) -> Memory:
+        memory = self.memories.get(buffer)
+        if memory is None:
+            memory = self.memories[buffer] = self.device.allocate(buffer.size, buffer.is_pool)
+            if buffer in (SCRATCH, STATUS, OUTPUT):
+                self._own.append(memory)
+        return memory
+
+    def load(self, program: Program) -> Callable[..., None]:
+        self._messages.update((message.number, message) for message in program.messages)
+        return self.device.load(program, {buffer: self.memory(buffer) for buffer in program.buffers})
+
+    def next_seed(self) -> int:
+        self._seed = (self._seed + 0x9E3779B9) & 0xFFFFFFFF
+        return self._seed
+
+    def report(self) -> None:
+        """Print and raise what kernels have left. Whatever reads their results calls this first."""
+        if self.may_have_printed:
+            self.flush()
+        if self.may_have_failed:
+            self.may_have_failed = False
+            raise_failure(self.memory(STATUS), self._messages)
+
+    def flush(self) -> None:
+        self.may_have_printed = False
+        flush_output(self.memory(OUTPUT), self._messages)
+
+    def synchronize(self) -> None:
+        with LOCK:
+            self.device.synchronize()
+            self.report()
+
+    def close(self) -> None:
+        try:
+            self.device.synchronize()
+            if self.may_have_printed:
+                self.flush()
+        finally:
+            for dependent in list(self.dependents):
+                dependent.release("was made before the last ti.init or ti.reset")
+            self._own.clear()
+            self.device.close()
+
+
+_session: Session | None = None
+
+
+def current() -> Session:
+    if _session is None:
+        with LOCK:
+            if _session is None:
+                start(None, {})
+    assert _session is not None
+    return _session
+
+
+def stop() -> None:
+    global _session
+    with LOCK:
+        ending, _session = _session, None
+        vars(cfg).update(vars(Config()))
+        if ending:
+            ending.close()
+
+
+def start(arch: Arch | Sequence[Arch] | str | None, options: dict[str, Any]) -> None:
+    global _session
+    config = parse(options)
+    wanted = os.environ.get("TI_ARCH", "").strip() or arch or CPU
+    wanted = named_arch(wanted) if isinstance(wanted, str) else wanted
+    choices = list(wanted) if isinstance(wanted, list | tuple) else [wanted]
+    if not all(isinstance(choice, Arch) for choice in choices):
+        raise TaichiRuntimeError(f"arch must be ti.cpu, ti.gpu, ti.cuda or the like, not {arch!r}.")
+    with LOCK:
+        stop()
+        config.arch, device = _open(choices, config)  # type: ignore[arg-type]
+        vars(cfg).update(vars(config))
+        _session = Session(device, config)
+
+
+def _open(choices: list[Arch], config: Config) -> tuple[Arch, Device]:
+    cache: Cache = no_cache
+    if config.offline_cache:
+        cache = DiskCache(config.offline_cache_file_path, config.offline_cache_max_size_of_files)
+    request = DeviceRequest(config.options, cache, config.device, config.device_profile, allow_software=choices != GPU)
+    causes = []
+    for arch in choices:
+        try:
+            return arch, backend(backend_name(arch)).open_device(backend_name(arch), request)
+        except UnavailableError as error:
+            causes.append(f"{arch.name}: {error}")
+    problem = "The arch that was asked for is not available.\n  " + "\n  ".join(causes)
+    if not config.enable_fallback:
+        raise UnavailableError(problem)
+    warnings.warn(f"{problem}\nFalling back to the CPU.", stacklevel=4)
+    return CPU, backend("cpu").open_device("cpu", request)
+
+
+@atexit.register
+def _report_at_exit() -> None:
+    # A daemon thread may be in the middle of a launch, and is not waited for.
+    if _session and (_session.may_have_printed or _session.may_have_failed) and LOCK.acquire(timeout=1):
+        with contextlib.ExitStack() as stack:
+            stack.callback(LOCK.release)
+            _session.report()
+
+
+def _after_fork_in_child() -> None:
+    """A GPU's context does not survive a fork, and must not even be closed."""
+    global _session
+    LOCK.release()
+    if _session and not _session.device.is_host:
+        _inherited.append((_session, list(_session.memories.values())))
+        for dependent in list(_session.dependents):
+            _inherited.append(dict(vars(dependent)))
+            dependent.release("is on a GPU of the process that this one was forked from")
+        _session = None
+
+
+_inherited: list[object] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=_after_fork_in_child)
