@@ -48,7 +48,9 @@ class MatrixType(CompoundType):
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
         self._shape, self._dtype = tuple(map(operator.index, shape)), dtype
         if min(self._shape) < 1 or math.prod(self._shape) > MOST_ELEMENTS:
-            raise TaichiTypeError(f"A vector or matrix has 1 to {MOST_ELEMENTS:,} elements, so its shape cannot be {shape}.")
+            raise TaichiTypeError(
+                f"A vector or matrix has 1 to {MOST_ELEMENTS:,} elements, so its shape cannot be {shape}."
+            )
         self.n, self.m, self.ndim = self._shape[0], [*self._shape, 1][1], len(shape)
         if dtype is not None:
             scalar_type(dtype)

@@ -66,7 +66,11 @@ def _quantifier(name: str) -> Callable[[Any], Any]:
         if isinstance(values, Expr):
             return scalars.cast(values, u1)
         values = values if isinstance(values, Matrix) else list(values)
-        return getattr(Matrix(values), name)() if isinstance(values, Matrix) or is_runtime(values) else getattr(builtins, name)(values)
+        return (
+            getattr(Matrix(values), name)()
+            if isinstance(values, Matrix) or is_runtime(values)
+            else getattr(builtins, name)(values)
+        )
 
     return quantify
 

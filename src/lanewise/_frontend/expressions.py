@@ -148,7 +148,9 @@ class Expressions:
         for position, node in enumerate(nodes):
             new = list(self.visit(node.value)) if isinstance(node, ast.Starred) else [self.visit(node)]
             is_threatened = any(map(_has_call, nodes[position + 1 : position + 64])) or len(nodes) - position > 64
-            items += [item if not is_threatened or is_reference(len(items) + k) else load(item) for k, item in enumerate(new)]
+            items += [
+                item if not is_threatened or is_reference(len(items) + k) else load(item) for k, item in enumerate(new)
+            ]
         return items
 
     def on_List(self, node: ast.List) -> list[Any]:
@@ -213,7 +215,12 @@ class Expressions:
         left, right = self.value(node.left), self.value(node.right)
         if isinstance(node.op, ast.Mod) and isinstance(left, str) and is_runtime(right):
             return percent_formatted(left, right)
-        if isinstance(node.op, ast.Pow | ast.LShift) and isinstance(left, int) and isinstance(right, int) and right > 4096:
+        if (
+            isinstance(node.op, ast.Pow | ast.LShift)
+            and isinstance(left, int)
+            and isinstance(right, int)
+            and right > 4096
+        ):
             raise TaichiTypeError("This constant is far too large for any type.")
         return _BINARY[type(node.op)](left, right)
 
@@ -258,7 +265,9 @@ class Expressions:
         if isinstance(left, Expr):
             # The constant lets a chain of comparisons fold to a plain `and` or `or`.
             decided = left if left.dtype.bits > 1 else not is_and
-            return self.choose(left, checked, lambda: decided) if is_and else self.choose(left, lambda: decided, checked)
+            return (
+                self.choose(left, checked, lambda: decided) if is_and else self.choose(left, lambda: decided, checked)
+            )
         return right() if bool(left) == is_and else left
 
     def on_BoolOp(self, node: ast.BoolOp) -> Any:
@@ -270,10 +279,18 @@ class Expressions:
     def on_Compare(self, node: ast.Compare) -> Any:
         def chain(left: Any, position: int) -> Any:
             kind, right = type(node.ops[position]), self.value(node.comparators[position])
-            if kind in (ast.Is, ast.IsNot, ast.In, ast.NotIn) and not self.context.is_static and is_runtime([left, right]):
+            if (
+                kind in (ast.Is, ast.IsNot, ast.In, ast.NotIn)
+                and not self.context.is_static
+                and is_runtime([left, right])
+            ):
                 raise TaichiSyntaxError("`is` and `in` work only on values that are known at compile time.")
             result = _BINARY[kind](left, right)
-            return result if position + 1 == len(node.ops) else self._logical(True, result, lambda: chain(right, position + 1))
+            return (
+                result
+                if position + 1 == len(node.ops)
+                else self._logical(True, result, lambda: chain(right, position + 1))
+            )
 
         return chain(self.value(node.left), 0)
 

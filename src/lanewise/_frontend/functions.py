@@ -75,7 +75,9 @@ class Func(Decorated):
     @functools.cached_property
     def _by_reference(self) -> frozenset[int]:
         names = enumerate(self._annotations)
-        return frozenset(k for k, name in names if self._is_static(name) or isinstance(self._annotations[name], Reference))
+        return frozenset(
+            k for k, name in names if self._is_static(name) or isinstance(self._annotations[name], Reference)
+        )
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         context = state.tracer
@@ -160,7 +162,9 @@ class RealFunc(Func):
         types_ = {name: self._value_type(name) for name in self._annotations if name not in statics}
         references = [name for name in types_ if isinstance(self._annotations[name], Reference)]
         params = [Op("arg", dtype) for annotation in types_.values() for dtype in dtypes_of(annotation)]
-        results = [dtype for one in [*(types_[name] for name in references), *self._results] for dtype in dtypes_of(one)]
+        results = [
+            dtype for one in [*(types_[name] for name in references), *self._results] for dtype in dtypes_of(one)
+        ]
         function = Function(self.__name__, params, results, is_library=self.__module__.startswith("lanewise._library"))
         outer.real_functions[key] = function, statics
         context = outer.for_function()
@@ -169,7 +173,9 @@ class RealFunc(Func):
             body.scopes[0] |= statics | {name: declare(name, built(one, given)) for name, one in types_.items()}
             result = self._checked_result(body.run())
             if result is not None and self._result_type is None:
-                raise TaichiSyntaxError(f"The real_func {self.__name__} returns a value, so it needs a result annotation.")
+                raise TaichiSyntaxError(
+                    f"The real_func {self.__name__} returns a value, so it needs a result annotation."
+                )
             outputs = [*(body.scopes[0][name] for name in references), *([] if result is None else [result])]
             context.b.emit("return", void, [to_op(leaf) for leaf in leaves(outputs)])
         return function

@@ -32,7 +32,9 @@ def _unified(entries: list[Any]) -> list[Any]:
     """Elements share one type."""
     if any(isinstance(entry, Expr) for entry in entries):
         dtype = functools.reduce(promote, map(dtype_of, entries))
-        return [entry if type(entry) is Expr and entry.dtype is dtype else Expr(to_op(entry, dtype)) for entry in entries]
+        return [
+            entry if type(entry) is Expr and entry.dtype is dtype else Expr(to_op(entry, dtype)) for entry in entries
+        ]
     for entry in entries:
         if not isinstance(entry, NUMBERS):
             raise TaichiTypeError(f"The elements of a vector or matrix are numbers, not {describe(entry)}.")
@@ -272,7 +274,9 @@ class Vector(Matrix):
 def _filled(dt: Any, shape: tuple[int, ...], element: Callable[[int], Any]) -> Matrix:
     dtype, shape = scalar_type(dt), tuple(map(operator.index, shape))
     if min(shape) < 1 or np.prod(shape, dtype=float) > MOST_ELEMENTS:
-        raise TaichiTypeError(f"A vector or matrix has 1 to {MOST_ELEMENTS:,} elements, so its shape cannot be {shape}.")
+        raise TaichiTypeError(
+            f"A vector or matrix has 1 to {MOST_ELEMENTS:,} elements, so its shape cannot be {shape}."
+        )
     return Matrix._of(shape, [scalars.cast(element(position), dtype) for position in range(int(np.prod(shape)))])
 
 

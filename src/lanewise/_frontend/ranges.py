@@ -15,7 +15,6 @@ from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.builder import Builder
 from .._ir.dtypes import UNSIGNED, DType, i32, i64, void
 from .._ir.nodes import Loop, Op
-from .._runtime.config import cfg
 from .matrix import Matrix
 from .tracer import tracer
 from .values import Compound, Expr, describe, dtype_of, load, to_op
@@ -93,7 +92,7 @@ class NdRange(Space):
                 raise TaichiTypeError("The bounds of ti.ndrange must be integers. Cast them with int().")
             self.bounds.append(pair)
         self.rank = len(args)
-        self.least_type = cfg.default_ip
+        self.least_type = dtype_of(0)
 
     def __iter__(self) -> Iterator[tuple[int, ...]]:
         return itertools.product(*[range(*pair) for pair in self.bounds])

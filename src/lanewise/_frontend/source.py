@@ -91,7 +91,9 @@ class Source:
     def indexed_names(self) -> frozenset[str]:
         """The names that have an index which is not a literal."""
         nodes = (node for node in ast.walk(self.tree) if isinstance(node, ast.Subscript))
-        return frozenset(n.value.id for n in nodes if isinstance(n.value, ast.Name) and not isinstance(n.slice, ast.Constant))
+        return frozenset(
+            n.value.id for n in nodes if isinstance(n.value, ast.Name) and not isinstance(n.slice, ast.Constant)
+        )
 
     def mangled(self, name: str) -> str:
         if name.startswith("__") and not name.endswith("__") and self._definition[1]:

@@ -62,7 +62,9 @@ class Statements(Expressions):
     def run(self) -> Any:
         """Gives the function's result."""
         b, body = self.b, self.source.tree.body
-        may_return_early = not self._is_kernel and _contains(body[:-1] if isinstance(body[-1], ast.Return) else body, ast.Return)
+        may_return_early = not self._is_kernel and _contains(
+            body[:-1] if isinstance(body[-1], ast.Return) else body, ast.Return
+        )
         start = b.branch(b.true)[0] if may_return_early else []
         with self._guards:
             self._block(body)
@@ -232,7 +234,9 @@ class Statements(Expressions):
         space = space_of(source.source if is_grouped else source)
         count = len(node.target.elts) if isinstance(node.target, ast.Tuple | ast.List) else 1
         if not is_grouped and count != space.rank:
-            raise TaichiSyntaxError(f"This loop has {space.rank} indices, and {count} variables. Name each, or use ti.grouped.")
+            raise TaichiSyntaxError(
+                f"This loop has {space.rank} indices, and {count} variables. Name each, or use ti.grouped."
+            )
         config, context.loop_config = context.loop_config, LoopConfig()
         wants_order = config.serialize or (not self._is_kernel and _contains(node.body, ast.Return))
         if space.needs_parallel and context.depth:
@@ -247,7 +251,9 @@ class Statements(Expressions):
             with self._loop_body("parallel" if parallel else "serial"):
                 values = [Expr(index) for index in indices]
                 whole = Matrix._of((len(values),), values) if is_grouped else values
-                self.bind_static(node.target, whole if is_grouped or not isinstance(node.target, ast.Name) else values[0])
+                self.bind_static(
+                    node.target, whole if is_grouped or not isinstance(node.target, ast.Name) else values[0]
+                )
                 self._block(node.body)
             context.parallel = outer
 

@@ -121,7 +121,11 @@ class Struct(Compound, Operand):
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            name: value.to_dict() if isinstance(value, Struct) else value.to_list() if isinstance(value, Matrix) else value
+            name: value.to_dict()
+            if isinstance(value, Struct)
+            else value.to_list()
+            if isinstance(value, Matrix)
+            else value
             for name, value in self._members.items()
         }
 

@@ -36,6 +36,8 @@ class Tracer:
     loop_config: LoopConfig = field(default_factory=LoopConfig)
     #: Within `ti.static(...)`.
     is_static: bool = False
+    #: Whether it is code that the passes ask for, whose literals keep their types whatever `ti.init` says.
+    is_library: bool = False
     inlining_depth: int = 0
     unrolled: int = 0
     no_activate: set[Any] = field(default_factory=set)

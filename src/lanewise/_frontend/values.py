@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import TaichiCompilationError, TaichiTypeError
-from .._ir.dtypes import FROM_NUMPY, DType, u1
+from .._ir.dtypes import FROM_NUMPY, DType, i32, u1
 from .._ir.nodes import Op
 from .._runtime.config import cfg
 from .tracer import state, tracer
@@ -149,7 +149,9 @@ def dtype_of(value: Any) -> DType:
     if isinstance(value, bool | np.bool_):
         return u1
     if isinstance(value, NUMBERS):
-        return cfg.default_ip if isinstance(value, int | np.integer) else cfg.default_fp
+        if isinstance(value, int | np.integer):
+            return i32 if state.tracer and state.tracer.is_library else cfg.default_ip
+        return cfg.default_fp
     if hasattr(value, "_element_type"):
         return value._element_type()
     hint = " Index it first." if hasattr(value, "shape") else ""
@@ -166,7 +168,9 @@ def to_op(value: Any, dtype: DType | None = None) -> Op:
     own = dtype_of(value)
     if own.is_float:
         return b.const(dtype or own, float(value))
-    if not own.low <= value <= own.high and not (dtype and (dtype.is_float or dtype.low <= value <= dtype.high and dtype.bits > own.bits)):
+    if not own.low <= value <= own.high and not (
+        dtype and (dtype.is_float or dtype.low <= value <= dtype.high and dtype.bits > own.bits)
+    ):
         wide = "i64" if -(2**63) <= value < 2**63 else "u64"
         raise TaichiTypeError(
             f"The integer {value} does not fit in {own}, the type of a literal. Write ti.u32({value}) or "

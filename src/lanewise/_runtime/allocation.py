@@ -42,9 +42,10 @@ class Allocation:
             self.memories = [self.session.memory(buffer) for buffer in self.tree.buffers]
 
     def release(self, reason: str) -> None:
-        self.tree.ended, self.memories = self.tree.ended or reason, []
-        for user in list(self.users):
-            user.release(reason)
+        with LOCK:
+            self.tree.ended, self.memories = self.tree.ended or reason, []
+            for user in list(self.users):
+                user.release(reason)
 
 
 def byte_offset(leaf: Leaf, component: int, coordinates: tuple[int, ...]) -> int:

@@ -1,0 +1,38 @@
+"""Several kernel arguments under one name."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+from .._errors import TaichiSyntaxError
+
+
+class ArgPack(SimpleNamespace):
+    @property
+    def keys(self) -> list[str]:
+        return list(vars(self))
+
+    @property
+    def items(self) -> Any:
+        return vars(self).items()
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        vars(self)[name] = value
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value.to_dict() if hasattr(value, "to_dict") else value for name, value in vars(self).items()}
+
+
+class ArgPackType:
+    def __init__(self, members: dict[str, Any]) -> None:
+        self.members = members
+
+    def __call__(self, /, *args: Any, **named: Any) -> ArgPack:
+        given = dict(zip(self.members, args))
+        if len(args) > len(given) or named.keys() & given.keys() or named.keys() - self.members.keys():
+            raise TaichiSyntaxError(f"These arguments do not match the members {', '.join(self.members)}.")
+        return ArgPack(**{name: (given | named).get(name, 0) for name in self.members})

@@ -1,0 +1,55 @@
+"""The decorators of functions and classes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from .._errors import TaichiSyntaxError
+from .._frontend.annotations import StructType
+from .._frontend.functions import Func, RealFunc
+from .._frontend.source import defining_scope
+from .kernels import Kernel
+
+_Class = TypeVar("_Class", bound=type)
+
+
+def kernel(fn: Callable[..., Any]) -> Kernel:
+    """A function that Python calls and the device runs. Its outermost loops are parallel."""
+    return Kernel(fn)
+
+
+def func(fn: Callable[..., Any]) -> Func:
+    """A function that kernels call. It is inlined."""
+    return Func(fn)
+
+
+def pyfunc(fn: Callable[..., Any]) -> Func:
+    """A `ti.func` that Python can call too."""
+    return Func(fn, runs_in_python=True)
+
+
+def real_func(fn: Callable[..., Any]) -> RealFunc:
+    """A function that kernels call without inlining it, so that it may recurse. Its arguments need types."""
+    return RealFunc(fn)
+
+
+def data_oriented(cls: _Class) -> _Class:
+    """Lets a class have kernels as methods. Each instance gets code of its own."""
+    cls._data_oriented = True  # type: ignore[attr-defined]
+    return cls
+
+
+def dataclass(cls: type) -> StructType:
+    """A struct type with the class's annotated members and its methods."""
+    members = inspect.get_annotations(cls, locals=defining_scope(), eval_str=True)
+    if with_default := [name for name in members if name in vars(cls)]:
+        raise TaichiSyntaxError(f"A member of a ti.dataclass starts at 0, so {with_default[0]} cannot have a default.")
+    methods = {
+        name: value
+        for base in reversed(cls.__mro__[:-1])
+        for name, value in vars(base).items()
+        if not name.startswith("__")
+    }
+    return StructType(members, methods)

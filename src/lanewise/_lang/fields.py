@@ -1,0 +1,380 @@
+"""Fields: in a kernel an index gives references, and from Python it gives values."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from .._errors import TaichiIndexError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
+from .._frontend.annotations import MatrixType, StructType, converted
+from .._frontend.matrix import Matrix, flat_indices, in_memory
+from .._frontend.ranges import Space
+from .._frontend.struct import Struct
+from .._frontend.tracer import state, tracer
+from .._frontend.values import Expr, leaves, load
+from .._frontend.variables import PlaceRef, assign, check_index, index_op
+from .._ir.dtypes import DType, i32, i64
+from .._ir.nodes import Op
+from .._layout.tree import Leaf, Node
+from .._runtime.allocation import Allocation, byte_offset, strided_view
+from .._runtime.session import LOCK
+from . import library, sparse_ops
+from .host_access import as_array, as_scalars, checked_index, read_scalars
+from .snodes import Placement, SNode, use
+
+#: From this many cells, a fill is worth compiling a kernel for on the CPU.
+_LARGE = 1 << 14
+
+
+class Field:
+    """A grid of scalars, vectors, matrices or structs."""
+
+    #: The type of an element, and the fields of its scalars in order.
+    _type: Any
+    _scalars: Sequence[ScalarField]
+    grad: Any = None
+    dual: Any = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._scalars[0]._placed().node.shape
+
+    @property
+    def snode(self) -> SNode:
+        first = self._scalars[0]
+        return Placement(first._placed().node, first._allocation)
+
+    def parent(self, n: int = 1) -> SNode | None:
+        """The node `n` levels up. The first is the one that the field was placed in."""
+        return self.snode.parent(n)
+
+    def _use(self) -> Node:
+        for scalar in self._scalars:
+            scalar._placed()
+            use(scalar._allocation)
+        return self._scalars[0]._placed().node
+
+    def _space(self) -> Space:
+        return sparse_ops.Cells(self._use(), self._scalars[0]._offset)
+
+    def _description(self) -> str:
+        return "a field"
+
+    def _place(self, node: SNode, offset: tuple[int, ...]) -> None:
+        """The scalars of one type go side by side, where a run-time index can choose between them."""
+        first = self._scalars[0]
+        if any(scalar._leaf for scalar in self._scalars):
+            raise TaichiRuntimeError("This field has been placed already.")
+        leaf = Leaf(first._name, first.dtype, len(self._scalars), node._node)
+        for component, scalar in enumerate(self._scalars):
+            scalar._leaf, scalar._component, scalar._offset = leaf, component, offset
+            scalar._allocation = node._allocation
+
+    def _is_whole_leaf(self) -> bool:
+        leaf = self._scalars[0]._placed()
+        return leaf.components == len(self._scalars) and self._scalars[-1]._leaf is leaf
+
+    def _pieces(self) -> Iterator[tuple[ScalarField, slice]]:
+        """Each stretch of scalars that lie side by side: its first, and its place among the field's."""
+        if self._is_whole_leaf():
+            yield self._scalars[0], slice(0, len(self._scalars))
+        else:
+            yield from ((scalar, slice(k, k + 1)) for k, scalar in enumerate(self._scalars))
+
+    # Elements
+
+    def __getitem__(self, index: Any) -> Any:
+        if state.tracer is None:
+            return self._read(index)
+        node, indices = self._use(), flat_indices(index)
+        if node.kind == "dynamic" and len(indices) == len(node.shape) - 1:
+            return _List(self, node, indices)
+        return self._references(indices)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if state.tracer is None:
+            self._write(index, value)
+        else:
+            assign(self[index], value)
+
+    def _references(self, indices: list[Any]) -> Any:
+        raise NotImplementedError
+
+    def _read(self, index: Any) -> Any:
+        raise NotImplementedError
+
+    def _read_scalars(self, index: Any) -> list[Any]:
+        values: list[Any] = []
+        for first, part in self._pieces():
+            leaf, count = first._placed(), part.stop - part.start
+            position = checked_index(index, leaf.node.shape, first._offset)
+            if leaf.is_sparse:
+                data = np.zeros(count, leaf.dtype.numpy)
+                library.find("transfer.read")(self, part.start, (*position, *[0] * 8)[:8], data)
+                first._allocation.session.synchronize()
+                values += (data.view(np.uint8) if leaf.dtype.bits == 1 else data).tolist()
+                continue
+            with first._locked() as memory:
+                values += read_scalars(memory, byte_offset(leaf, first._component, position), leaf.dtype, count)
+        return values
+
+    def _write(self, index: Any, value: Any) -> None:
+        values = list(leaves(converted(self._type, value)))
+        for first, part in self._pieces():
+            leaf = first._placed()
+            position = checked_index(index, leaf.node.shape, first._offset)
+            data = as_scalars(values[part], leaf.dtype)
+            if leaf.is_sparse:
+                library.find("transfer.write")(self, part.start, (*position, *[0] * 8)[:8], data)
+                continue
+            with first._locked(False) as memory:
+                memory.write(byte_offset(leaf, first._component, position), data.view(np.uint8))
+
+    def __iter__(self) -> Iterator[Any]:
+        raise NotImplementedError("A loop over a field works only in a kernel. From Python, use to_numpy().")
+
+    # Whole fields
+
+    def fill(self, val: Any) -> None:
+        """Set every active element."""
+        if state.tracer:
+            library.find("transfer.fill_in_kernel")(self, load(val))
+            return
+        values = list(leaves(converted(self._type, val)))
+        for first, part in self._pieces():
+            leaf = first._placed()
+            data = as_scalars(values[part], leaf.dtype)
+            if leaf.is_sparse or math.prod(leaf.node.shape) >= _LARGE:
+                library.find("transfer.fill")(self, part.start, part.stop, data)
+            else:
+                with first._dense_view(len(data), True) as view:
+                    view[...] = data
+
+    def _gather(self) -> np.ndarray:
+        """With the scalars along the last axis."""
+        shape, count = self.shape, len(self._scalars)
+        if self._use().is_sparse or any(scalar._placed().is_sparse for scalar in self._scalars):
+            result = np.zeros((*shape, count), self._scalars[0].dtype.numpy)
+            library.find("transfer.to_array")(self, result)
+            self._scalars[0]._allocation.session.synchronize()
+            return result
+        result = np.empty((*shape, count), self._scalars[0].dtype.numpy)
+        for first, part in self._pieces():
+            with first._dense_view(part.stop - part.start, False) as view:
+                result.reshape(*view.shape[:-1], count)[..., part] = view
+        return result
+
+    def _scatter(self, values: np.ndarray) -> None:
+        if self._use().is_sparse or any(scalar._placed().is_sparse for scalar in self._scalars):
+            library.find("transfer.from_array")(self, np.ascontiguousarray(values))
+            return
+        for first, part in self._pieces():
+            with first._dense_view(part.stop - part.start, True) as view:
+                view[...] = values[..., part].reshape(view.shape)
+
+    def copy_from(self, other: Field) -> None:
+        """Set every active element from the same place in another field."""
+        if not isinstance(other, Field):
+            raise TypeError(f"A field can be copied only from a field, not from {type(other).__name__}.")
+        if (self.shape, len(self._scalars)) != (other.shape, len(other._scalars)):
+            raise ValueError(
+                f"The shapes or the elements differ: {self.shape} of {self._type}, {other.shape} of {other._type}."
+            )
+        library.find("transfer.copy")(self, other)
+
+    def to_numpy(self, dtype: Any = None) -> Any:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return repr(self) if state.tracer or self._scalars[0]._leaf is None else str(self.to_numpy())
+
+    def __repr__(self) -> str:
+        return f"<field of {self._type}>"
+
+
+def _as_dtype(array: np.ndarray, dtype: Any) -> np.ndarray:
+    return array if dtype is None else array.astype(dtype.numpy if isinstance(dtype, DType) else dtype, copy=False)
+
+
+class ScalarField(Field):
+    _allocation: Allocation
+
+    def __init__(self, dtype: DType, name: str) -> None:
+        self.dtype = self._type = dtype
+        self._name = name or "field"
+        self._leaf: Leaf | None = None
+        self._component = 0
+        self._offset: tuple[int, ...] = ()
+
+    @property
+    def _scalars(self) -> tuple[ScalarField]:  # type: ignore[override]
+        return (self,)
+
+    def _placed(self) -> Leaf:
+        if self._leaf is None:
+            raise TaichiRuntimeError("This field has not been placed. Give it a shape, or place it under ti.root.")
+        return self._leaf
+
+    def _coordinates(self, indices: list[Any]) -> list[Op]:
+        b, leaf = tracer().b, self._placed()
+        shape = leaf.node.shape
+        if any(isinstance(index, slice) for index in indices):
+            raise TaichiSyntaxError("A field cannot be sliced. Loop over the indices.")
+        if len(indices) != len(shape):
+            raise TaichiIndexError(f"The field has {len(shape)} dimensions, and was given {len(indices)} indices.")
+        for kind in ("grad", "dual"):
+            twin = getattr(self, kind)
+            if twin is not None and twin._leaf is not None and getattr(leaf, kind) is None:
+                setattr(leaf, kind, twin._leaf)
+        given = [index_op(index) for index in indices]
+        if shape:
+            check_index(given, self._offset, [start + size for start, size in zip(self._offset, shape)], "the field")
+        given = [b.cast(index, i64) for index in given] if leaf.node.coordinate_type is i64 else given
+        return [b.add(index, -start) if start else index for index, start in zip(given, self._offset)]
+
+    def _references(self, indices: list[Any]) -> PlaceRef:
+        return PlaceRef(self._placed(), [*self._coordinates(indices), tracer().b.const(i32, self._component)])
+
+    def _read(self, index: Any) -> Any:
+        return self._read_scalars(index)[0]
+
+    @contextmanager
+    def _locked(self, reports: bool = True) -> Iterator[Any]:
+        with LOCK:
+            self._allocation.ensure()
+            if reports:
+                self._allocation.session.report()
+            yield self._allocation.memories[0]
+
+    @contextmanager
+    def _dense_view(self, count: int, is_overwritten: bool) -> Iterator[np.ndarray]:
+        """This scalar and those after it in its leaf, as `strided_view` has them."""
+        leaf = self._placed()
+        with self._locked(not is_overwritten) as memory:
+            data = memory.host
+            if data is None:
+                data = np.zeros(memory.size, np.uint8)
+                is_alone = count == leaf.components and sum(len(n.leaves) for n in leaf.node.tree.root.subtree()) == 1
+                if not (is_overwritten and is_alone):
+                    memory.read(0, data)
+            yield strided_view(leaf, data)[..., self._component : self._component + count]
+            if is_overwritten and memory.host is None:
+                memory.write(0, data)
+
+    def to_numpy(self, dtype: Any = None) -> np.ndarray:
+        """A copy, with 0 for inactive cells."""
+        return _as_dtype(self._gather().reshape(self.shape), dtype)
+
+    def from_numpy(self, arr: Any) -> None:
+        """Set every active element."""
+        self._scatter(as_array(arr, self.shape, self.dtype)[..., None])
+
+
+class MatrixField(Field):
+    def __init__(self, matrix_type: MatrixType, scalars: Sequence[ScalarField]) -> None:
+        self._type, self._scalars = matrix_type, scalars
+        self.n, self.m, self.ndim, self.dtype = matrix_type.n, matrix_type.m, matrix_type.ndim, scalars[0].dtype
+
+    def get_scalar_field(self, *indices: int) -> ScalarField:
+        """One component of every element."""
+        row, column = (*indices, 0)[:2]
+        return self._scalars[range(self.n)[row] * self.m + range(self.m)[column]]
+
+    def _references(self, indices: list[Any]) -> Matrix:
+        shape, first = self._type.get_shape(), self._scalars[0]
+        if not self._is_whole_leaf():
+            return Matrix._of(shape, [scalar._references(indices) for scalar in self._scalars])
+        leaf, coordinates = first._placed(), first._coordinates(indices)
+        return in_memory(shape, lambda position: PlaceRef(leaf, [*coordinates, position]))
+
+    def _read(self, index: Any) -> Matrix:
+        result = Matrix._of(self._type.get_shape(), self._read_scalars(index))
+        fixed = tuple(flat_indices(index))
+        result._write_back = lambda position, value: self._scalars[position]._write(fixed, value)
+        return result
+
+    def to_numpy(self, keep_dims: bool = False, dtype: Any = None) -> np.ndarray:  # type: ignore[override]
+        """A copy. A column loses its last axis, unless `keep_dims` is set."""
+        element = (self.n,) if self.m == 1 and not keep_dims else (self.n, self.m)
+        return _as_dtype(self._gather().reshape(*self.shape, *element), dtype)
+
+    def from_numpy(self, arr: Any) -> None:
+        is_flat = self.m == 1 and np.ndim(arr) != len(self.shape) + 2
+        values = as_array(arr, (*self.shape, self.n) if is_flat else (*self.shape, self.n, self.m), self.dtype)
+        self._scatter(values.reshape(*self.shape, self.n * self.m))
+
+
+class StructField(Field):
+    """Each member is a field too, and an attribute of this one."""
+
+    def __init__(self, struct_type: StructType, members: dict[str, Field]) -> None:
+        self._type, self.field_dict = struct_type, members
+        self._scalars = [scalar for member in members.values() for scalar in member._scalars]
+
+    def __getattr__(self, name: str) -> Field:
+        if name in vars(self).get("field_dict", ()):
+            return self.field_dict[name]
+        raise AttributeError(f"This field has no member {name!r}.")
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self.field_dict)
+
+    def get_member_field(self, key: str) -> Field:
+        return self.field_dict[key]
+
+    def _place(self, node: SNode, offset: tuple[int, ...]) -> None:
+        for member in self.field_dict.values():
+            member._place(node, offset)
+
+    def _references(self, indices: list[Any]) -> Struct:
+        return Struct._of({name: member._references(indices) for name, member in self.field_dict.items()}, self._type)
+
+    def _read(self, index: Any) -> Struct:
+        result = Struct._of({name: member._read(index) for name, member in self.field_dict.items()}, self._type)
+        fixed = tuple(flat_indices(index))
+        result._write_back = lambda name, value: self.field_dict[name]._write(fixed, value)
+        return result
+
+    def _write(self, index: Any, value: Any) -> None:
+        for member, part in zip(self.field_dict.values(), converted(self._type, value)._parts()):
+            member._write(index, part)
+
+    def fill(self, val: Any) -> None:
+        for member, part in zip(self.field_dict.values(), converted(self._type, load(val))._parts()):
+            member.fill(part)
+
+    def to_numpy(self) -> dict[str, Any]:  # type: ignore[override]
+        return {name: member.to_numpy() for name, member in self.field_dict.items()}
+
+    def from_numpy(self, array_dict: dict[str, Any]) -> None:
+        if missing := [name for name in self.field_dict if name not in array_dict]:
+            raise ValueError(f"There is no array for {', '.join(missing)}.")
+        for name, member in self.field_dict.items():
+            member.from_numpy(array_dict[name])  # type: ignore[attr-defined]
+
+
+class _List:
+    """A field under a dynamic node, with all indices but the last."""
+
+    def __init__(self, field: Field, node: Node, indices: list[Any]) -> None:
+        self._field, self._node = field, node
+        starts = [start for axis, start in zip(node.extents, field._scalars[0]._offset) if axis not in node.sizes]
+        self._indices = [index - start if start else index for index, start in zip(indices, starts)]
+        self.length = functools.partial(sparse_ops.length, node, self._indices)
+        self.deactivate = functools.partial(sparse_ops.deactivate, node, self._indices)
+
+    def _description(self) -> str:
+        return "a dynamic node's list, which needs one more index"
+
+    def append(self, val: Any) -> Expr:
+        scalars = self._field._scalars
+        if any(scalar._placed().node is not self._node for scalar in scalars):
+            raise TaichiTypeError("To append to a field, all of it must be placed in one dynamic node.")
+        places = [(scalar._leaf, scalar._component) for scalar in scalars]
+        return sparse_ops.append_to(self._node, self._indices, places, list(leaves(converted(self._field._type, val))))

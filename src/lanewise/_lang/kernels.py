@@ -1,0 +1,131 @@
+"""A kernel, and the specialisations that its calls have needed."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from .._errors import ArrayArgumentError, TaichiCompilationError, TaichiSyntaxError
+from .._frontend.annotations import Template
+from .._frontend.functions import Decorated
+from .._frontend.tracer import state
+from .._ir.nodes import Buffer
+from .._ir.printer import format_program
+from .._ir.target import Capabilities, Options
+from .._runtime.arrays import staged
+from .._runtime.config import cfg
+from .._runtime.session import LOCK, current
+from .compilation import Compiled, compile_source, deep_recursion
+from .launcher import make_launcher
+from .parameters import Call, Parameter, parameter
+
+
+class Specialisation:
+    """It is dropped when one of its template arguments is collected, or when the memory that it uses goes."""
+
+    def __init__(self, kernel: Kernel, key: Hashable, compiled: Compiled, call: Call) -> None:
+        session, program = current(), compiled.program
+        self.launch = make_launcher(session, compiled, kernel._parameters)
+        self.device = session.device
+        #: For each of a call's arrays.
+        self.writes = [p in program.written for p in program.params if isinstance(p, Buffer)]
+        self._kernel, self._key = weakref.ref(kernel), key
+        own = weakref.ref(self)
+        self._watched = [_watch(thing, lambda _: (found := own()) and found.release("")) for thing in call.objects]
+        session.dependents.add(self)
+        for allocation in compiled.allocations:
+            allocation.users.add(self)
+
+    def release(self, reason: str) -> None:
+        kernel = self._kernel()
+        if kernel is not None and kernel._specialisations.get(self._key) is self:
+            del kernel._specialisations[self._key]
+            kernel._plain = None
+
+
+def _watch(thing: object, callback: Callable[[Any], Any]) -> object:
+    """What cannot be watched is kept alive, so that its id is not used again."""
+    return weakref.ref(thing, callback) if type(thing).__weakrefoffset__ else thing
+
+
+class Kernel(Decorated):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._specialisations: dict[Hashable, Specialisation] = {}
+        #: The launcher, if one serves all calls.
+        self._plain: Callable[..., Any] | None = None
+        self._arity = -1
+
+    @functools.cached_property
+    def _parameters(self) -> list[Parameter]:
+        found = []
+        for name, declared in self._source.signature.parameters.items():
+            if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
+                raise TaichiSyntaxError(f"A kernel cannot take *{name}. Name each argument.")
+            found.append(parameter(name, Template if self._takes_self(name) else declared.annotation))
+        self._arity = len(found)
+        return found
+
+    def _takes_self(self, name: str) -> bool:
+        is_first = name == next(iter(self._annotations))
+        return self._source.is_method and is_first and self._annotations[name] is inspect.Parameter.empty
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        launch = self._plain
+        if launch is None or named or len(args) != self._arity or state.tracer:
+            try:
+                return self._launch(args, named)
+            except TaichiCompilationError as error:
+                raise error.with_traceback(None) from None  # the message has the user's lines, and ours are no help
+        return launch(*args)
+
+    def _prepare(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Hashable, list[Any], Call]:
+        parameters = self._parameters
+        if named or len(args) != len(parameters):
+            args = list(self._bind(tuple(args), named).values())
+        call, keys, prepared = Call(), [], []
+        for one, arg in zip(parameters, args):
+            key, value = one.prepare(arg, call)
+            keys.append(key)
+            prepared.append(value)
+        return (*keys, len(call.arrays) > 1 and call.is_aliased), prepared, call
+
+    def _launch(self, args: Sequence[Any], named: dict[str, Any]) -> Any:
+        if state.tracer:
+            raise TaichiSyntaxError(f"A kernel cannot call the kernel {self.__name__}. Make that a ti.func.")
+        key, prepared, call = self._prepare(args, named)
+        found = self._specialisations.get(key) or self._specialise(key, prepared, call)
+        copied = []
+        for (name, view), is_written in zip(call.arrays, found.writes):
+            if is_written and not view.is_writable:
+                raise ArrayArgumentError(f"The array {name} is read-only, and {self.__name__} writes to it.")
+            if view.handle is None:
+                copied.append((view, is_written))
+        if not copied:
+            return found.launch(*prepared)
+        with LOCK, staged(found.device, copied):
+            return found.launch(*prepared)
+
+    def _compile(self, prepared: list[Any], call: Call, capabilities: Capabilities, options: Options) -> Compiled:
+        parameters = self._parameters
+        if parameters and self._takes_self(parameters[0].name) and not getattr(prepared[0], "_data_oriented", False):
+            raise TaichiSyntaxError(f"The class of the kernel {self.__name__} needs the decorator @ti.data_oriented.")
+        return compile_source(self._source, parameters, prepared, call.is_aliased, capabilities, options)
+
+    def _specialise(self, key: Hashable, prepared: list[Any], call: Call) -> Specialisation:
+        with LOCK, deep_recursion():
+            if key in self._specialisations:  # another thread was first
+                return self._specialisations[key]
+            session = current()
+            target = session.device.target
+            compiled = self._compile(prepared, call, target.capabilities, session.options)
+            found = Specialisation(self, key, compiled, call)
+            if cfg.print_ir:
+                print(format_program(compiled.program, [target.launch_shape(task) for task in compiled.program.tasks]))
+            self._specialisations[key] = found
+            if all(one.is_plain for one in self._parameters):
+                self._plain = found.launch
+            return found

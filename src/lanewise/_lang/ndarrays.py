@@ -1,0 +1,208 @@
+"""Arrays that are passed to kernels: `ti.ndarray` on the device, its annotation, and how a kernel sees any array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._backends.interface import Memory
+from .._errors import TaichiIndexError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
+from .._frontend.annotations import MatrixType, converted
+from .._frontend.matrix import Matrix, flat_indices, in_memory
+from .._frontend.ranges import NdRange, Space
+from .._frontend.tracer import state, tracer
+from .._frontend.values import Expr, leaves, scalar_type
+from .._frontend.variables import PlaceRef, assign, check_index, index_op
+from .._ir.dtypes import DType, i32
+from .._ir.nodes import Array
+from .._runtime.arrays import ArrayView
+from .._runtime.session import LOCK, current
+from . import library
+from .host_access import as_array, as_scalars, checked_index, read_scalars
+
+
+class NdarrayType:
+    """`ti.types.ndarray(dtype, ndim)`. What is left out is taken from each argument."""
+
+    def __init__(
+        self, dtype: Any = None, ndim: int | None = None, needs_grad: bool | None = None, boundary: str = "unsafe"
+    ) -> None:
+        if boundary not in ("unsafe", "clamp"):
+            raise ValueError(f"boundary is 'unsafe' or 'clamp', not {boundary!r}.")
+        if dtype is not None and not isinstance(dtype, MatrixType):
+            scalar_type(dtype)
+        self.dtype, self.ndim, self.needs_grad, self.boundary = dtype, ndim, needs_grad, boundary
+
+
+class TracedArray:
+    """An array argument, inside a kernel."""
+
+    def __init__(self, place: Array, element_shape: tuple[int, ...], grad: TracedArray | None) -> None:
+        self._place, self.element_shape, self.dtype, self._grad = place, element_shape, place.dtype, grad
+        self._extents = place.extents[: place.rank - len(element_shape)]
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return tuple(map(Expr, self._extents))
+
+    @property
+    def grad(self) -> TracedArray:
+        if self._grad is None:
+            raise TaichiTypeError("This array has no gradient. Make it with needs_grad=True.")
+        return self._grad
+
+    def _description(self) -> str:
+        return "an array"
+
+    def _space(self) -> Space:
+        space = NdRange(*self.shape)
+        space.least_type = i32
+        return space
+
+    def __getitem__(self, index: Any) -> Any:
+        b, indices, shape = tracer().b, flat_indices(index), self.element_shape
+        if any(isinstance(item, slice) for item in indices):
+            raise TaichiSyntaxError("An array cannot be sliced in a kernel. Loop over the indices.")
+        if len(indices) != len(self._extents):
+            raise TaichiIndexError(
+                f"The array has {len(self._extents)} dimensions, and was given {len(indices)} indices."
+            )
+        given = [index_op(item) for item in indices]
+        if given and not self._place.clamp:
+            check_index(given, [0] * len(given), self._extents, "the array")
+        if not shape:
+            return PlaceRef(self._place, given)
+        return in_memory(
+            shape, lambda k: PlaceRef(self._place, [*given, *(b.divmod(k, shape[1]) if shape[1:] else (k,))])
+        )
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        assign(self[index], value)
+
+    def __iter__(self) -> Any:
+        raise TaichiTypeError("A loop over an array cannot be static, since its shape is known only at run time.")
+
+
+class Ndarray:
+    """A dense array on the device. A kernel takes it as an argument, and is not compiled again for another shape."""
+
+    def __init__(self, element: DType | MatrixType, shape: Sequence[int]) -> None:
+        self._type, self.shape = element, tuple(shape)
+        self.dtype: DType = element if isinstance(element, DType) else element.dtype
+        self.element_shape = () if isinstance(element, DType) else element.get_shape()
+        self.grad: Ndarray | None = None
+        self._session, self._ended = current(), ""
+        self._whole_shape = (*self.shape, *self.element_shape)
+        with LOCK:
+            self._held: Memory | None = self._session.device.allocate(
+                max(math.prod(self._whole_shape) * self.dtype.size, 16)
+            )
+        self._session.dependents.add(self)
+
+    def release(self, reason: str) -> None:
+        self._held, self._ended = None, reason
+
+    @property
+    def _memory(self) -> Memory:
+        if self._held is None:
+            raise TaichiRuntimeError(f"This ndarray {self._ended}, and its memory is gone. Make it again.")
+        return self._held
+
+    def _view(self) -> ArrayView:
+        memory = self._memory
+        view = ArrayView(self.dtype, self._whole_shape, None, memory.handle, memory, len(self.element_shape))
+        if isinstance(memory.handle, int):
+            view.span = memory.handle, memory.handle + memory.size - 1
+        view.grad = self.grad._view() if self.grad else None
+        return view
+
+    def _offset(self, index: Any) -> int:
+        if state.tracer:
+            raise TaichiSyntaxError("A kernel cannot capture an ndarray. Pass it as a ti.types.ndarray() argument.")
+        position = 0
+        for item, extent in zip(checked_index(index, self.shape, [0] * len(self.shape)), self.shape):
+            position = position * extent + item
+        return position * math.prod(self.element_shape) * self.dtype.size
+
+    def _store(self, offset: int, values: Sequence[Any]) -> None:
+        with LOCK:
+            self._memory.write(offset, as_scalars(values, self.dtype).view(np.uint8))
+
+    def __getitem__(self, index: Any) -> Any:
+        offset = self._offset(index)
+        with LOCK:
+            memory = self._memory
+            self._session.report()
+            values = read_scalars(memory, offset, self.dtype, math.prod(self.element_shape))
+        if not self.element_shape:
+            return values[0]
+        result = Matrix._of(self.element_shape, values)
+        result._write_back = lambda position, value: self._store(offset + position * self.dtype.size, [value])
+        return result
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._store(self._offset(index), list(leaves(converted(self._type, value))))
+
+    def __iter__(self) -> Any:
+        raise NotImplementedError("A loop over an ndarray works only in a kernel. From Python, use to_numpy().")
+
+    def fill(self, val: Any) -> None:
+        values, memory = as_scalars(list(leaves(converted(self._type, val))), self.dtype), self._memory
+        if memory.host is None:
+            library.find("transfer.fill_array")(self, values)
+            return
+        with LOCK:
+            count = math.prod(self._whole_shape)
+            memory.host[: count * self.dtype.size].view(self.dtype.numpy).reshape(-1, len(values))[...] = values
+
+    def to_numpy(self) -> np.ndarray:
+        """A copy."""
+        result = np.empty(self._whole_shape, self.dtype.numpy)
+        with LOCK:
+            memory = self._memory
+            self._session.report()
+            if result.size:
+                memory.read(0, result.reshape(-1).view(np.uint8))
+        return result
+
+    def from_numpy(self, arr: Any) -> None:
+        values = as_array(arr, self._whole_shape, self.dtype)
+        with LOCK:
+            if values.size:
+                self._memory.write(0, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+
+    def copy_from(self, other: Ndarray) -> None:
+        if not isinstance(other, Ndarray):
+            raise TypeError(f"An ndarray can be copied only from an ndarray, not from {type(other).__name__}.")
+        if (self.shape, self.element_shape) != (other.shape, other.element_shape):
+            raise ValueError(f"The shapes differ: {self._whole_shape} and {other._whole_shape}.")
+        library.find("transfer.copy_array")(self, other)
+
+    def __deepcopy__(self, memo: Any = None) -> Ndarray:
+        result = type(self)(self._type, self.shape)
+        result.copy_from(self)
+        return result
+
+    def __repr__(self) -> str:
+        return f"<ndarray of {self._type}, shape {self.shape}>"
+
+
+class ScalarNdarray(Ndarray):
+    pass
+
+
+class MatrixNdarray(Ndarray):
+    @property
+    def n(self) -> int:
+        return self.element_shape[0]
+
+    @property
+    def m(self) -> int:
+        return self.element_shape[1]
+
+
+class VectorNdarray(Ndarray):
+    n = MatrixNdarray.n

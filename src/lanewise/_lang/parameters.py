@@ -1,0 +1,225 @@
+"""The kinds of kernel parameter: what each takes, what it is specialised on, and what a launch passes for it."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._errors import ArrayArgumentError, TaichiRuntimeTypeError, TaichiSyntaxError
+from .._frontend.annotations import MatrixType, StructType, built, dtypes_of, is_template, is_value_type
+from .._frontend.matrix import Matrix
+from .._frontend.struct import Struct
+from .._frontend.tracer import tracer
+from .._frontend.values import Expr, leaves, scalar_type
+from .._ir.dtypes import DType, f16, f32, i32, i64, u32
+from .._ir.nodes import Array, Buffer, Op
+from .._runtime.arrays import ArrayView, view_of_numpy
+from .._runtime.session import current
+from .argpacks import ArgPack, ArgPackType
+from .ndarrays import Ndarray, NdarrayType, TracedArray
+
+
+@dataclass
+class Call:
+    """What the arguments of one call bring with them."""
+
+    #: Each array with its parameter's name, in the order of their buffers.
+    arrays: list[tuple[str, ArrayView]] = field(default_factory=list)
+    #: The objects that the key names by their id.
+    objects: list[object] = field(default_factory=list)
+
+    @property
+    def is_aliased(self) -> bool:
+        views = [view for _, view in self.arrays]
+        return any(view.overlaps(other) for k, view in enumerate(views) for other in views[:k])
+
+
+class Parameter:
+    #: Whether one specialisation takes any argument.
+    is_plain = False
+
+    def __init__(self, name: str, annotation: Any) -> None:
+        self.name, self.annotation = name, annotation
+
+    def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
+        """The argument's part of the key, and the argument as the other two methods take it."""
+        return None, value
+
+    def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
+        """Add to the kernel's parameters, and give what its body sees."""
+        raise NotImplementedError
+
+    def values(self, value: Any) -> list[Any]:
+        """For each of those parameters."""
+        return []
+
+    def refusal(self, wanted: object, value: Any) -> TaichiRuntimeTypeError:
+        return TaichiRuntimeTypeError(f"The argument {self.name} must be {wanted}, not {type(value).__name__}.")
+
+
+class ValueParameter(Parameter):
+    is_plain = True
+
+    def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
+        scalars = []
+        for dtype in dtypes_of(self.annotation):
+            passed = dtype if dtype.bits >= 32 else f32 if dtype is f16 else i32 if dtype.is_signed else u32
+            params.append(param := Op("param", passed, attr=f"{self.name}{len(scalars) or ''}"))
+            scalars.append(Expr(tracer().b.cast(param, dtype)))
+        return built(self.annotation, iter(scalars))
+
+    def values(self, value: Any) -> list[Any]:
+        return list(self._flattened(self.annotation, value))
+
+    def _flattened(self, annotation: Any, value: Any) -> Iterator[Any]:
+        if isinstance(annotation, StructType):
+            if not isinstance(value, Struct) or value._members.keys() != annotation.members.keys():
+                raise self.refusal(annotation, value)
+            for name, member in annotation.members.items():
+                yield from self._flattened(member, value[name])
+        elif isinstance(annotation, MatrixType):
+            entries = value.ravel().tolist() if isinstance(value, np.ndarray) else list(leaves(value))
+            is_turned = isinstance(value, Matrix) and value.n != annotation.n
+            if len(entries) != annotation.n * annotation.m or is_turned:
+                raise self.refusal(annotation, value)
+            dtype = annotation.dtype
+            yield from [self.scalar(dtype, entry) for entry in entries]
+        else:
+            yield self.scalar(scalar_type(annotation), value)
+
+    def scalar(self, dtype: DType, value: Any) -> Any:
+        if isinstance(value, int | np.integer | np.bool_) or (
+            dtype.is_float and isinstance(value, float | np.floating)
+        ):
+            return float(value) if dtype.is_float else dtype.convert(int(value))
+        raise self.refusal(f"a number for {dtype}" if dtype.is_float else f"an integer for {dtype}", value)
+
+
+def template_key(value: Any, objects: list[object]) -> Hashable:
+    if value is None or isinstance(value, int | float | str | DType | np.generic | range | type):
+        return "NaN" if value != value else value
+    if isinstance(value, tuple | list):
+        return tuple([template_key(item, objects) for item in value])
+    if isinstance(value, Matrix | Struct):
+        return type(value), repr(value.to_list() if isinstance(value, Matrix) else value.to_dict())
+    if isinstance(value, types.MethodType):
+        return types.MethodType, template_key((value.__func__, value.__self__), objects)
+    key, owner = value._template_key() if hasattr(type(value), "_template_key") else ((object, id(value)), value)
+    objects.append(owner)
+    return key
+
+
+class TemplateParameter(Parameter):
+    def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
+        if isinstance(value, Ndarray):
+            raise TaichiRuntimeTypeError(
+                f"The argument {self.name} is an ndarray. Annotate it with ti.types.ndarray()."
+            )
+        return template_key(value, call.objects), value
+
+    def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
+        return value
+
+
+class ArrayParameter(Parameter):
+    annotation: NdarrayType
+
+    def _view(self, value: Any) -> ArrayView:
+        if isinstance(value, np.ndarray):
+            return view_of_numpy(value, current().device)
+        if isinstance(value, Ndarray):
+            return value._view()
+        raise self.refusal("a ti.ndarray or a NumPy array", value)
+
+    def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
+        view, wanted = self._view(value), self.annotation
+        if isinstance(wanted.dtype, MatrixType):
+            view.element_rank = wanted.dtype.ndim
+        if wanted.needs_grad is False:
+            view.grad = None
+        call.arrays.append((self.name, view))
+        if view.grad:
+            view.grad.element_rank = view.element_rank
+            call.arrays.append((f"{self.name}.grad", view.grad))
+        return (self._key(view), view.grad and self._key(view.grad)), view
+
+    def _key(self, view: ArrayView) -> Hashable:
+        element = view.shape[len(view.shape) - view.element_rank :] if view.element_rank else ()
+        return view.dtype, len(view.shape), element, view.strides is None, view.is_large
+
+    def _check(self, view: ArrayView) -> None:
+        wanted, rank = self.annotation, len(view.shape) - view.element_rank
+        if isinstance(wanted.dtype, MatrixType):
+            if rank < 0 or view.shape[rank:] != wanted.dtype.get_shape():
+                raise self._mismatch(f"elements of {wanted.dtype}", f"the shape {view.shape}")
+        elif wanted.dtype is not None and (view.element_rank or view.dtype is not scalar_type(wanted.dtype)):
+            found = f"elements of the shape {view.shape[rank:]}" if view.element_rank else str(view.dtype)
+            raise self._mismatch(f"scalars of {scalar_type(wanted.dtype)}", found)
+        if wanted.ndim is not None and wanted.ndim != rank:
+            raise self._mismatch(f"{wanted.ndim} dimensions", str(rank))
+        if wanted.needs_grad and view.grad is None:
+            raise self._mismatch("a gradient", "none")
+
+    def _mismatch(self, wanted: str, found: str) -> ArrayArgumentError:
+        return ArrayArgumentError(f"The array {self.name} must have {wanted}, and has {found}.")
+
+    def declare(self, value: ArrayView, params: list[Op | Buffer]) -> TracedArray:
+        self._check(value)
+        array = self._traced(self.name, value, params)
+        if value.grad:
+            array._grad = self._traced(f"{self.name}.grad", value.grad, params)
+            array._place.grad = array._grad._place
+        return array
+
+    def _traced(self, name: str, view: ArrayView, params: list[Op | Buffer]) -> TracedArray:
+        dtype, rank = i64 if view.is_large else i32, len(view.shape) - view.element_rank
+        buffer = Buffer(name, 0, "argument")
+        extents = [Op("param", dtype, attr=f"{name}.shape{axis}").within(0, dtype.high) for axis in range(rank)]
+        strides = [Op("param", dtype, attr=f"{name}.stride{axis}") for axis in range(len(view.strides or ()))]
+        params += [buffer, *extents, *strides]
+        extents += [tracer().b.const(dtype, extent) for extent in view.shape[rank:]]
+        clamps = self.annotation.boundary == "clamp"
+        place = Array(name, view.dtype, buffer, tuple(extents), tuple(strides) or None, dtype, clamps)
+        return TracedArray(place, view.shape[rank:], None)
+
+    def values(self, value: ArrayView) -> list[Any]:
+        own = [value.handle, *value.shape[: len(value.shape) - value.element_rank], *(value.strides or ())]
+        return own + self.values(value.grad) if value.grad else own
+
+
+class PackParameter(Parameter):
+    def __init__(self, name: str, annotation: ArgPackType) -> None:
+        super().__init__(name, annotation)
+        self._members = {key: parameter(f"{name}.{key}", member) for key, member in annotation.members.items()}
+
+    def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
+        if not isinstance(value, ArgPack) or vars(value).keys() != self._members.keys():
+            raise self.refusal(f"an argpack of {', '.join(self._members)}", value)
+        prepared = [member.prepare(value[key], call) for key, member in self._members.items()]
+        return tuple([key for key, _ in prepared]), [one for _, one in prepared]
+
+    def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
+        return ArgPack(**{key: member.declare(one, params) for (key, member), one in zip(self._members.items(), value)})
+
+    def values(self, value: Any) -> list[Any]:
+        return [item for member, one in zip(self._members.values(), value) for item in member.values(one)]
+
+
+def parameter(name: str, annotation: Any) -> Parameter:
+    if is_value_type(annotation):
+        return ValueParameter(name, annotation)
+    if is_template(annotation):
+        return TemplateParameter(name, annotation)
+    if isinstance(annotation, NdarrayType) or annotation is NdarrayType:
+        return ArrayParameter(name, NdarrayType() if annotation is NdarrayType else annotation)
+    if isinstance(annotation, ArgPackType):
+        return PackParameter(name, annotation)
+    problem = "has no annotation" if annotation is inspect.Parameter.empty else f"is annotated with {annotation!r}"
+    raise TaichiSyntaxError(
+        f"The kernel argument {name} {problem}. It needs a type such as ti.f32, or ti.template() or ti.types.ndarray()."
+    )

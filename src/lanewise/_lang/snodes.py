@@ -1,0 +1,269 @@
+"""Declaring trees: `ti.root`, `ti.FieldsBuilder` and their nodes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from .._errors import TaichiRuntimeError, TaichiSyntaxError
+from .._frontend.ranges import Space
+from .._frontend.tracer import state
+from .._layout.tree import AXIS_NAMES, MAX_AXES, Kind, Node
+from .._runtime.allocation import Allocation
+from .._runtime.session import current
+from . import library
+from .sparse_ops import Cells
+
+#: Coordinates are i32, and a few more than the shape must fit. One dense level may be larger.
+_MOST_CELLS_ALONG_AN_AXIS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Axis:
+    number: int
+
+
+def axes(*numbers: int) -> list[Axis]:
+    """`ti.axes(0, 1)` is `ti.ij`."""
+    if not all(0 <= number < MAX_AXES for number in numbers):
+        raise TaichiRuntimeError(f"A field has at most {MAX_AXES} dimensions, numbered from 0.")
+    return [Axis(number) for number in numbers]
+
+
+def use(allocation: Allocation) -> None:
+    """Allocate a tree if that has not happened, and tell the kernel that is being compiled."""
+    allocation.ensure()
+    if state.tracer:
+        state.tracer.allocations[allocation] = None
+
+
+def _sizes(given: Any, dimensions: Any) -> dict[int, int]:
+    given = [given] if isinstance(given, Axis) else given
+    if not isinstance(given, list | tuple) or not all(isinstance(axis, Axis) for axis in given):
+        raise TaichiRuntimeError(f"Axes are ti.i, ti.ij, ti.axes(...) and the like, not {given!r}.")
+    extents = list(dimensions) if hasattr(dimensions, "__len__") else [dimensions]
+    extents *= len(given) if len(extents) == 1 else 1
+    if len(extents) != len(given) or len(set(given)) != len(given):
+        raise TaichiRuntimeError(
+            f"A node needs distinct axes and one size for each, not {len(given)} and {dimensions}."
+        )
+    if not all(hasattr(extent, "__index__") and extent > 0 for extent in extents):
+        raise TaichiRuntimeError(f"Every size must be a positive integer, and these are {dimensions}.")
+    return {axis.number: operator.index(extent) for axis, extent in zip(given, extents)}
+
+
+class SNode:
+    """A level of a tree."""
+
+    def __init__(self, node: Node, allocation: Allocation) -> None:
+        self._node, self._allocation = node, allocation
+
+    def _growing(self) -> SNode:
+        """The node that a child or a field is added to."""
+        if state.tracer:
+            raise TaichiSyntaxError("Fields and nodes are declared in Python, not in a kernel.")
+        self._allocation.check_alive()
+        if self._allocation.is_open is False:
+            raise TaichiRuntimeError("This tree cannot grow after finalize().")
+        if self._node.tree.buffers:
+            raise TaichiRuntimeError("This tree is in use already, and cannot grow. Start a new one from ti.root.")
+        return self
+
+    def _child(self, kind: Kind, given: Any, dimensions: Any) -> SNode:
+        sizes, owner = _sizes(given, dimensions), self._growing()
+        parent = owner._node
+        if parent.kind == "dynamic":
+            raise TaichiRuntimeError("A dynamic node holds only fields.")
+        if kind == "dynamic" and (len(sizes) != 1 or sizes.keys() & parent.extents.keys()):
+            raise TaichiRuntimeError("A dynamic node has one axis, which no node above it may have.")
+        if kind == "hash" and parent.kind != "root":
+            raise TaichiRuntimeError("A hash node must be at the top of a tree.")
+        for axis, size in sizes.items():
+            extent = size * parent.extents.get(axis, 1)
+            if extent > _MOST_CELLS_ALONG_AN_AXIS and (kind != "dense" or parent.is_sparse):
+                raise TaichiRuntimeError(
+                    f"The axis {AXIS_NAMES[axis]} would have {extent:,} cells, and a sparse tree may have "
+                    f"{_MOST_CELLS_ALONG_AN_AXIS:,} along each."
+                )
+        return SNode(Node(kind, parent, sizes, parent.tree), owner._allocation)
+
+    def dense(self, axes: Any, dimensions: Any) -> SNode:
+        """Cells that are all there whenever their parent is."""
+        return self._child("dense", axes, dimensions)
+
+    def bitmasked(self, axes: Any, dimensions: Any) -> SNode:
+        """Dense cells, with a bit each that says whether it is active."""
+        return self._child("bitmasked", axes, dimensions)
+
+    def pointer(self, axes: Any, dimensions: Any) -> SNode:
+        """Cells that take memory only while they are active."""
+        return self._child("pointer", axes, dimensions)
+
+    def hash(self, axes: Any, dimensions: Any, capacity: int | None = None) -> SNode:
+        """Like `pointer`, but with a table that is sized for `capacity` active cells, whatever the shape."""
+        cells = math.prod(_sizes(axes, dimensions).values())
+        capacity = min(cells, 1 << 16) if capacity is None else capacity
+        if not hasattr(capacity, "__index__") or not 0 < capacity <= 1 << 26:
+            raise TaichiRuntimeError(f"A hash node's capacity is an integer from 1 to 2^26, not {capacity!r}.")
+        child = self._child("hash", axes, dimensions)
+        child._node.capacity = min(cells, operator.index(capacity))
+        return child
+
+    def dynamic(self, axis: Any, dimension: int, chunk_size: int | None = None) -> SNode:
+        """A list of up to `dimension` cells, which takes memory a chunk at a time."""
+        if chunk_size is not None and not (hasattr(chunk_size, "__index__") and chunk_size > 0):
+            raise TaichiRuntimeError(f"chunk_size must be a positive integer, not {chunk_size!r}.")
+        child = self._child("dynamic", axis, dimension)
+        # Each list has a table of its chunks, which must not outweigh them.
+        cells = child._node.cells
+        child._node.chunk = 1 << (min(max(int(chunk_size or 0), math.isqrt(cells), 16), cells) - 1).bit_length()
+        return child
+
+    def place(self, *args: Any, offset: Any = None) -> SNode:
+        """Put one element of each field in each cell. `offset` is the index of the first cell."""
+        owner = self._growing()
+        rank = len(owner._node.shape)
+        start = (0,) * rank if offset is None else tuple(offset) if hasattr(offset, "__len__") else (offset,)
+        if len(start) != rank:
+            raise TaichiRuntimeError(f"The offset {offset} does not match the shape {owner._node.shape}.")
+        for arg in args:
+            if isinstance(arg, list | tuple):
+                owner.place(*arg, offset=offset)
+            elif hasattr(arg, "_place"):
+                arg._place(owner, tuple(map(operator.index, start)))
+            else:
+                raise TaichiRuntimeError(f"Only fields can be placed, not {arg!r}.")
+        return self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._node.shape
+
+    def parent(self, n: int = 1) -> SNode | None:
+        """The node `n` levels up."""
+        depth = len(self._node.path) - n
+        return None if depth < 0 else SNode(self._node.path[depth - 1], self._allocation) if depth else root
+
+    def deactivate_all(self) -> None:
+        """Deactivate and zero every sparse cell in or beneath this node."""
+        self._allocation.ensure()
+        for child in [self._node] if self._node.kind not in ("dense", "root") else self._node.children:
+            node = SNode(child, self._allocation)
+            if child.kind == "dense":
+                node.deactivate_all()
+            else:
+                library.find("transfer.deactivate_all")(node, SNode(child.parent or child, self._allocation))
+
+    def _use(self) -> Node:
+        use(self._allocation)
+        return self._node
+
+    def _space(self) -> Space:
+        return Cells(self._use())
+
+    def _template_key(self) -> tuple[object, object]:
+        """What identifies it, and what that stays valid with."""
+        return (type(self), self._node), self._allocation
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and getattr(other, "_node", None) is getattr(self, "_node", None)
+
+    def __hash__(self) -> int:
+        return id(getattr(self, "_node", None))
+
+    def __repr__(self) -> str:
+        return f"ti.{self._node.name}"
+
+
+class Placement(SNode):
+    """`field.snode`: the field itself as the last level of its tree."""
+
+    def parent(self, n: int = 1) -> SNode | None:
+        return super().parent(n - 1) if n else self
+
+    def _growing(self) -> SNode:
+        raise TaichiRuntimeError("Nothing can be placed beneath a field. Use its parent().")
+
+
+class _Root(SNode):
+    """Each child of `ti.root` is a tree of its own, so it can be added at any time and is freed on its own."""
+
+    shape = ()
+
+    def __init__(self) -> None:
+        pass
+
+    def _growing(self) -> SNode:
+        allocation = Allocation()
+        return SNode(allocation.tree.root, allocation)._growing()
+
+    def _trees(self) -> list[Allocation]:
+        found = [one for one in list(current().dependents) if isinstance(one, Allocation)]
+        return [one for one in found if not (one.is_open or one.tree.ended)]
+
+    def parent(self, n: int = 1) -> SNode | None:
+        return None if n else self
+
+    def deactivate_all(self) -> None:
+        for allocation in self._trees():
+            if allocation.memories:
+                SNode(allocation.tree.root, allocation).deactivate_all()
+
+    def _use(self) -> Node:
+        raise TaichiSyntaxError("ti.root has no cells of its own. Use one of its children.")
+
+    def _template_key(self) -> tuple[object, object]:
+        return _Root, self
+
+    def __repr__(self) -> str:
+        return "ti.root"
+
+
+root = _Root()
+
+
+def deactivate_all_snodes() -> None:
+    root.deactivate_all()
+
+
+class SNodeTree:
+    def __init__(self, allocations: list[Allocation]) -> None:
+        self._allocations, self.destroyed = allocations, False
+
+    def destroy(self) -> None:
+        """Free the tree's memory. Its fields cannot be used afterwards."""
+        if self.destroyed:
+            raise TaichiRuntimeError("This tree has been destroyed already.")
+        self.destroyed = True
+        for allocation in self._allocations:
+            allocation.release("belongs to a tree that was destroyed")
+
+
+class FieldsBuilder(_Root):
+    """A root whose trees are used only after `finalize`, and can be destroyed."""
+
+    def __init__(self) -> None:
+        self._allocations: list[Allocation] = []
+        self.finalized = False
+
+    def _growing(self) -> SNode:
+        if self.finalized:
+            raise TaichiRuntimeError("A FieldsBuilder cannot grow after finalize().")
+        node = super()._growing()
+        node._allocation.is_open = True
+        self._allocations.append(node._allocation)
+        return node
+
+    def _trees(self) -> list[Allocation]:
+        return self._allocations
+
+    def finalize(self, raise_warning: bool = True) -> SNodeTree:
+        if self.finalized:
+            raise TaichiRuntimeError("finalize() has been called on this FieldsBuilder already.")
+        self.finalized = True
+        for allocation in self._allocations:
+            allocation.is_open = False
+            allocation.ensure()
+        return SNodeTree(self._allocations)

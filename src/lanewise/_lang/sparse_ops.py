@@ -1,0 +1,126 @@
+"""What a kernel can do to the cells of a node. Indices are in that node's own coordinates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from .._errors import TaichiIndexError, TaichiTypeError
+from .._frontend.annotations import converted
+from .._frontend.matrix import Matrix, flat_indices
+from .._frontend.ranges import Space
+from .._frontend.tracer import state, tracer
+from .._frontend.values import Expr, describe, leaves, load, to_op
+from .._frontend.variables import PlaceRef, check_index, index_op
+from .._ir.dtypes import DType, i32, u1, u64, void
+from .._ir.nodes import Access, Loop, Op
+from .._layout.tree import Node
+
+
+def node_of(thing: Any) -> Node:
+    """Of an SNode, or the one that a field is placed in."""
+    if isinstance(thing, Node):
+        return thing
+    if not hasattr(thing, "_use"):
+        raise TaichiTypeError(f"A node or a field is needed here, not {describe(thing)}.")
+    return thing._use()
+
+
+class Cells(Space):
+    """The active cells of a node."""
+
+    needs_parallel = True
+
+    def __init__(self, node: Node, offset: Sequence[int] = ()) -> None:
+        self._node, self._offset, self.rank = node, offset or [0] * len(node.shape), len(node.shape)
+
+    @contextmanager
+    def loop(self, parallel: Loop | None, may_break: bool) -> Iterator[list[Op]]:
+        assert parallel is not None
+        b, node = tracer().b, self._node
+        indices = tuple(Op("index", node.coordinate_type).within(0, extent - 1) for extent in node.shape)
+        with b.inside(b.emit("cells", void, (), replace(parallel, indices=indices, node=node), []).regions[0]):
+            yield [b.add(index, offset) for index, offset in zip(indices, self._offset)]
+
+
+def _on_cell(kind: str, dtype: DType, node: Node, indices: Any, whole_list: bool = False) -> Op:
+    b, given = tracer().b, [index_op(index) for index in flat_indices(indices)]
+    if whole_list and node.kind != "dynamic":
+        raise TaichiTypeError(f"ti.{kind} takes a dynamic node, not {node.name}.")
+    if whole_list:
+        own = list(node.extents).index(next(iter(node.sizes)))
+        if len(given) == len(node.shape) - 1:
+            given.insert(own, b.const(i32, 0))
+        elif len(given) == len(node.shape):
+            given[own] = b.const(i32, 0)
+    if len(given) != len(node.shape):
+        raise TaichiIndexError(f"{node.name} has {len(node.shape)} dimensions, and was given {len(given)} indices.")
+    if kind not in ("is_active", "block_of"):
+        check_index(given, [0] * len(given), node.shape, node.name)
+    return b.emit(kind, dtype, given, node)
+
+
+def is_active(node: Any, indices: Any) -> Expr:
+    """Whether the cell and all that hold it are active."""
+    return Expr(_on_cell("is_active", u1, node_of(node), indices))
+
+
+def activate(node: Any, indices: Any) -> None:
+    """Activate the cell and all that hold it."""
+    _on_cell("activate", void, node_of(node), indices)
+
+
+def deactivate(node: Any, indices: Any) -> None:
+    """Deactivate and zero the cell and all beneath it. For a dynamic node, empty the list."""
+    found = node_of(node)
+    if found.kind in ("dense", "root"):
+        raise TaichiTypeError(f"The cells of {found.name} cannot be deactivated. Use a sparse node above it.")
+    _on_cell("deactivate", void, found, indices, found.kind == "dynamic")
+
+
+def block_of(node: Node, indices: Any) -> Expr:
+    return Expr(_on_cell("block_of", i32, node, indices))
+
+
+def length(node: Any, indices: Any) -> Expr:
+    """Of a dynamic node's list."""
+    return Expr(_on_cell("length", i32, node_of(node), indices, True))
+
+
+def append(node: Any, indices: Any, val: Any) -> Expr:
+    """Add to a dynamic node's list, and give its old length. The value goes to the fields in the order of placing."""
+    found = node_of(node)
+    places = [(leaf, component) for leaf in found.leaves for component in range(leaf.components)]
+    values = list(leaves(load(val)))
+    if found.kind == "dynamic" and len(values) != len(places):
+        raise TaichiTypeError(f"A cell of {found.name} holds {len(places)} numbers, and {len(values)} were given.")
+    return append_to(found, indices, places, values)
+
+
+def append_to(node: Node, indices: Any, places: Sequence[tuple[Any, int]], values: Sequence[Any]) -> Expr:
+    b = tracer().b
+    old = _on_cell("append", i32, node, indices, True)
+    coordinates = [old if axis in node.sizes else value for axis, value in zip(node.extents, old.args)]
+    for (leaf, component), value in zip(places, values):  # a full list gives its capacity, where a write is dropped
+        b.write(leaf, *coordinates, b.const(i32, component), to_op(converted(leaf.dtype, value)))
+    return Expr(old)
+
+
+def rescale_index(a: Any, b: Any, I: Any) -> Matrix:
+    """Turn an index of the field or node `a` into one of `b`."""
+    if not (hasattr(a, "_use") and hasattr(b, "_use")):
+        raise TaichiTypeError("ti.rescale_index takes two fields or nodes, and an index.")
+    indices = flat_indices(load(I))
+    for axis, (old, new) in enumerate(zip(a.shape[: len(indices)], b.shape)):
+        indices[axis] = indices[axis] // (old // new) if old > new else indices[axis] * (new // old)
+    return Matrix(indices)
+
+
+def get_addr(f: Any, indices: Any) -> Expr:
+    """An element's place in bytes. Only differences within one buffer mean anything."""
+    first = next(leaves(f[indices])) if state.tracer else tracer()
+    if not isinstance(first, PlaceRef):
+        raise TaichiTypeError(f"ti.get_addr takes a field, not {describe(f)}.")
+    return Expr(tracer().b.emit("offset_of", u64, first.coordinates, Access(first.place)))

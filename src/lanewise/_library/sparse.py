@@ -1,0 +1,194 @@
+"""The sparse runtime: taking blocks, listing them, and collecting them. `_layout.tree.Pool` describes its tables.
+
+Nothing here waits for another thread without a limit, since lanes that run in lockstep would hang.
+"""
+
+import lanewise._lang as ti
+from lanewise._errors import TaichiRuntimeError
+from lanewise._frontend.strings import Text
+from lanewise._frontend.tracer import tracer
+from lanewise._frontend.values import Expr
+from lanewise._frontend.variables import PlaceRef, index_op
+from lanewise._lang.sparse_ops import Cells, block_of
+
+#: In a slot: a thread is fetching its block.
+BUSY = -1
+#: The times that another thread looks at a busy slot before it fetches a block itself.
+PATIENCE = 2000
+
+
+def at(window, position=0):
+    return PlaceRef(window, [index_op(position)])
+
+
+def reloaded(ref):
+    return Expr(ref.update("load"))
+
+
+def report_exhaustion(node):
+    if node.kind == "hash" and node.pool.capacity == node.capacity:
+        advice = "Declare the node with a larger capacity, or deactivate cells that are no longer needed."
+    else:
+        advice = "Raise device_memory_GB in ti.init, or deactivate cells that are no longer needed."
+    text = f"Writes were dropped, because all {node.pool.capacity:,} blocks of {node.name} are in use. {advice}"
+    Text().add(text).emit("check", tracer().b.false, error=TaichiRuntimeError)
+
+
+def coordinates_of(node, block):
+    rank = len(node.shape)
+    return [at(node.pool.coordinates, block * rank + axis) for axis in range(rank)]
+
+
+@ti.func
+def take_block(node: ti.template()):
+    """A zeroed block, or 0 if there is none."""
+    pool = ti.static(node.pool)
+    block = 0
+    free, top = at(pool.free_count), at(pool.top)
+    available = free + pool.capacity - top
+    if reloaded(at(pool.taken)) < available:  # so that the count cannot run away
+        number = ti.atomic_add(at(pool.taken), 1)
+        if number < free:
+            block = at(pool.free, number)
+        elif number < available:
+            block = top + number - free + 1
+    return block
+
+
+@ti.func
+def fill_slot(node: ti.template(), slot, coordinates):
+    """The block that the slot refers to from now on, or 0."""
+    pool = ti.static(node.pool)
+    block = ti.atomic_cas(at(pool.slots, slot), 0, BUSY)
+    looks = 0
+    while block == BUSY and looks < PATIENCE:
+        block = reloaded(at(pool.slots, slot))
+        looks += 1
+    if block <= 0:
+        own = take_block(node)
+        block = ti.atomic_cas(at(pool.slots, slot), BUSY, own)
+        if block == 0 and own != 0:  # another thread found none, and gave the slot up
+            block = ti.atomic_cas(at(pool.slots, slot), 0, own)
+            block = ti.select(block == 0, BUSY, ti.max(block, 0))
+        if block == BUSY:
+            block = own
+            if own != 0:
+                put(at(pool.used, own), 1)
+                put(coordinates_of(node, own), coordinates)
+        if block == 0:
+            report_exhaustion(node)
+    return block
+
+
+@ti.func
+def put(target: ti.template(), value: ti.template()):
+    target = value  # noqa: F841
+
+
+@ti.func
+def find_entry(node: ti.template(), inserts: ti.template(), coordinates):
+    """The hash table's entry for a cell, or -1. Threads claim a key word by word, and share what they agree on."""
+    table, rank = ti.static(node.table, len(node.shape))
+    mixed = ti.u32(0)
+    for axis in ti.static(range(rank)):
+        mixed = (mixed + ti.cast(coordinates[axis], ti.u32)) * ti.u32(0x9E3779B1)
+        mixed ^= mixed >> 15
+    found = -1
+    for probe in range(table.entries):
+        entry = ti.cast((mixed + ti.cast(probe, ti.u32)) & ti.u32(table.entries - 1), ti.i32)
+        matches, is_free = True, False
+        for axis in ti.static(range(rank)):
+            if matches:
+                wanted = coordinates[axis] + 1
+                word = reloaded(at(table.keys, entry * rank + axis))
+                if ti.static(inserts):
+                    if word == 0:
+                        word = ti.atomic_cas(at(table.keys, entry * rank + axis), 0, wanted)
+                        word = ti.select(word == 0, wanted, word)
+                matches, is_free = word == wanted, word == 0
+        if matches:
+            found = entry
+        if matches or is_free:
+            break
+    if ti.static(inserts):
+        if found < 0:
+            report_exhaustion(node)
+    return found
+
+
+@ti.func
+def blocks_handed_out(pool: ti.template()):
+    return ti.min(at(pool.top) + ti.max(at(pool.taken) - at(pool.free_count), 0), pool.capacity)
+
+
+@ti.func
+def push(values: ti.template(), count: ti.template(), value):
+    put(at(values, ti.atomic_add(at(count), 1)), value)
+
+
+@ti.func
+def list_blocks(node: ti.template()):
+    pool = ti.static(node.pool)
+    work = 0
+    if at(pool.listed) != at(pool.taken):
+        work = blocks_handed_out(pool)
+        put(at(pool.listed), at(pool.taken))
+        put(at(pool.live_count), 0)
+    put(at(pool.work), work)
+    for block in range(1, at(pool.work) + 1):
+        if at(pool.used, block):
+            push(pool.live, pool.live_count, block)
+
+
+@ti.func
+def list_cells(node: ti.template()):
+    cells, rank = ti.static(node.list, len(node.shape))
+    put(at(cells.work), at(cells.stale))
+    if at(cells.stale):
+        put(at(cells.stale), 0)
+        put(at(cells.count), 0)
+    for I in ti.grouped(Cells(node)):
+        entry = ti.atomic_add(at(cells.count), 1)
+        for axis in ti.static(range(rank)):
+            put(at(cells.coordinates, entry * rank + axis), I[axis])
+
+
+@ti.func
+def collect(node: ti.template()):
+    """A block is live if the walk from the root to its coordinates still ends at it. The others become free."""
+    pool = ti.static(node.pool)
+    put(at(pool.top), blocks_handed_out(pool))
+    for counter in ti.static(pool.taken, pool.listed, pool.live_count, pool.free_count, pool.dead_count):
+        put(at(counter), 0)
+    for block in range(1, at(pool.top) + 1):
+        is_live = False
+        if at(pool.used, block):
+            is_live = block_of(node, coordinates_of(node, block)) == block
+            if not is_live:
+                put(at(pool.used, block), 0)
+                push(pool.dead, pool.dead_count, block)
+        if is_live:
+            push(pool.live, pool.live_count, block)
+        else:
+            push(pool.free, pool.free_count, block)
+
+    Index = ti.static(ti.i32 if pool.words.length < 2**31 else ti.i64)
+    words = ti.static(pool.block_size // 4)
+    for entry, word in ti.ndrange(at(pool.dead_count), words):
+        put(at(pool.words, ti.cast(at(pool.dead, entry), Index) * Index(words) + word), 0)
+
+    if ti.static(node.table):  # a key is never removed, so the table is made again
+        for word in range(node.table.keys.length):
+            put(at(node.table.keys, word), 0)
+            if word < node.table.entries:
+                put(at(node.table.slots, word), 0)
+        for entry in range(at(pool.live_count)):
+            block = at(pool.live, entry)
+            put(at(node.table.slots, find_entry(node, True, ti.Vector(coordinates_of(node, block)))), block)
+
+
+@ti.func
+def make_room(node: ti.template()):
+    pool = ti.static(node.pool)
+    if at(pool.taken) >= at(pool.free_count) + pool.capacity - at(pool.top):
+        collect(node)

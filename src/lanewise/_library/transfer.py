@@ -1,0 +1,94 @@
+"""The kernels behind the methods of fields, nodes and ndarrays.
+
+A field's scalars are `field._scalars`, and `begin` and `end` choose some of them. Arrays count cells from 0.
+"""
+
+import lanewise._lang as ti
+
+array = ti.types.ndarray()
+
+
+def _start(field):
+    return ti.Vector(field._scalars[0]._offset)
+
+
+def _index(field, position):
+    return [index + start for index, start in zip(position, field._offset)]
+
+
+@ti.func
+def fill_in_kernel(field: ti.template(), value: ti.template()):
+    for I in ti.grouped(field):
+        field[I] = ti.cast(value, field._type)
+
+
+@ti.kernel
+def fill(field: ti.template(), begin: ti.template(), end: ti.template(), values: array):
+    for I in ti.grouped(field._scalars[begin]):
+        for k in ti.static(range(begin, end)):
+            field._scalars[k][I] = values[k - begin]
+
+
+@ti.kernel
+def copy(target: ti.template(), source: ti.template()):
+    for I in ti.grouped(target):
+        for ours, theirs in ti.static(zip(target._scalars, source._scalars)):
+            ours[I] = ti.cast(theirs[I - _start(target) + _start(source)], ours.dtype)
+
+
+@ti.kernel
+def to_array(field: ti.template(), values: array):
+    for loop in ti.static(_loops(field)):
+        for I in ti.grouped(field._scalars[loop[0]]):
+            for k in ti.static(loop):
+                values[I - _start(field), k] = field._scalars[k][I]
+
+
+@ti.kernel
+def from_array(field: ti.template(), values: array):
+    for loop in ti.static(_loops(field)):
+        for I in ti.grouped(field._scalars[loop[0]]):
+            for k in ti.static(loop):
+                field._scalars[k][I] = values[I - _start(field), k]
+
+
+def _loops(field):
+    return [range(part.start, part.stop) for _, part in field._pieces()]
+
+
+@ti.kernel
+def read(field: ti.template(), begin: ti.template(), position: ti.types.vector(8, ti.i32), values: array):
+    for k in ti.static(range(begin, begin + ti.static(_count(field)))):
+        values[k - begin] = field._scalars[k][_index(field._scalars[k], position)]
+
+
+@ti.kernel
+def write(field: ti.template(), begin: ti.template(), position: ti.types.vector(8, ti.i32), values: array):
+    for k in ti.static(range(begin, begin + ti.static(_count(field)))):
+        field._scalars[k][_index(field._scalars[k], position)] = values[k - begin]
+
+
+def _count(field):
+    return len(_loops(field)[0])
+
+
+@ti.kernel
+def deactivate_all(node: ti.template(), parent: ti.template()):
+    for I in ti.grouped(parent if ti.static(node._node.kind == "dynamic") else node):
+        ti.deactivate(node, I)
+
+
+@ti.kernel
+def fill_array(target: array, values: array):
+    for I in ti.grouped(target):
+        if ti.static(target.element_shape):
+            for k, element in ti.static(enumerate(target[I]._entries)):
+                element = values[k]  # noqa: F841
+        else:
+            target[I] = values[0]
+
+
+@ti.kernel
+def copy_array(target: array, source: array):
+    for I in ti.grouped(target):
+        target[I] = ti.cast(source[I], target.dtype)

@@ -1,0 +1,69 @@
+"""One suite for every back end.
+
+LANEWISE_TEST_ARCHS names the back ends to run on, and a missing one then fails: cpu, cuda, vulkan, metal, and
+metal-profile for Metal's limits on a Vulkan device. Without it, the tests run on all that are present.
+"""
+
+import os
+
+import pytest
+
+import lanewise as ti
+from lanewise._errors import UnavailableError
+from lanewise._runtime.session import current
+
+os.environ.setdefault("LANEWISE_VERIFY", "1")
+os.environ.setdefault("TI_OFFLINE_CACHE", "0")
+os.environ.pop("TI_ARCH", None)
+
+BACK_ENDS = {
+    "cpu": {"arch": ti.cpu},
+    "cuda": {"arch": ti.cuda},
+    "vulkan": {"arch": ti.vulkan},
+    "metal": {"arch": ti.metal},
+    "metal-profile": {"arch": ti.vulkan, "device_profile": "metal"},
+}
+REQUIRED = [name for name in os.environ.get("LANEWISE_TEST_ARCHS", "").split(",") if name]
+_missing = {}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*features): skip back ends that lack these types or capabilities")
+
+
+@pytest.fixture(autouse=True)
+def fresh_runtime():
+    yield
+    ti.reset()
+
+
+def _has(capabilities, feature):
+    return feature in map(str, capabilities.dtypes) or getattr(capabilities, feature, False)
+
+
+@pytest.fixture(params=REQUIRED or ["cpu", "cuda", "vulkan", "metal"])
+def init(request):
+    """Call it with the options of ti.init. Gives the arch."""
+    name = request.param
+    if name in _missing:
+        pytest.skip(_missing[name])
+
+    def start(**options):
+        try:
+            ti.init(**BACK_ENDS[name], enable_fallback=False, **options)
+        except UnavailableError as error:
+            if REQUIRED:
+                raise
+            pytest.skip(_missing.setdefault(name, " ".join(str(error).split())))
+        capabilities = current().device.target.capabilities
+        for mark in request.node.iter_markers("needs"):
+            if lacking := [feature for feature in mark.args if not _has(capabilities, feature)]:
+                pytest.skip(f"{name} has no {', '.join(lacking)}")
+        return ti.cfg.arch
+
+    return start
+
+
+@pytest.fixture
+def arch(init):
+    return init()
