@@ -74,6 +74,7 @@ def script_windows(frames: int, drag: bool) -> None:
         def __init__(self, name="", res=512, background_color=0, fast_gui=False, **_):
             super().__init__(name, res, background_color, show_gui=False)
             self.keeps_image = fast_gui
+            self.will_click = drag
 
         def show(self, file=None):
             if self.frame + 1 == frames:
@@ -90,8 +91,9 @@ def script_windows(frames: int, drag: bool) -> None:
                 print(content)
 
         def get_events(self, *_):
-            click = types.SimpleNamespace(type=self.PRESS, key=self.LMB, pos=self.get_cursor_pos())
-            return iter([click] if drag and self.frame == 1 else [])
+            if self.will_click:
+                self.will_click = False
+                yield types.SimpleNamespace(type=self.PRESS, key=self.LMB, pos=self.get_cursor_pos())
 
         def is_pressed(self, *keys):
             return drag and self.LMB in keys

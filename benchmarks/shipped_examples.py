@@ -26,7 +26,7 @@ import numpy as np
 from PIL import Image
 
 DRIVER = Path(__file__).resolve().with_name("shipped_example_driver.py")
-TIME_LIMIT = 900
+TIME_LIMIT = 400
 
 OUT_OF_SCOPE = {
     "Taichi's private modules": r"\b(ti|taichi)\._\w",
