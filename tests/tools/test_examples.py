@@ -1,0 +1,76 @@
+"""The gallery's simulations obey their physics, and its command leaves an animation."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from lanewise._cli import main
+from lanewise._examples import _fountain, active_blocks, galaxies, mandelbrot, smoke, sparse_mpm
+from lanewise._examples._liquid_renderer import LiquidRenderer
+
+
+@pytest.mark.parametrize("name", ["active_blocks", "galaxies", "mandelbrot", "smoke", "sparse_mpm"])
+def test_an_example_leaves_a_moving_picture(name, tmp_path):
+    output = tmp_path / "animation.GIF"
+    assert main(["example", name, "--arch", "cpu", "--frames", "3", "--size", "64", "--output", str(output)]) == 0
+    with Image.open(output) as gif:
+        # Pillow merges frames that are the same.
+        assert (gif.width, gif.n_frames) == (64, 3)
+
+
+def test_the_jets_keep_their_mass_fly_freely_and_are_seen(arch):
+    fountain = sparse_mpm.Fountain(60_000)
+    renderer = LiquidRenderer(96, sparse_mpm.PARTICLE_VOLUME)
+    empty = renderer.render(fountain.position, fountain.dye, 0).to_numpy()
+    substeps = 120
+    for _ in range(substeps):
+        fountain.substep()
+
+    velocity = fountain.velocity.to_numpy()[: fountain.count]
+    launch = sparse_mpm.JET_SPEED * np.sin(sparse_mpm.JET_ELEVATION)
+    assert velocity[:, 1].mean() == pytest.approx(launch - sparse_mpm.GRAVITY * substeps / 2, rel=0.01)
+    assert fountain.position.to_numpy()[: fountain.count, 1].min() > _fountain.TABLE_HEIGHT
+
+    changed = np.abs(renderer.render(fountain.position, fountain.dye, fountain.count).to_numpy() - empty).max(axis=2)
+    assert 0.001 < (changed > 0.1).mean() < 0.1
+    liquid = renderer.shadow.to_numpy()[:, :, 0].sum()
+    assert liquid == pytest.approx(fountain.count * sparse_mpm.PARTICLE_VOLUME, rel=0.1)
+
+
+def test_comets_light_blocks_that_are_all_freed_again(arch):
+    sky = active_blocks.Sky(active_blocks.GRID // 4)
+    sky.draw()
+    empty = sky.image.to_numpy()
+    sky.fly(0)
+    sky.draw()
+    assert 0 < (sky.image.to_numpy() != empty).mean() < 0.3
+    for _ in range(40):
+        sky.fade()
+    sky.draw()
+    assert np.array_equal(sky.image.to_numpy(), empty)
+
+
+def test_stars_accelerate_by_newtons_law(arch):
+    stars = galaxies.Galaxies(50, 16)
+    stars.create()
+    position, velocity, mass = (field.to_numpy() for field in (stars.position, stars.velocity, stars.mass))
+    stars.step()
+    offset = position - position[:, np.newaxis]
+    pull = mass * ((offset**2).sum(axis=2) + galaxies.SOFTENING**2) ** -1.5
+    expected = velocity + galaxies.TIME_STEP * np.einsum("ij,ijk->ik", pull, offset)
+    np.testing.assert_allclose(stars.velocity.to_numpy(), expected, atol=1e-4)
+
+
+def test_smoke_rises_in_air_that_keeps_its_volume(arch):
+    air = smoke.Smoke(64)
+    for time in range(10):
+        air.step(time)
+    rising = air.velocity.to_numpy()[:, :, 1]
+    assert rising[air.smoke.to_numpy().max(axis=2) > 0.5].min() > 0
+    assert rising.min() < 0
+
+
+def test_the_mandelbrot_set_is_dark_inside(arch):
+    image = next(mandelbrot.frames(32)).to_numpy()
+    origin = np.rint((0.5 - np.array(mandelbrot.TARGET) / 3.2) * 32).astype(int)
+    assert image[tuple(origin)].max() < 0.1 < image[0, 0].max()
