@@ -33,7 +33,7 @@ def placed(node, dtype=ti.i32):
 
 def top_node(kind, axes, sizes):
     if kind == "hash":
-        return ti.root.hash(axes, sizes, capacity=int(np.prod(sizes)))
+        return ti.root.hash(axes, sizes, capacity=int(np.prod(np.broadcast_to(sizes, len(axes)))))
     return getattr(ti.root, kind)(axes, sizes)
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from .._ir.analysis import walk, walk_calls
-from .._ir.dtypes import f16, f32, i64, u32, void
+from .._errors import TaichiRuntimeError
+from .._ir.analysis import called_functions, is_private, walk, walk_calls
+from .._ir.dtypes import f16, f32, i32, i64, u32, void
 from .._ir.nodes import Address, Array, Function, Message, Op, Place, Region, Task, Variable, Window
 from .._ir.operations import TRANSCENDENTAL
 from .._ir.rewriter import Rewriter
@@ -22,8 +24,23 @@ from .struct_for import active_cells, window_address
 from .topology import Changes
 
 
+#: What recursion may take of a CPU thread's stack, which is 8 MiB on Linux and 16 MiB on macOS.
+_STACK = (1 if sys.platform == "win32" else 6) << 20
+
+
 def _draws(body: Region) -> bool:
     return any(op.kind == "random" for op in walk_calls(body))
+
+
+def _may_recurse(function: Function) -> bool:
+    return function in called_functions(function.body)
+
+
+def _deepest_recursion(function: Function) -> int:
+    """Each operation is taken to need a little of the stack, which is an overestimate."""
+    frame = 256 + 4 * sum(1 for _ in walk(function.body))
+    arrays = {op.attr.place.buffer for op in walk(function.body) if op.kind == "write" and is_private(op.attr.place)}
+    return _STACK // (frame + sum(buffer.size for buffer in arrays))
 
 
 class Lowering:
@@ -58,7 +75,9 @@ class Lowering:
         if key not in self._functions:
             lowerer = _Lowerer(self, changes, function.is_library, _draws(function.body))
             lowerer.identity = [Op("arg", u32), Op("arg", u32)] if lowerer.draws else []
-            lowered = self._functions[key] = replace(function, params=function.params + lowerer.identity, body=[])
+            lowerer.depth = Op("arg", i32) if _may_recurse(function) else None
+            hidden = [*lowerer.identity, *([lowerer.depth] if lowerer.depth else [])]
+            lowered = self._functions[key] = replace(function, params=function.params + hidden, body=[])
             with lowerer.b.inside(lowered.body):
                 lowerer.begin_thread(())
                 lowerer.rewrite(prune(simplify(function.body, aliased=not function.is_library)))
@@ -83,6 +102,8 @@ class _Lowerer(Rewriter):
         self.walker = Walker(self.b, changes, shared.no_activate, shared.capabilities.is_gpu, self._call, self._fail)
         self.draws = draws
         self.identity: list[Op] = []
+        #: In a recursive function: the calls that are under way.
+        self.depth: Op | None = None
         self.makes_list = False
         self._stream: RandomStream | None = None
         self._healthy: Variable | None = None
@@ -209,13 +230,35 @@ class _Lowerer(Rewriter):
     def on_call(self, op: Op, args: tuple[Op, ...]) -> Op:
         b = self.b
         function = self._shared.function(op.attr, self._changes)
-        if len(function.params) > len(args):
+        if _draws(op.attr.body):
             assert self._stream is not None
             args = (*args, self._stream.draw(), self._stream.draw())
-        call = b.emit("call", void, args, function)
+        if not _may_recurse(op.attr):
+            call = b.emit("call", void, args, function)
+        elif self.depth is None:
+            call = b.emit("call", void, (*args, b.const(i32, 1)), function)
+        else:
+            call = self._recurse(op.attr, function, (*args, b.add(self.depth, 1)))
         if self._healthy:
             b.set(self._healthy, b.negate(has_failed(b)))
         return call
+
+    def _recurse(self, original: Function, function: Function, args: tuple[Op, ...]) -> Op:
+        """Past the limit, and after any failure, a call gives zeros, so that the recursion unwinds."""
+        b, limit = self.b, _deepest_recursion(original)
+        results = [b.variable("result", b.const(dtype, 0)) for dtype in function.results]
+        called, refused = b.branch(b.both(b.op("le", args[-1], limit), b.negate(has_failed(b))))
+        with b.inside(called):
+            call = b.emit("call", void, args, function)
+            for number, result in enumerate(results):
+                b.set(result, b.pure("pick", result.dtype, (call,), number))
+        with b.inside(refused):
+            text = f"The recursion of {function.name} went more than {limit:,} calls deep. Does it end?"
+            self._fail(Message((text,), TaichiRuntimeError))
+        return Op("results", void, tuple(map(b.get, results)))
+
+    def on_pick(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        return args[0].args[op.attr] if args[0].kind == "results" else self.copy(op, args)
 
     def _call(self, name: str, *arguments: object) -> list[Op]:
         """Call the library with values, tuples of values, and compile-time arguments."""

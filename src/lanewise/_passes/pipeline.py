@@ -15,7 +15,7 @@ from .ownership import drop_needless_atomics, warn_of_races
 from .prune import prune
 from .reductions import privatise_reductions
 from .simplify import simplify
-from .split import split
+from .split import LIBRARY_SCRATCH, split
 from .support import refuse_unsupported
 from .topology import Changes, changes_of, with_upkeep
 
@@ -53,7 +53,9 @@ def compile_kernel(
     lowered: list[Task] = []
     for number, task in enumerate(tasks):
         changes = changes_of(_checked(task.body, "split and reductions"), kernel.no_activate)
-        before, task, after = with_upkeep(task, changes, library, lambda region: split(_simplified(region)))
+        before, task, after = with_upkeep(
+            task, changes, library, lambda region: split(_simplified(region), LIBRARY_SCRATCH)
+        )
         lowered += [
             lowering.task(one, number, changes if one is task else Changes()) for one in (*before, task, *after)
         ]

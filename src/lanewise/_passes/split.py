@@ -15,6 +15,8 @@ from .prune import prune
 
 #: The most operations that a task repeats for one value, and so spares a GPU a dispatch of one thread.
 _REPEATED = 64
+#: The library's tasks run between the user's, so they have the end of scratch memory to themselves.
+LIBRARY_SCRATCH = SCRATCH.size - 4096
 
 
 def split(body: Region, scratch_start: int = 0, aliased: bool = False) -> list[Task]:
@@ -32,6 +34,7 @@ class _Splitter:
     def __init__(self, parts: list[Region], scratch_start: int, aliased: bool) -> None:
         self._parts = parts
         self._end = scratch_start
+        self._limit = SCRATCH.size if scratch_start == LIBRARY_SCRATCH else LIBRARY_SCRATCH
         self._aliased = aliased
         self._changes = [changed_in(part) for part in parts]
         self._homes = {op: number for number, part in enumerate(parts) for op in part}
@@ -48,9 +51,9 @@ class _Splitter:
     def _reserve(self, name: str, dtype: DType, length: int = 1) -> Window:
         start = -(-self._end // 8) * 8
         self._end = start + length * dtype.size
-        if self._end > SCRATCH.size:
+        if self._end > self._limit:
             raise TaichiCompilationError(
-                f"The variables that this kernel shares between its loops take more than {SCRATCH.size:,} bytes. "
+                f"The variables that this kernel shares between its loops take more than {self._limit:,} bytes. "
                 "Keep them in a field."
             )
         return Window(name, dtype, SCRATCH, start // dtype.size, length)

@@ -1,6 +1,6 @@
 """Shared functions that go through the lanes one by one. Inline, this code would take most of LLVM's time.
 
-Each takes a buffer, a vector of indices and the mask as bits, and moves `count` adjacent elements for each lane.
+Each takes a buffer, a vector of indices and the mask as bits, and moves `members` adjacent elements for each lane.
 """
 
 from __future__ import annotations
@@ -30,9 +30,9 @@ _READ_MODIFY_WRITE = {
 
 class Shape(NamedTuple):
     dtype: DType
-    index: DType
+    index_type: DType
     width: int
-    count: int  # type: ignore[assignment]
+    members: int
 
     @property
     def vector(self) -> str:
@@ -40,7 +40,7 @@ class Shape(NamedTuple):
 
     def header(self, result: str, name: str, values: int, extra: str = "") -> str:
         operands = "".join(f", {self.vector} %x{number}" for number in range(values))
-        common = f"ptr %base, {type_of(self.index, self.width)} %indices, i{self.width} %bits"
+        common = f"ptr %base, {type_of(self.index_type, self.width)} %indices, i{self.width} %bits"
         inlining = "noinline" if self.width > 1 else "alwaysinline"
         return f"internal fastcc {result} {name}({common}{operands}{extra}) nounwind {inlining}"
 
@@ -54,7 +54,7 @@ def one_atomic(w: Writer, operator: str, dtype: DType, pointer: str, operands: S
     if operator == "load":
         return w(f"load atomic {element}, ptr {pointer} monotonic, {align}")
     if operator in _READ_MODIFY_WRITE:
-        name = by_class(_READ_MODIFY_WRITE[operator], dtype)  # type: ignore[arg-type]
+        name = by_class(_READ_MODIFY_WRITE[operator], dtype)
         return w(f"atomicrmw {name} ptr {pointer}, {element} {operands[0]} monotonic, {align}")
 
     def swap(expected: str, new: str) -> tuple[str, str]:
@@ -78,7 +78,7 @@ class _LaneWalk:
     def __init__(self, shape: Shape) -> None:
         self.w, self.shape = Writer(), shape
         self.element = type_of(shape.dtype)
-        self._indices = self.w.slot(type_of(shape.index, shape.width), "%indices")
+        self._indices = self.w.slot(type_of(shape.index_type, shape.width), "%indices")
         self._volatile = "volatile " if shape.width > 1 else ""
 
     def read(self, slot: str, type_name: str, lane: object, stride: str | None = None) -> str:
@@ -86,13 +86,13 @@ class _LaneWalk:
         return self.w(f"load {self._volatile}{type_name}, ptr {pointer}, align 1")
 
     def index(self, lane: object) -> str:
-        return self.read(self._indices, type_of(self.shape.index), lane)
+        return self.read(self._indices, type_of(self.shape.index_type), lane)
 
     def address(self, lane: object) -> str:
-        return self.w.at(self.element, "%base", self.index(lane), type_of(self.shape.index))
+        return self.w.at(self.element, "%base", self.index(lane), type_of(self.shape.index_type))
 
     def transposed_values(self) -> Callable[[object], str]:
-        """Gives a function from a lane to the vector of its `count` values."""
+        """Gives a function from a lane to the vector of its `members` values."""
         w, (dtype, _, width, count) = self.w, self.shape
         joined, length = w.concatenate(self.element, [f"%x{number}" for number in range(count)], width)
         padded = length // width
@@ -129,16 +129,16 @@ def gather(name: str, shape: Shape, may_overread: bool) -> str:
 
 def scatter(name: str, shape: Shape) -> str:
     walk = _LaneWalk(shape)
-    values, row = walk.transposed_values(), type_of(shape.dtype, shape.count)
+    values, row = walk.transposed_values(), type_of(shape.dtype, shape.members)
     walk.each_lane(lambda lane: walk.w.do(f"store {row} {values(lane)}, ptr {walk.address(lane)}, align 1"))
-    return walk.w.function(shape.header("void", name, shape.count))
+    return walk.w.function(shape.header("void", name, shape.members))
 
 
 def atomic(name: str, shape: Shape, operator: str, is_shared: bool) -> str:
-    """`count` is the number of operands. A block's shared memory belongs to one thread, and needs no lock."""
+    """`members` is the number of operands. A block's shared memory belongs to one thread, and needs no lock."""
     walk = _LaneWalk(shape)
     w, element = walk.w, walk.element
-    slots = [w.slot(shape.vector, f"%x{number}") for number in range(shape.count)]
+    slots = [w.slot(shape.vector, f"%x{number}") for number in range(shape.members)]
     results = w.slot(shape.vector, "zeroinitializer")
     with w.each_bit("%bits", shape.width) as lane:
         pointer, operands = walk.address(lane), [walk.read(slot, element, lane) for slot in slots]
@@ -149,7 +149,7 @@ def atomic(name: str, shape: Shape, operator: str, is_shared: bool) -> str:
             old = one_atomic(w, operator, shape.dtype, pointer, operands)
         w.do(f"store {element} {old}, ptr {w.at(element, results, lane)}")
     result = w(f"load {shape.vector}, ptr {results}")
-    return w.function(shape.header(shape.vector, name, shape.count), f"{shape.vector} {result}")
+    return w.function(shape.header(shape.vector, name, shape.members), f"{shape.vector} {result}")
 
 
 def scatter_add(name: str, shape: Shape, marks: tuple[int, ...]) -> str:

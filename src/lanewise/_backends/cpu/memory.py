@@ -251,7 +251,9 @@ class Memory:
                 continue
             shape, overread = access.shape(count), access.buffer.space == "device"
             helper = lanes.module.define("gather", (shape, overread), lambda n: lane_helpers.gather(n, shape, overread))
-            indices = lanes.blend(mask, type_of(shape.index, lanes.width), access.indices(first), "zeroinitializer")
+            indices = lanes.blend(
+                mask, type_of(shape.index_type, lanes.width), access.indices(first), "zeroinitializer"
+            )
             record = record_of([vector] * count)
             result = w(access.call(record, helper, access.pointer, indices, None))
             values += [w(f"extractvalue {record} {result}, {member}") for member in range(count)]

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from ..._ir.dtypes import DType, Number, u1
+from ..._ir.dtypes import SIGNED, DType, Number, u1
 
 _FLOATS = {16: "half", 32: "float", 64: "double"}
 
@@ -22,7 +22,7 @@ def constant(dtype: DType, value: Number, width: int = 0) -> str:
     elif dtype is u1:
         text = "true" if value else "false"
     else:
-        text = str(value - (1 << dtype.bits) if value >> dtype.bits - 1 > 0 else value)
+        text = str(SIGNED[dtype.bits].convert(value))
     return f"splat ({type_of(dtype)} {text})" if width else text
 
 

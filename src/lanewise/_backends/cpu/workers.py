@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,13 +37,13 @@ def pool_source(machine: Machine) -> str:
     return Path(__file__).with_suffix(".ll").read_text().replace("PAUSE", _PAUSES.get(machine.architecture, ""))
 
 
-def _python_api(name: str, result: type | None, *arguments: type) -> ctypes._CFuncPtr:
+def _python_api(name: str, result: type | None, *arguments: type) -> Callable[..., int]:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
 class Pool:
     def __init__(self, machine: Machine, cache: Cache) -> None:
-        pause = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        pause = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
         functions = {
             "acquire_lock": ctypes.pythonapi.PyThread_acquire_lock,
             "release_lock": ctypes.pythonapi.PyThread_release_lock,
