@@ -104,6 +104,12 @@ def test_casts(source):
         np.testing.assert_array_equal(found, np.array([target(x) for x in values.tolist()], target.numpy), str(target))
 
 
+def test_a_cast_rounds_even_if_the_next_one_goes_back():
+    b = Rig()
+    found = evaluate(b, [np.array([2**24 + 1], np.int32)], {"back": lambda x: b.cast(b.cast(x, f32), x.dtype)})
+    assert found["back"].tolist() == [2**24]
+
+
 def test_every_f16_survives_a_trip_through_its_register():
     b = Rig()
     bits = np.arange(1 << 16, dtype=np.uint16)

@@ -13,8 +13,9 @@ from lanewise._lang.sparse_ops import Cells, block_of
 
 #: In a slot: a thread is fetching its block.
 BUSY = -1
-#: The times that another thread looks at a busy slot before it fetches a block itself.
-PATIENCE = 2000
+#: The times that another thread looks at a busy slot before it fetches a block itself. One of the two blocks is
+#: then stranded, so this outlasts the time for which a system may set a thread aside.
+PATIENCE = 1 << 22
 
 
 def at(window, position=0):
@@ -56,27 +57,38 @@ def take_block(node: ti.template()):
 
 
 @ti.func
+def link_block(node: ti.template(), slot, coordinates):
+    """Put a new block in a busy slot, unless another thread is quicker. Gives the slot's block, or 0."""
+    pool = ti.static(node.pool)
+    own = take_block(node)
+    block = ti.atomic_cas(at(pool.slots, slot), BUSY, own)
+    if block == 0 and own != 0:  # another thread found none, and gave the slot up
+        block = ti.atomic_cas(at(pool.slots, slot), 0, own)
+        block = ti.select(block == 0, BUSY, ti.max(block, 0))
+    if block == BUSY:
+        block = own
+        if own != 0:
+            put(at(pool.used, own), 1)
+            put(coordinates_of(node, own), coordinates)
+    if block == 0:
+        report_exhaustion(node)
+    return block
+
+
+@ti.func
 def fill_slot(node: ti.template(), slot, coordinates):
     """The block that the slot refers to from now on, or 0."""
     pool = ti.static(node.pool)
     block = ti.atomic_cas(at(pool.slots, slot), 0, BUSY)
+    # The thread that made the slot busy goes first. After the loop, lanes in lockstep with it would hold it up.
+    if block == 0:
+        block = link_block(node, slot, coordinates)
     looks = 0
     while block == BUSY and looks < PATIENCE:
         block = reloaded(at(pool.slots, slot))
         looks += 1
-    if block <= 0:
-        own = take_block(node)
-        block = ti.atomic_cas(at(pool.slots, slot), BUSY, own)
-        if block == 0 and own != 0:  # another thread found none, and gave the slot up
-            block = ti.atomic_cas(at(pool.slots, slot), 0, own)
-            block = ti.select(block == 0, BUSY, ti.max(block, 0))
-        if block == BUSY:
-            block = own
-            if own != 0:
-                put(at(pool.used, own), 1)
-                put(coordinates_of(node, own), coordinates)
-        if block == 0:
-            report_exhaustion(node)
+    if block <= 0 and looks > 0:
+        block = link_block(node, slot, coordinates)
     return block
 
 

@@ -36,7 +36,8 @@ def expression(op: Op, args: list[str], fast_math: bool) -> str:
     if all(arg.kind == "const" for arg in op.args):
         args = [_at_run_time(source, args[0]), *args[1:]]
     if kind == "cast":
-        return converted(source, op.dtype, args[0])
+        result = converted(source, op.dtype, args[0])
+        return _opaque(op.dtype, result) if _may_round(op) else result
     if kind == "bitcast":
         return from_bits(op.dtype, to_bits(source, args[0]))
     if source is u1:
@@ -51,6 +52,14 @@ def _at_run_time(dtype: DType, x: str) -> str:
     if dtype is u1:
         return x
     return _opaque(dtype, x) if dtype.is_float else f"({x} ^ {register(dtype)}(args.zero))"
+
+
+def _may_round(cast: Op) -> bool:
+    """A driver would merge such a cast with a later one, as if it were exact."""
+    source = cast.args[0]
+    if source.dtype.is_float:
+        return cast.dtype is f32 and source.dtype.bits == 64
+    return cast.dtype.is_float and max(-source.low, source.high) > 1 << (24 if cast.dtype.bits <= 32 else 53)
 
 
 def _opaque(dtype: DType, x: str) -> str:
