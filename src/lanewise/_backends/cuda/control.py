@@ -4,12 +4,16 @@ CUDA does not promise that lanes which took the same path run together, so `__ac
 region holds a collective, its mask comes from a ballot of the lanes that entered the construct. In a loop that lanes
 leave at different times, `break` and `continue` only set a flag and skip the rest, so that all the lanes of a trip
 meet again for the next ballot.
+
+A barrier needs every thread of the block. Where some might not come, because the last block is ragged or a thread has
+left its iteration, all threads go through the control flow around the barriers and skip only what lies between them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import groupby
 
 from ..._ir.analysis import exits, walk, walk_calls
 from ..._ir.nodes import Op, Region
@@ -50,8 +54,6 @@ class BodyPrinter(StatementPrinter):
         return not self._need_lanes.isdisjoint(region)
 
     def print(self, lanes: str) -> list[str]:
-        if self._plan:
-            self.barrier = "__syncthreads();"
         self.declare_storage(self._body)
         self._region(self._body, lanes, None)
         return self.lines
@@ -131,36 +133,44 @@ class BodyPrinter(StatementPrinter):
 
     def _parallel(self, op: Op, lanes: str) -> None:
         assert self._plan is not None
-        block_size, in_step = self._plan.block_size, self._plan.in_step
-        iteration = iterate(op, block_size, self.name)
-        all_reach_barriers = in_step and fills_groups(op, block_size) and not self._may_skip_barrier(op)
-        has_idle_threads = in_step and not all_reach_barriers
-        has_idle_lanes = op in self._need_lanes and not (fills_groups(op, 32) and block_size % 32 == 0)
-        for line in iteration.setup:
+        plan, body = self._plan, op.regions[0]
+        iteration = iterate(op, plan.block_size, self.name)
+        has_idle_threads = plan.in_step and (not fills_groups(op, plan.block_size) or self._may_skip_barrier(body))
+        has_idle_lanes = op in self._need_lanes and not (fills_groups(op, 32) and plan.block_size % 32 == 0)
+        setup, step, queries = iteration.setup, iteration.step, self.thread_queries
+        if plan.simt:  # each trip stands for another block
+            total = " * ".join(f"extent{axis}" for axis in range(len(iteration.offsets)))
+            setup = [
+                *setup,
+                f"u32 block = blockIdx.x, blocks = ((u64){total} + {plan.block_size - 1}) / {self.block_size};",
+            ]
+            step = [*step, "block += gridDim.x;"]
+            self.thread_queries = queries | {"block_id": "block", "grid_size": "blocks"}
+        if has_idle_lanes and not has_idle_threads:
+            setup = [*setup, f"u32 live_lanes = {lanes};"]
+        for line in setup:
             self.line(line)
-        if has_idle_lanes:
-            self.line(f"u32 live_lanes = {lanes};")
         with self._block("while (true)"):
             self.line(f"const bool is_live = {iteration.is_live};")
-            if has_idle_lanes:
-                self.line(f"live_lanes = __ballot_sync({lanes if has_idle_threads else 'live_lanes'}, is_live);")
-            # The barrier between trips keeps the next, which stands for another block, out of this one's shared memory.
-            self.line("if (!__syncthreads_or(is_live)) break;" if has_idle_threads else "if (!is_live) break;")
-            outer_barrier = self.barrier
+            for index, begin, offset in zip(op.attr.indices, op.args[::2], iteration.offsets):
+                start = "" if begin.low == begin.high == 0 else f"(u64){self.name(begin)} + "
+                self.line(f"const {index.dtype} {self.name(index)} = {start}{offset};")
+            # A barrier between trips keeps the next block out of this one's shared memory.
             if has_idle_threads:
-                self.barrier = "meet(true);"
-            with self._block("if (is_live)" if has_idle_threads else ""):
-                self._iteration(op, iteration.offsets, "live_lanes" if has_idle_lanes else lanes)
-            self.barrier = outer_barrier
-            if in_step:
-                self.line("while (meet(false)) {}" if has_idle_threads else "__syncthreads();")
-            for line in iteration.step:
+                self.line("if (!__syncthreads_or(is_live)) break;")
+                self.line(f"u32 flag = {_RUNNING};")
+                self._with_idle_threads(body, lanes, "is_live", "flag")
+            else:
+                if has_idle_lanes:
+                    self.line("live_lanes = __ballot_sync(live_lanes, is_live);")
+                self.line("if (!is_live) break;")
+                self._iteration(op, "live_lanes" if has_idle_lanes else lanes)
+                step = ["__syncthreads();", *step] if plan.in_step else step
+            for line in step:
                 self.line(line)
+        self.thread_queries = queries
 
-    def _iteration(self, loop: Op, offsets: list[str], lanes: str) -> None:
-        for index, begin, offset in zip(loop.attr.indices, loop.args[::2], offsets):
-            start = "" if begin.low == begin.high == 0 else f"(u64){self.name(begin)} + "
-            self.line(f"const {index.dtype} {self.name(index)} = {start}{offset};")
+    def _iteration(self, loop: Op, lanes: str) -> None:
         body = loop.regions[0]
         if not any(exits(body)):
             self._region(body, lanes, None)
@@ -172,16 +182,48 @@ class BodyPrinter(StatementPrinter):
                 self._region(body, lanes, None)
             self.line("while (false);")
 
-    def _may_skip_barrier(self, loop: Op) -> bool:
-        """Whether some threads of a block might pass by a barrier that others wait at."""
+    def _may_skip_barrier(self, body: Region) -> bool:
+        """Whether some threads of a full block might pass by a barrier that others wait at."""
         divergent = Uniformity(self._body, self._varying, block_wide=True).divergent
-        body = loop.regions[0]
-        return (
-            any(exits(body))
-            or any(op.kind == "call" and _has_barrier(op.attr.body) for op in walk(body))
-            or any(op in divergent and _has_barrier([op]) for op in walk(body))
-        )
+        return any(exits(body)) or any(op in divergent and _has_barrier(op) for op in walk(body))
+
+    def _with_idle_threads(self, region: Region, all_lanes: str, entered: str, flag: str) -> None:
+        """Every thread runs this code. Those that have `entered` the region and not left their loop do its work."""
+        is_here = f"{entered} && {flag} == {_RUNNING}"
+        for has_barrier, group in groupby(region, _has_barrier):
+            ops = list(group)
+            if has_barrier:
+                for op in ops:
+                    self._barrier_with_idle_threads(op, all_lanes, is_here, flag)
+                continue
+            for op in ops:
+                if op in self.used:
+                    self.declare(op)
+            lanes = all_lanes if self._need_lanes.isdisjoint(ops) else self._ballot(all_lanes, is_here)
+            with self._block(f"if ({is_here})"):
+                self._region(ops, lanes, flag)
+
+    def _barrier_with_idle_threads(self, op: Op, all_lanes: str, is_here: str, flag: str) -> None:
+        args = [self.name(arg) for arg in op.args]
+        if op.kind == "barrier":
+            self.statement(op, all_lanes)
+        elif op.kind == "if":
+            sides = [self.unit.name(object(), "entered") for _ in op.regions]
+            self.line(f"const bool {sides[0]} = {is_here} && {args[0]}, {sides[1]} = {is_here} && !{args[0]};")
+            for region, entered in zip(op.regions, sides):
+                self._with_idle_threads(region, all_lanes, entered, flag)
+        else:
+            inner, start, condition, step = self.unit.name(object(), "flag"), "", "true", ""
+            if op.kind == "for":
+                index = self.name(op.attr.indices[0])
+                start, condition = f"{op.args[0].dtype} {index} = {args[0]}", f"{index} < {args[1]}"
+                step = f"{index} += {inner} != {_BROKEN}"
+            self.line(f"u32 {inner} = {is_here} ? {_RUNNING} : {_BROKEN};")
+            with self._block(f"for ({start}; ; {step})"):
+                self.line(f"{inner} = {inner} != {_BROKEN} && {condition} ? {_RUNNING} : {_BROKEN};")
+                self.line(f"if (!__syncthreads_or({inner} == {_RUNNING})) break;")
+                self._with_idle_threads(op.regions[0], all_lanes, "true", inner)
 
 
-def _has_barrier(region: Region) -> bool:
-    return any(op.kind == "barrier" for op in walk_calls(region))
+def _has_barrier(op: Op) -> bool:
+    return any(inner.kind == "barrier" for inner in walk([op]))

@@ -45,6 +45,7 @@ class Plan:
     restricted: bool
     #: Whether the threads of a block start each trip of the loop together, because they share memory or barriers.
     in_step: bool
+    simt: bool
 
 
 def _parallel_loop(body: Region) -> Op | None:
@@ -77,7 +78,8 @@ def plan_task(task: Task, options: Options, architecture: int, aliased: bool) ->
     views += dict.fromkeys(View(op.attr.buffer, True) for op in in_memory if op.attr.owner in read_only)
     restricted = not (aliased or synchronises)
     parameters: list[View | Op] = [*views, *params]
-    return Plan(body, _parallel_loop(body), block_size, cells, lockstep, read_only, parameters, restricted, in_step)
+    loop = _parallel_loop(body)
+    return Plan(body, loop, block_size, cells, lockstep, read_only, parameters, restricted, in_step, task.simt)
 
 
 def shared_buffers(body: Region) -> list[Buffer]:

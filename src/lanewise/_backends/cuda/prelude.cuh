@@ -184,12 +184,3 @@ template <class Operator, class T> INLINE T block_reduce(u32 block_size, T x, T 
   return x;
 }
 
-// A barrier at which threads may arrive from different places, as `barrier` without `.aligned` allows from sm_70 on.
-// A thread that has no iteration, or has left it, calls this with false until no other thread is working.
-INLINE bool meet(bool working) {
-  u32 any;
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.or.pred p, 1, p; selp.u32 %0, 1, 0, p; }"
-               : "=r"(any) : "r"((u32)working) : "memory");
-  return any;
-}
-

@@ -35,8 +35,6 @@ def _prelude() -> str:
 def print_program(program: Program, options: Options, architecture: int) -> PrintedProgram:
     unit = Unit(architecture, options.fast_math, program.aliased)
     functions = called_functions([op for task in program.tasks for op in task.body])
-    # A function may be called from several tasks, so its shared arrays come first, at the same place in each.
-    common = _place_shared(unit, [op for function in functions for op in function.body], REDUCTION_BYTES)
     printers = {function: BodyPrinter(unit, function.body, None, function.params) for function in functions}
     lines = []
     for function, printer in printers.items():
@@ -50,20 +48,19 @@ def print_program(program: Program, options: Options, architecture: int) -> Prin
     tasks = []
     for number, task in enumerate(program.tasks):
         plan = plan_task(task, options, architecture, program.aliased)
-        end = _place_shared(unit, plan.body, common)
+        end = _place_shared(unit, plan.body)
         uses_shared = shared_buffers(plan.body) or any(op.kind == "block_reduce" for op in walk_calls(plan.body))
         tasks.append(PrintedTask(f"task{number}_{stem}", plan, end if uses_shared else 0))
         lines += ["", *_kernel(unit, tasks[-1])]
     return PrintedProgram(_prelude() + "\n".join(lines) + "\n", tasks)
 
 
-def _place_shared(unit: Unit, body: list[Op], start: int) -> int:
-    """Give the shared buffers that have no place before `start` one after it. Returns where they end."""
-    end = start
+def _place_shared(unit: Unit, body: list[Op]) -> int:
+    """Lay out a task's shared buffers. Returns where they end."""
+    end = REDUCTION_BYTES
     for buffer in shared_buffers(body):
-        if unit.shared_offsets.get(buffer, start) >= start:
-            unit.shared_offsets[buffer] = end
-            end += -(-buffer.size // WIDEST) * WIDEST
+        unit.shared_offsets[buffer] = end
+        end += -(-buffer.size // WIDEST) * WIDEST
     return end
 
 

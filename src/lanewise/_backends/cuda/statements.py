@@ -52,8 +52,8 @@ class StatementPrinter:
         self.used = used_values(body)
         self.read_only = read_only
         self.block_size = block_size
-        #: The statement for a block's barrier.
-        self.barrier = "meet(true);"
+        self.thread_queries = dict(_THREAD_QUERIES, block_size=block_size)
+        self._declared: set[Op] = set()
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self.depth + text)
@@ -67,9 +67,19 @@ class StatementPrinter:
             return spelling.literal(thing.dtype, thing.attr)
         return self.unit.name(thing, "param" if thing.kind == "param" else "v")
 
+    def _type(self, op: Op) -> str:
+        return f"{self.unit.name(op.attr, 'function')}_results" if op.kind == "call" else op.dtype.name
+
+    def declare(self, op: Op) -> None:
+        """For a value that is used outside the C++ block that defines it."""
+        self._declared.add(op)
+        self.line(f"{self._type(op)} {self.name(op)} = {{}};")
+
     def define(self, op: Op, text: str) -> None:
-        if op in self.used:
-            self.line(f"const {op.dtype} {self.name(op)} = {text};")
+        if op in self._declared:
+            self.line(f"{self.name(op)} = {text};")
+        elif op in self.used:
+            self.line(f"const {self._type(op)} {self.name(op)} = {text};")
         else:
             self.line(f"(void)({text});")
 
@@ -93,17 +103,14 @@ class StatementPrinter:
             case "load" | "store" | "atomic":
                 self._access(op, args[2:])
             case "call":
-                function = self.unit.name(op.attr, "function")
                 arguments = ", ".join([lanes, *args, *map(self.name, inherited(op.attr))])
-                self.line(f"const {function}_results {self.name(op)} = {function}({arguments});")
+                self.define(op, f"{self.unit.name(op.attr, 'function')}({arguments})")
             case "pick":
                 self.define(op, f"{args[0]}.at{op.attr}")
             case "return":
                 self.line(f"return {{{', '.join(args)}}};")
-            case "block_size":
-                self.define(op, self.block_size)
             case "ballot":
-                self.define(op, f"__ballot_sync({lanes}, {args[0]})")
+                self.define(op, lanes if args[0] == "true" else f"__ballot_sync({lanes}, {args[0]})")
             case "shuffle":
                 self.define(op, f"shuffle({lanes}, {args[0]}, {args[1]})")
             case "subgroup_reduce":
@@ -116,11 +123,11 @@ class StatementPrinter:
             case "subgroup_barrier":
                 self.line(f"__syncwarp({lanes});")
             case "barrier":
-                self.line(self.barrier)
+                self.line("__syncthreads();")
             case "fence":
                 self.line("__threadfence();" if op.attr == "device" else "__threadfence_block();")
             case _ if op in self.used:
-                self.define(op, _THREAD_QUERIES.get(kind) or spelling.expression(op, args, self.unit.fast_math))
+                self.define(op, self.thread_queries.get(kind) or spelling.expression(op, args, self.unit.fast_math))
 
     # Memory
 
