@@ -1,7 +1,8 @@
 """One suite for every back end.
 
-LANEWISE_TEST_ARCHS names the back ends to run on, and a missing one then fails: cpu, cuda, vulkan, metal, and
-metal-profile for Metal's limits on a Vulkan device. Without it, the tests run on all that are present.
+LANEWISE_TEST_ARCHS names the back ends to run on, and a missing one then fails: cpu, cuda, vulkan, metal,
+cuda-emulator for CUDA without a GPU, and metal-profile for Metal's limits on a Vulkan device.
+Without it, the tests run on all that are present.
 """
 
 import os
@@ -19,6 +20,7 @@ os.environ.pop("TI_ARCH", None)
 BACK_ENDS = {
     "cpu": {"arch": ti.cpu},
     "cuda": {"arch": ti.cuda},
+    "cuda-emulator": {"arch": ti.cuda},
     "vulkan": {"arch": ti.vulkan},
     "metal": {"arch": ti.metal},
     "metal-profile": {"arch": ti.vulkan, "device_profile": "metal"},
@@ -29,6 +31,10 @@ _missing = {}
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*features): skip back ends that lack these types or capabilities")
+    if "cuda-emulator" in REQUIRED:
+        import cuda_emulator
+
+        cuda_emulator.install()
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +44,8 @@ def fresh_runtime():
 
 
 def _has(capabilities, feature):
+    if feature == "subgroups":
+        return "ballot" not in capabilities.missing_operations
     return feature in map(str, capabilities.dtypes) or getattr(capabilities, feature, False)
 
 

@@ -38,8 +38,9 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
 #: Loaded at their first use, to keep the import quick: each name's module, and its name there if it is not the module.
 _LAZY = {
-    **{name: (name, None) for name in ("linalg", "math", "tools")},
+    **{name: (name, None) for name in ("algorithms", "linalg", "math", "simt", "tools")},
     **{name: ("_gui", name) for name in ("GUI", "hex_to_rgb", "rgb_to_hex")},
+    "raw_kernel": ("_lang.raw_kernels", "raw_kernel"),
     "eig": ("_library.eigen", "eig"),
     "sym_eig": ("_library.eigen", "sym_eig"),
     "svd": ("_library.svd", "svd"),

@@ -33,6 +33,8 @@ class Tracer:
     depth: int = 0
     #: The parallel loop around it.
     parallel: Loop | None = None
+    #: In a raw kernel, the three extents of its grid and those of its block.
+    raw_shapes: tuple[list[Any], tuple[int, ...]] | None = None
     loop_config: LoopConfig = field(default_factory=LoopConfig)
     #: Within `ti.static(...)`.
     is_static: bool = False

@@ -117,6 +117,7 @@ OPERATIONS: dict[str, Definition] = {
     "print": Definition("own", "writes"),  # (*values); attr: Message
     "check": Definition("own", "writes"),  # (u1, *values); attr: the Message to raise if the first is false
     # Where a thread is; all i32. A CPU worker is a block, and its vector's lanes are the threads.
+    # In the loop of a `simt` task, each `block_size` iterations count as a block, however few blocks really run.
     "lane_id": Definition("own"),
     "subgroup_size": Definition("own"),
     "thread_id": Definition("own"),

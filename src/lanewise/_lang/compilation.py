@@ -67,6 +67,7 @@ def compile_source(
     capabilities: Capabilities,
     options: Options,
     transform: Callable[[Kernel], Kernel] | None = None,
+    statements: type[Statements] = Statements,
 ) -> Compiled:
     context, annotation = Tracer(capabilities, options), _result_annotation(source)
     b = context.b
@@ -75,7 +76,7 @@ def compile_source(
         b.where = source.location(source.tree, None)
         names = {one.name: one.declare(argument, params) for one, argument in zip(parameters, arguments)}
         definition, b.where = b.where, None
-        body = Statements(source, context, names, is_kernel=True)
+        body = statements(source, context, names, is_kernel=True)
         body.convert = _unannotated_result if annotation is None else functools.partial(converted_result, annotation)
         result = body.run()
         if annotation is not None and result is None:

@@ -11,6 +11,7 @@ from typing import Any
 from .._errors import ArrayArgumentError, TaichiCompilationError, TaichiSyntaxError
 from .._frontend.annotations import Template
 from .._frontend.functions import Decorated
+from .._frontend.statements import Statements
 from .._frontend.tracer import state
 from .._ir.nodes import Buffer
 from .._ir.printer import format_program
@@ -52,6 +53,9 @@ def _watch(thing: object, callback: Callable[[Any], Any]) -> object:
 
 
 class Kernel(Decorated):
+    #: What runs the body.
+    _statements = Statements
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._specialisations: dict[Hashable, Specialisation] = {}
@@ -70,7 +74,7 @@ class Kernel(Decorated):
         return found
 
     def _takes_self(self, name: str) -> bool:
-        is_first = name == next(iter(self._annotations))
+        is_first = name == next(iter(self._annotations), None)
         return self._source.is_method and is_first and self._annotations[name] is inspect.Parameter.empty
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
@@ -113,7 +117,9 @@ class Kernel(Decorated):
         parameters = self._parameters
         if parameters and self._takes_self(parameters[0].name) and not getattr(prepared[0], "_data_oriented", False):
             raise TaichiSyntaxError(f"The class of the kernel {self.__name__} needs the decorator @ti.data_oriented.")
-        return compile_source(self._source, parameters, prepared, call.is_aliased, capabilities, options)
+        return compile_source(
+            self._source, parameters, prepared, call.is_aliased, capabilities, options, statements=self._statements
+        )
 
     def _specialise(self, key: Hashable, prepared: list[Any], call: Call) -> Specialisation:
         with LOCK, deep_recursion():

@@ -9,6 +9,7 @@ from .._ir.analysis import called_functions, resources, walk_calls
 from .._ir.nodes import Kernel, Program, Region, Task
 from .._ir.target import Capabilities, Options
 from .._ir.verifier import verify
+from .barriers import refuse_divergent_barriers
 from .library import Library
 from .lower import Lowering
 from .ownership import drop_needless_atomics, warn_of_races
@@ -62,6 +63,7 @@ def compile_kernel(
     for task in lowered:
         _checked(task.body, "lower", lowered=True)
         refuse_unsupported(task, capabilities)
+        refuse_divergent_barriers(task, capabilities.subgroup_size)
     return _program(kernel, [task for task in lowered if task.body], lowering)
 
 

@@ -1,0 +1,56 @@
+"""The host's side of the radix sort."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._runtime import session
+from . import _sort_kernels as kernels
+from ._generic import count_type
+from ._scan import scan_on_device
+from ._sequences import Sequence, on_device, scratch, subgroup_shape
+
+#: More would leave room for too few blocks on a multiprocessor.
+_MOST_SHARED_BYTES = 44 << 10
+
+
+def _tiling(pair_bytes: int) -> kernels.Tiling:
+    capabilities, (lanes, _) = session.current().device.target.capabilities, subgroup_shape()
+    if capabilities.is_gpu and lanes >= 32:
+        tables = 4 * kernels.DIGITS * (kernels.DIGITS // lanes + 2) + 256
+        room = min(capabilities.shared_memory, _MOST_SHARED_BYTES) - tables
+        rows = min(16, room // (kernels.DIGITS * pair_bytes))
+        if rows > 0:
+            return kernels.Tiling(lanes, kernels.DIGITS, rows, is_staged=True)
+    return kernels.Tiling(lanes, lanes, 256 if capabilities.is_gpu else (1 << 15) // lanes, is_staged=False)
+
+
+def sort(keys: Any, values: Any = None) -> None:
+    """Sorts the keys in ascending order, in place, and moves the values with them. Equal keys keep their order.
+
+    As in NumPy, NaNs go last and -0.0 equals 0.0. The values may be vectors or matrices.
+    """
+    sequences = [Sequence(keys, "keys", is_written=True)]
+    if values is not None:
+        sequences.append(Sequence(values, "values", is_written=True, scalars_only=False))
+        sequences[0].require_same_length(sequences[1])
+        sequences[0].require_apart(sequences[1])
+    count = sequences[0].length
+    if count < 2:
+        return
+    with on_device(*sequences) as here:
+        there = [scratch(f"sorted {each.name}", each.element_type, count) for each in sequences]
+        tiling = _tiling(sum(each.element_bytes for each in sequences))
+        entries = kernels.DIGITS * -(-count // tiling.length)
+        starts = scratch("digit starts", count_type(count), entries)
+        # An even number of passes leaves the result where the keys were.
+        for shift in range(0, max(sequences[0].dtype.bits, 16), 8):
+            kernels.count_digits(here[0], starts, count, shift, *tiling)
+            scan_on_device(starts, starts, entries, starts.dtype, "add", exclusive=True)
+            kernels.scatter(here[0], there[0], here[-1], there[-1], starts, count, shift, values is not None, *tiling)
+            here, there = there, here
+
+
+def parallel_sort(keys: Any, values: Any = None) -> None:
+    """Taichi's name for `sort`."""
+    sort(keys, values)

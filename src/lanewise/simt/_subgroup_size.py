@@ -1,0 +1,26 @@
+"""The size of a subgroup, for host code."""
+
+import weakref
+
+import lanewise._lang as ti
+
+from .._runtime import session
+from . import subgroup
+
+_measured: weakref.WeakKeyDictionary[session.Session, int] = weakref.WeakKeyDictionary()
+
+
+@ti.kernel
+def _ask_the_device() -> ti.i32:  # type: ignore[valid-type]
+    size = 0
+    for _ in range(1):
+        ti.atomic_max(size, subgroup.group_size())
+    return size
+
+
+def subgroup_size() -> int:
+    """The number of lanes in a subgroup on the current device."""
+    current = session.current()
+    if current not in _measured:
+        _measured[current] = current.device.target.capabilities.subgroup_size or _ask_the_device()
+    return _measured[current]

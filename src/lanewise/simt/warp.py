@@ -1,0 +1,177 @@
+"""CUDA's warp operations, with explicit u32 masks. A warp is a subgroup, or 32 lanes of a larger one.
+
+An operation combines the lanes that are in its mask and that control flow has brought to it. Lanes that pass different
+masks form separate groups.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .._errors import TaichiTypeError
+from .._frontend import scalars
+from .._frontend.tracer import tracer
+from .._frontend.values import Expr, describe, dtype_of, load, mapped
+from .._frontend.variables import assign, declare
+from .._ir.dtypes import f32, i32, u1, u32, void
+from . import _lanes
+from ._lanes import Value, cast
+
+__all__ = [  # noqa: RUF022
+    "active_mask", "sync", "all_nonzero", "any_nonzero", "unique", "ballot", "match_any", "match_all",
+    "shfl_sync", "shfl_up", "shfl_down", "shfl_xor",
+    "shfl_sync_i32", "shfl_sync_f32", "shfl_up_i32", "shfl_up_f32", "shfl_down_i32", "shfl_down_f32", "shfl_xor_i32",
+    "reduce_add", "reduce_min", "reduce_max", "reduce_and", "reduce_or", "reduce_xor",
+]  # fmt: skip
+
+
+def _first_lane() -> Value:
+    """Where this thread's warp starts in its subgroup."""
+    return 0 if _lanes.mask_type() is u32 else _lanes.lane() & 32
+
+
+def _lane() -> Value:
+    return _lanes.lane() & 31
+
+
+def _mask(mask: Value) -> Value:
+    mask = load(mask)
+    if dtype_of(mask).is_float:
+        raise TaichiTypeError(f"A mask is an integer with a bit for each lane, not {describe(mask)}.")
+    return cast(mask, u32) if isinstance(mask, Expr) else Expr(tracer().b.const(u32, mask))
+
+
+def _in_subgroup(mask: Value) -> Value:
+    return cast(_mask(mask), _lanes.mask_type()) << _first_lane()
+
+
+def _by_group(key: Value, compute: Callable[[], Value], start: Value) -> Value:
+    """Runs `compute` once for each distinct key, with the lanes that have that key. `start` has the result's form."""
+    b, result = tracer().b, declare("result", start)
+    with b.inside(b.emit("loop", void, (), None, []).regions[0]), b.when(_lanes.same_bits(key, _lanes.first(key)).op):
+        assign(result, compute())
+        b.emit("break")
+    return load(result)
+
+
+def ballot(predicate: Value) -> Value:
+    """A u32 with a bit for each lane that is here and whose predicate is not zero."""
+    return cast(_lanes.ballot(predicate) >> _first_lane(), u32)
+
+
+def active_mask() -> Value:
+    """The lanes that are here."""
+    return ballot(True)
+
+
+def sync(mask: Value) -> None:
+    """Wait for the lanes. Afterwards each sees what the others have written."""
+    _mask(mask)
+    _lanes.effect("subgroup_barrier")
+
+
+def all_nonzero(mask: Value, predicate: Value) -> Value:
+    return cast(ballot(~cast(predicate, u1)) & _mask(mask) == 0, i32)
+
+
+def any_nonzero(mask: Value, predicate: Value) -> Value:
+    return cast(ballot(predicate) & _mask(mask) != 0, i32)
+
+
+def unique(mask: Value, predicate: Value) -> Value:
+    """1 if the predicate is zero in all of the lanes, or in none."""
+    return all_nonzero(mask, predicate) | (1 - any_nonzero(mask, predicate))
+
+
+def match_any(mask: Value, value: Value) -> Value:
+    """The lanes whose value has the same bits as this lane's."""
+    return _by_group(load(value), active_mask, cast(0, u32)) & _mask(mask)
+
+
+def match_all(mask: Value, val: Value) -> Value:
+    """The lanes if all of their values have the same bits, and otherwise 0."""
+    lanes, val = active_mask() & _mask(mask), load(val)
+    differing = ballot(~_lanes.same_bits(val, shfl_sync(lanes, val, _lanes.lowest(lanes))))
+    return scalars.select(differing & lanes == 0, lanes, 0)
+
+
+def _shuffle(mask: Value, value: Value, source: Value) -> Value:
+    return _lanes.shuffle_among(_in_subgroup(mask) & _lanes.ballot(True), value, source + _first_lane())
+
+
+def shfl_sync(mask: Value, value: Value, n: Value) -> Value:
+    """The value of lane `n`. As in CUDA, `n` counts modulo 32. A lane whose source is missing keeps its own value."""
+    return _shuffle(mask, value, _lanes.integer(n) & 31)
+
+
+def shfl_up(mask: Value, value: Value, n: Value) -> Value:
+    return _shuffle(mask, value, _lane() - (_lanes.integer(n) & 31))
+
+
+def shfl_down(mask: Value, value: Value, n: Value) -> Value:
+    return _shuffle(mask, value, _lane() + (_lanes.integer(n) & 31))
+
+
+def shfl_xor(mask: Value, value: Value, n: Value) -> Value:
+    return _shuffle(mask, value, _lane() ^ (_lanes.integer(n) & 31))
+
+
+def shfl_sync_i32(mask: Value, val: Value, offset: Value) -> Value:
+    return shfl_sync(mask, cast(val, i32), offset)
+
+
+def shfl_sync_f32(mask: Value, val: Value, offset: Value) -> Value:
+    return shfl_sync(mask, cast(val, f32), offset)
+
+
+def shfl_up_i32(mask: Value, val: Value, offset: Value) -> Value:
+    return shfl_up(mask, cast(val, i32), offset)
+
+
+def shfl_up_f32(mask: Value, val: Value, offset: Value) -> Value:
+    return shfl_up(mask, cast(val, f32), offset)
+
+
+def shfl_down_i32(mask: Value, val: Value, offset: Value) -> Value:
+    return shfl_down(mask, cast(val, i32), offset)
+
+
+def shfl_down_f32(mask: Value, val: Value, offset: Value) -> Value:
+    return shfl_down(mask, cast(val, f32), offset)
+
+
+def shfl_xor_i32(mask: Value, val: Value, offset: Value) -> Value:
+    return shfl_xor(mask, cast(val, i32), offset)
+
+
+def _reduce(operator: str, mask: Value, value: Value) -> Value:
+    lanes, value = _in_subgroup(mask), _lanes.operand(operator, value, f"reduce_{operator}")
+    takes_part = lanes & _lanes.bit_of(_lanes.lane()) != 0
+    value = mapped(lambda x: scalars.select(takes_part, x, _lanes.neutral(operator, x.dtype)), value)
+    if lanes.op.kind == "const":
+        return _lanes.reduce(operator, value)
+    return _by_group(lanes, lambda: _lanes.reduce(operator, value), value)
+
+
+def reduce_add(mask: Value, value: Value) -> Value:
+    return _reduce("add", mask, value)
+
+
+def reduce_min(mask: Value, value: Value) -> Value:
+    return _reduce("min", mask, value)
+
+
+def reduce_max(mask: Value, value: Value) -> Value:
+    return _reduce("max", mask, value)
+
+
+def reduce_and(mask: Value, value: Value) -> Value:
+    return _reduce("and", mask, value)
+
+
+def reduce_or(mask: Value, value: Value) -> Value:
+    return _reduce("or", mask, value)
+
+
+def reduce_xor(mask: Value, value: Value) -> Value:
+    return _reduce("xor", mask, value)

@@ -1,0 +1,159 @@
+"""Scans, reductions, selection and sorting, against NumPy."""
+
+import numpy as np
+import pytest
+from scalar_types import numpy_type
+
+import lanewise as ti
+from lanewise import algorithms
+
+pytestmark = pytest.mark.needs("subgroups")
+
+I64, U64, F64 = (pytest.param(name, marks=pytest.mark.needs(name.replace("u", "i"))) for name in ("i64", "u64", "f64"))
+LENGTHS = [0, 1, 31, 33, 4096, 4097, 70_001]
+UFUNCS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum, "xor": np.bitwise_xor}
+
+
+def random_values(name, length):
+    rng, dtype = np.random.default_rng(length), numpy_type(name)
+    if dtype.kind == "f":
+        return rng.integers(-99, 99, length).astype(dtype) / 4
+    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, length, dtype, endpoint=True)
+
+
+def held_in(kind, values):
+    if kind == "numpy":
+        return values.copy()
+    if kind == "strided":
+        return np.repeat(values, 2)[::2]
+    dtype = getattr(ti, f"{values.dtype.kind}{8 * values.itemsize}")
+    if kind == "ndarray":
+        container = ti.ndarray(dtype, values.shape)
+    else:
+        container = ti.field(dtype, values.shape, offset=-5 if kind == "offset" else None)
+    container.from_numpy(values)
+    return container
+
+
+def contents(container):
+    return container if isinstance(container, np.ndarray) else container.to_numpy()
+
+
+@pytest.mark.parametrize("name", ["i32", "f32", U64, F64])
+def test_scans_and_sums_of_any_length(arch, name):
+    for length in LENGTHS:
+        values = random_values(name, length)
+        sums, inclusive, exclusive = values.cumsum(dtype=values.dtype), values.copy(), values.copy()
+        algorithms.inclusive_scan(inclusive)
+        algorithms.exclusive_scan(exclusive)
+        np.testing.assert_array_equal(inclusive, sums)
+        np.testing.assert_array_equal(exclusive, sums - values)
+        assert algorithms.reduce(values) == values.sum(dtype=values.dtype)
+
+
+@pytest.mark.parametrize(("name", "operator"), [("u32", "min"), ("f32", "max"), ("i32", "mul"), ("i32", "xor")])
+def test_other_operators(arch, name, operator):
+    values = random_values(name, 9001)
+    values = values | 1 if operator == "mul" else values
+    expected, out = UFUNCS[operator].accumulate(values, dtype=values.dtype), np.empty_like(values)
+    algorithms.exclusive_scan(values, out, op=operator)
+    assert out[0] == {"min": 2**32 - 1, "max": -np.inf, "mul": 1, "xor": 0}[operator]
+    np.testing.assert_array_equal(out[1:], expected[:-1])
+    assert algorithms.reduce(values, operator) == expected[-1]
+
+
+def test_a_long_f32_scan_stays_accurate(arch):
+    values = np.random.default_rng(0).random(1 << 20, np.float32)
+    exact = values.cumsum(dtype=np.float64)
+    algorithms.inclusive_scan(values)
+    np.testing.assert_allclose(values, exact, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["field", "offset", "ndarray", "strided"])
+def test_every_kind_of_container(arch, kind):
+    values = random_values("i32", 5000)
+    x, out = held_in(kind, values), held_in(kind, np.zeros_like(values))
+    algorithms.inclusive_scan(x, out)
+    np.testing.assert_array_equal(contents(out), values.cumsum(dtype=np.int32))
+    algorithms.sort(x, out)
+    np.testing.assert_array_equal(contents(x), np.sort(values))
+    np.testing.assert_array_equal(contents(out), values.cumsum(dtype=np.int32)[values.argsort()])
+
+
+def test_select_keeps_the_order_and_leaves_the_rest(arch):
+    for length in LENGTHS:
+        values = random_values("f32", length)
+        flags, out = np.random.default_rng(1).integers(-1, 2, length, np.int32), np.full(length, 77, np.float32)
+        count = algorithms.select(values, flags, out)
+        assert count == np.count_nonzero(flags)
+        np.testing.assert_array_equal(out[:count], values[flags != 0])
+        assert (out[count:] == 77).all()
+
+
+def test_select_takes_booleans_and_a_short_output(arch):
+    values, out = np.arange(100, dtype=np.int32), ti.field(ti.i32, 10)
+    assert algorithms.select(values, values % 10 == 3, out) == 10
+    assert out.to_numpy().tolist() == list(range(3, 100, 10))
+    with pytest.raises(ValueError, match=r"50.*10"):
+        algorithms.select(values, values % 2 == 0, out)
+
+
+@pytest.mark.parametrize("name", ["u32", "f32", "i8", I64, F64])
+def test_sort_is_stable(arch, name):
+    for length in [0, 1, 33, 4096, 20_011]:
+        original = random_values(name, length)
+        original[::3] = original[::-1][::3]
+        if original.dtype.kind == "f" and length > 8:
+            original[:8] = [0.0, -np.nan, np.inf, -0.0, np.nan, -np.inf, 0.0, 1e-40]
+        keys, places = original.copy(), np.arange(length, dtype=np.int32)
+        algorithms.sort(keys, places)
+        np.testing.assert_array_equal(places, original.argsort(kind="stable"))
+        assert keys.tobytes() == original[places].tobytes()
+
+
+def test_the_names_of_taichi(arch):
+    values = random_values("i32", 3000)
+    x, vectors = held_in("field", values), ti.Vector.field(2, ti.f32, 3000)
+    vectors.from_numpy(np.arange(6000, dtype=np.float32).reshape(-1, 2))
+    algorithms.parallel_sort(x, vectors)
+    np.testing.assert_array_equal(vectors.to_numpy(), np.arange(6000).reshape(-1, 2)[values.argsort()])
+    algorithms.PrefixSumExecutor(2000).run(x)
+    np.testing.assert_array_equal(x.to_numpy()[:2000], np.sort(values)[:2000].cumsum(dtype=np.int32))
+    np.testing.assert_array_equal(x.to_numpy()[2000:], np.sort(values)[2000:])
+    algorithms.parallel_sort(x)
+    assert (np.diff(x.to_numpy().astype(np.int64)) >= 0).all()
+
+
+@pytest.mark.parametrize("lanes", [1, 4, 64])
+def test_any_number_of_cpu_lanes(lanes):
+    ti.init(ti.cpu, cpu_lanes=lanes)
+    values = random_values("i32", 70_001)
+    sums, keys, out = values.copy(), values.copy(), np.zeros_like(values)
+    algorithms.inclusive_scan(sums)
+    algorithms.sort(keys)
+    np.testing.assert_array_equal(sums, values.cumsum(dtype=np.int32))
+    np.testing.assert_array_equal(keys, np.sort(values))
+    np.testing.assert_array_equal(out[: algorithms.select(values, values > 0, out)], values[values > 0])
+
+
+def test_bad_arguments_are_refused(arch):
+    ints, floats = np.zeros(8, np.int32), np.zeros(8, np.float32)
+    frozen = np.zeros(8, np.int32)
+    frozen.flags.writeable = False
+    for error, message, call in [
+        (ValueError, "8.*7", lambda: algorithms.inclusive_scan(ints, ints[:7].copy())),
+        (TypeError, "i32.*f32", lambda: algorithms.inclusive_scan(ints, floats)),
+        (ValueError, "'sum'.*add", lambda: algorithms.reduce(ints, "sum")),
+        (TypeError, "xor.*f32", lambda: algorithms.reduce(floats, "xor")),
+        (ValueError, "one axis", lambda: algorithms.sort(ti.field(ti.i32, (4, 4)))),
+        (TypeError, "scalars", lambda: algorithms.sort(ti.Vector.field(2, ti.i32, 4))),
+        (TypeError, "list", lambda: algorithms.sort([3, 1, 2])),
+        (TypeError, "complex", lambda: algorithms.sort(np.zeros(4, complex))),
+        (ValueError, "read-only", lambda: algorithms.sort(frozen)),
+        (ValueError, "8.*7", lambda: algorithms.sort(ints, floats[:7])),
+        (ValueError, "overlap", lambda: algorithms.select(ints, floats, ints)),
+        (ValueError, "overlap", lambda: algorithms.inclusive_scan(ints[:-1], ints[1:])),
+        (ValueError, "9.*8", lambda: algorithms.PrefixSumExecutor(9).run(ints)),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
