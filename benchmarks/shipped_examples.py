@@ -68,7 +68,8 @@ SPREAD_ALLOWANCE = 1.5
 THUMBNAIL = (64, 64)
 
 NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
-BANNER = re.compile(r"(\x1b\[[\d;]*m)*(\[(Taichi|lanewise|[IWE] \d)|$)")
+# Blank lines, and what the libraries themselves say.
+BANNER = re.compile(r"(\x1b\[[\d;]*m)*(\[(Taichi|lanewise|[IWE] \d)|Unknown type|$)")
 
 
 @dataclasses.dataclass
@@ -138,9 +139,8 @@ def picture_difference(ours: Path, theirs: Path) -> float:
 
 def words_and_numbers(path: Path) -> tuple[list[str], np.ndarray]:
     if path.suffix == ".ply" and b"format binary" in (data := path.read_bytes()):
-        # The examples' binary files hold only f32 vertices.
         header, _, body = data.partition(b"end_header\n")
-        return header.decode().split(), np.frombuffer(body, "<f4").astype(float)
+        return header.decode().split(), np.frombuffer(body, np.uint8).astype(float)
     lines = [line for line in path.read_text(errors="replace").splitlines() if not BANNER.match(line)]
     # Parallel loops print in any order.
     rows = sorted((NUMBER.sub("#", line).split(), [float(n) for n in NUMBER.findall(line)]) for line in lines)

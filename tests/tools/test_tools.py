@@ -120,7 +120,6 @@ def test_a_binary_ply_file(triangle, tmp_path):
     [
         (lambda writer: writer.add_vertex_alpha([1, 2]), "needs 3 values"),
         (lambda writer: writer.add_vertex_channel("a b", "int", [1, 2, 3]), "one word"),
-        (lambda writer: writer.add_vertex_channel("a", "long", [1, 2, 3]), "not a PLY type"),
         (lambda writer: writer.add_faces([0, 1, 3]), "there are 3 vertices"),
         (lambda writer: tools.PLYWriter(1).sanity_check(), "add_vertex_pos"),
     ],
@@ -128,6 +127,13 @@ def test_a_binary_ply_file(triangle, tmp_path):
 def test_mistakes_in_a_mesh_are_named(triangle, mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake(triangle)
+
+
+def test_a_channel_of_an_unknown_type_is_left_out_with_a_warning(triangle, tmp_path, caplog):
+    triangle.add_vertex_channel("age", "long", [1, 2, 3])
+    triangle.export(tmp_path / "mesh.ply")
+    assert "'long' is not one of char" in caplog.text
+    assert b"age" not in (tmp_path / "mesh.ply").read_bytes()
 
 
 def test_a_vtk_file_holds_the_cells_with_x_running_fastest(tmp_path):

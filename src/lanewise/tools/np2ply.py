@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lanewise._gui.pixels import ShapeError, as_array
+from lanewise._logging import logger
 
 _TYPES = {
     "char": "i1",
@@ -32,7 +33,9 @@ class _Element:
 
     def add(self, key: str, data_type: str, data: Any) -> None:
         if data_type not in _TYPES:
-            raise ValueError(f"{data_type!r} is not a PLY type. Choose from: {', '.join(_TYPES)}.")
+            # Taichi goes on without the channel, and there are programs that rely on it.
+            logger.warning("The channel %r is left out: %r is not one of %s.", key, data_type, ", ".join(_TYPES))
+            return
         if key.split() != [key]:
             raise ValueError(f"The name of a channel is one word, not {key!r}.")
         values = as_array(data)
