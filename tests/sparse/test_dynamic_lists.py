@@ -135,3 +135,26 @@ def test_a_full_list_stores_nothing_more_and_raises(init, debug):
     ti.sync()
     assert [length(x, i) for i in range(3)] == [0, 8, 8]
     assert x.to_numpy().tolist() == [[0] * 8, [1] * 6 + [2] * 2, [3] * 8]
+
+
+def test_a_field_of_one_dimension_is_itself_a_list(arch):
+    pair = ti.types.struct(a=ti.i32, b=ti.f32)
+    pairs, springs = pair.field(), ti.Struct.field({"length": ti.f32}, shape=2)
+    ti.root.dynamic(ti.i, 64, chunk_size=4).place(pairs)
+
+    @ti.kernel
+    def refill(count: ti.i32) -> ti.i32:
+        pairs.deactivate()
+        for k in range(count):
+            pairs.append(pair(k, 0.5))
+        return pairs.length()
+
+    @ti.kernel
+    def misuse():
+        springs.deactivate()
+
+    assert (refill(9), refill(5)) == (9, 5)
+    assert sorted(pairs.a.to_numpy()[:5]) == [0, 1, 2, 3, 4]
+    assert springs.length.shape == (2,)
+    with pytest.raises(ti.TaichiTypeError, match="under a dynamic node"):
+        misuse()

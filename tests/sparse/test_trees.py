@@ -114,3 +114,13 @@ def test_sparse_grid_and_its_usage(arch):
     grid[9, 0].flow = [1, 2]
     assert visited(grid) == [(1, 2), (9, 0)]
     assert ti.sparse.usage(grid) == pytest.approx(2 / 50)
+
+
+def test_get_addr_takes_a_field_or_its_snode(arch):
+    x = ti.field(ti.i32, 8)
+
+    @ti.kernel
+    def distance() -> ti.i32:
+        return ti.i32(ti.get_addr(x.snode, [5]) - ti.get_addr(x, [2]))
+
+    assert distance() == 12

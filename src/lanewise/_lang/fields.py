@@ -47,7 +47,7 @@ class Field:
     @property
     def snode(self) -> SNode:
         first = self._scalars[0]
-        return Placement(first._placed().node, first._allocation)
+        return Placement(first._placed().node, first._allocation, self)
 
     def parent(self, n: int = 1) -> SNode | None:
         """The node `n` levels up. The first is the one that the field was placed in."""
@@ -137,6 +137,25 @@ class Field:
 
     def __iter__(self) -> Iterator[Any]:
         raise NotImplementedError("A loop over a field works only in a kernel. From Python, use to_numpy().")
+
+    # A field of one dimension under a dynamic node is a list
+
+    def _list(self) -> _List:
+        node = self._use()
+        if node.kind != "dynamic" or len(node.shape) != 1:
+            raise TaichiTypeError("A list is a field under a dynamic node, with all of its indices but the last.")
+        return _List(self, node, [])
+
+    def append(self, val: Any) -> Expr:
+        """Add to the list, and give its old length."""
+        return self._list().append(val)
+
+    def length(self) -> Expr:
+        return self._list().length()
+
+    def deactivate(self) -> None:
+        """Empty the list."""
+        self._list().deactivate()
 
     # Whole fields
 
@@ -315,6 +334,8 @@ class StructField(Field):
     def __init__(self, struct_type: StructType, members: dict[str, Field]) -> None:
         self._type, self.field_dict = struct_type, members
         self._scalars = [scalar for member in members.values() for scalar in member._scalars]
+        # A member hides the list method of the same name.
+        vars(self).update({name: members[name] for name in members.keys() & {"append", "length", "deactivate"}})
 
     def __getattr__(self, name: str) -> Field:
         if name in vars(self).get("field_dict", ()):

@@ -180,6 +180,10 @@ class SNode:
 class Placement(SNode):
     """`field.snode`: the field itself as the last level of its tree."""
 
+    def __init__(self, node: Node, allocation: Allocation, field: Any) -> None:
+        super().__init__(node, allocation)
+        self._field = field
+
     def parent(self, n: int = 1) -> SNode | None:
         return super().parent(n - 1) if n else self
 

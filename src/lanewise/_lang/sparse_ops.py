@@ -120,6 +120,7 @@ def rescale_index(a: Any, b: Any, I: Any) -> Matrix:
 
 def get_addr(f: Any, indices: Any) -> Expr:
     """An element's place in bytes. Only differences within one buffer mean anything."""
+    f = getattr(f, "_field", f)  # `x.snode` stands for `x`
     first = next(leaves(f[indices])) if state.tracer else tracer()
     if not isinstance(first, PlaceRef):
         raise TaichiTypeError(f"ti.get_addr takes a field, not {describe(f)}.")
