@@ -12,8 +12,6 @@ import math
 import lanewise._lang as ti
 from lanewise._library.float_formats import FORMATS, PI, TURN_WORD_STRIDE, split_constant
 
-_SHORT_HALF_PI = split_constant(PI / 2, (36, 53))
-
 
 @ti.func
 def _polynomial(x, coefficients: ti.template()):
@@ -78,20 +76,22 @@ def _reduce_huge_angle(x):
 
     # The digits of the fraction of a turn come out lowest first. They are signed, so that summing them in floats
     # loses nothing when the angle is just short of a quadrant.
-    carry, digit, tail = ti.i64(0), ti.i32(0), ti.f64(0.0)
+    carry, digit, tail = ti.i64(0), ti.i32(0), T(0.0)
     position = exponent + ti.i32(F.turn_digits * digit_bits)
     while position > exponent:
-        tail = (tail + ti.cast(digit, ti.f64)) * ti.f64(2.0**-digit_bits)
+        tail = (tail + ti.cast(digit, T)) * T(2.0**-digit_bits)
         product = significand * _turn_digit(position, F) + carry
         carry = (product + ti.i64(2 ** (digit_bits - 1))) >> ti.i64(digit_bits)
         digit = ti.cast(product - (carry << ti.i64(digit_bits)), ti.i32)
         position -= ti.i32(digit_bits)
 
     quadrant = (digit + ti.i32(2 ** (digit_bits - 3))) >> ti.i32(digit_bits - 2)
-    head = ti.cast(digit - (quadrant << ti.i32(digit_bits - 2)), ti.f64)
-    small_part = head * ti.f64(_SHORT_HALF_PI[1]) + tail * ti.f64(math.pi / 2)
-    r = ti.fma(head, ti.f64(_SHORT_HALF_PI[0]), small_part) * ti.f64(2.0 ** (2 - digit_bits))
-    return ti.select(ti.abs(x) < T(math.inf), ti.cast(r, T), T(math.nan)), ti.cast(quadrant, F.integer)
+    head = ti.cast(digit - (quadrant << ti.i32(digit_bits - 2)), T)
+    # No f64 for an f32, since Metal has none. The first piece of pi / 2 is short enough for its product with `head`.
+    half_pi = ti.static(split_constant(PI / 2, (F.fraction_bits + 1 - digit_bits, F.fraction_bits + 1)))
+    small_part = ti.fma(tail, T(half_pi[0]), (head + tail) * T(half_pi[1]))
+    r = ti.fma(head, T(half_pi[0]), small_part) * T(2.0 ** (2 - digit_bits))
+    return ti.select(ti.abs(x) < T(math.inf), r, T(math.nan)), ti.cast(quadrant, F.integer)
 
 
 @ti.func
