@@ -447,3 +447,15 @@ def test_kernels_keep_their_name_and_docstring():
         """One step."""
 
     assert (step.__name__, step.__doc__) == ("step", "One step.")
+
+
+def test_a_scalar_annotation_casts_each_entry_of_a_vector(arch):
+    @ti.func
+    def halved(v: ti.i32) -> ti.i32:
+        return v * 0.5
+
+    @ti.kernel
+    def run(x: ti.f32) -> ti.types.vector(2, ti.f32):
+        return halved(ti.Vector([x, 2 * x]))
+
+    assert run(3.9).to_list() == [1, 3]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -148,6 +148,13 @@ def converted(annotation: Any, value: Any) -> Any:
     return scalars.cast(value, scalar_type(annotation))
 
 
+def converted_inline(annotation: Any, value: Any) -> Any:
+    """In a ti.func, a scalar type on a vector or a matrix casts each of its entries."""
+    if isinstance(value, Matrix) and not isinstance(annotation, CompoundType):
+        return value.cast(scalar_type(annotation))
+    return converted(annotation, value)
+
+
 def dtypes_of(annotation: Any) -> list[DType]:
     return annotation._dtypes() if isinstance(annotation, CompoundType) else [scalar_type(annotation)]
 
@@ -164,10 +171,10 @@ def result_types(annotation: Any) -> list[Any] | None:
     return list(typing.get_args(annotation)) if typing.get_origin(annotation) in (tuple, list) else None
 
 
-def converted_result(annotation: Any, value: Any) -> Any:
+def converted_result(annotation: Any, value: Any, convert: Callable[[Any, Any], Any] = converted) -> Any:
     several = result_types(annotation)
     if several is None:
-        return converted(annotation, value)
+        return convert(annotation, value)
     if not isinstance(value, tuple | list) or len(value) != len(several):
         raise TaichiTypeError(f"The annotation promises {len(several)} results, and this returns {describe(value)}.")
-    return tuple(map(converted, several, value))
+    return tuple(map(convert, several, value))

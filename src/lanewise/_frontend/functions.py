@@ -15,6 +15,7 @@ from .annotations import (
     Reference,
     built,
     converted,
+    converted_inline,
     converted_result,
     dtypes_of,
     is_template,
@@ -68,6 +69,8 @@ class Decorated:
 class Func(Decorated):
     """Inlined at each call. Arguments are copied, apart from templates."""
 
+    _convert_result = staticmethod(converted_inline)
+
     def __init__(self, function: Callable[..., Any], runs_in_python: bool = False) -> None:
         super().__init__(function)
         self._runs_in_python = runs_in_python
@@ -105,7 +108,7 @@ class Func(Decorated):
         for name, value in arguments.items():
             annotation = self._annotations[name]
             if not self._is_static(name) and not isinstance(annotation, Reference):
-                value = converted(annotation, value) if is_value_type(annotation) else load(value)
+                value = converted_inline(annotation, value) if is_value_type(annotation) else load(value)
                 value = body.declared(name, value)
             body.scopes[0][name] = value
         return self._checked_result(body.run())
@@ -113,7 +116,7 @@ class Func(Decorated):
     def _body(self, context: Tracer) -> Statements:
         body = Statements(self._source, context, {})
         if self._result_type is not None:
-            body.convert = functools.partial(converted_result, self._result_type)
+            body.convert = functools.partial(converted_result, self._result_type, convert=self._convert_result)
         return body
 
     def _checked_result(self, result: Any) -> Any:
@@ -124,6 +127,8 @@ class Func(Decorated):
 
 class RealFunc(Func):
     """Compiled once for each set of template arguments, and called. A reference is copied in, and back out."""
+
+    _convert_result = staticmethod(converted)
 
     def _call(self, context: Tracer, arguments: dict[str, Any]) -> Any:
         b, statics, args, references = context.b, {}, [], []
