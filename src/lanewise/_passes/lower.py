@@ -23,7 +23,6 @@ from .simplify import simplify
 from .struct_for import active_cells, window_address
 from .topology import Changes
 
-
 #: What recursion may take of a CPU thread's stack, which is 8 MiB on Linux and 16 MiB on macOS.
 _STACK = (1 if sys.platform == "win32" else 6) << 20
 

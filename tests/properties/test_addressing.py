@@ -1,0 +1,118 @@
+"""Generated gathers, stencils and scatters over random layouts and loop shapes, against NumPy.
+
+They aim at the ways in which a back end widens, merges and privatises accesses.
+"""
+
+import linecache
+import random
+
+import numpy as np
+import pytest
+from seeds import seeds
+
+import lanewise as ti
+
+SOURCE = """
+@ti.kernel
+def run(shift: ti.i32, table: ti.types.ndarray(), counts: ti.types.ndarray()):
+    for i, j in {space}:
+        if {condition}:
+            read = source[{a}, {b}] + table[({c}) % {size}]
+            out[i, j] = read * 2 + source[{b2}, {a2}][{component}]
+            sums[{a2}, {b}] += read
+            counts[({c}) % {size}] += 1
+"""
+
+
+def layout(rng, field, size):
+    blocks = [block for block in (2, 3, 4, 8, 16) if size % block == 0]
+    block = rng.choice(blocks), rng.choice(blocks)
+    outer = size // block[0], size // block[1]
+    node = rng.choice(
+        [
+            lambda: ti.root.dense(ti.ij, size),
+            lambda: ti.root.dense(ti.j, size).dense(ti.i, size),
+            lambda: ti.root.dense(ti.ij, outer).dense(ti.ij, block),
+            lambda: ti.root.pointer(ti.ij, outer).dense(ti.ij, block),
+            lambda: ti.root.pointer(ti.ij, outer).bitmasked(ti.ij, block),
+            lambda: ti.root.bitmasked(ti.ij, outer).dense(ti.ij, block),
+        ]
+    )()
+    node.place(*[ti.field(rng.choice([ti.i32, ti.f32]))] * rng.randrange(2), field)
+    return field
+
+
+def index(rng, size):
+    """An expression that lies within the size, for indices that do."""
+    i, j = rng.sample(["i", "j"], 2)
+    return rng.choice(
+        [
+            i,
+            i,
+            f"max({i} - {rng.randrange(1, 4)}, 0)",
+            f"({i} + shift) % {size}",
+            f"{size - 1} - {i}",
+            f"{i} // {rng.choice([2, 3, 4, 16])}",
+            f"({i} & 7) + {rng.randrange(size - 8)}",
+            f"{i} // 2 + {j} // 4 + 1",
+            f"(({i} + 1) >> 2) * 2 + 1",
+            f"({i} * 7 + {j} * {j}) % {size}",
+            "shift",
+            "3",
+        ]
+    )
+
+
+def check(seed):
+    rng = random.Random(seed)
+    size, n = rng.choice([16, 24, 48, 96]), rng.choice([1, 2, 3, 4, 6])
+    dtype = rng.choice([ti.i32, ti.f32])
+    source, out, sums = (layout(rng, ti.Vector.field(n, dtype), size) for _ in range(3))
+    box = [sorted(rng.sample(range(size + 1), 2)) if rng.random() < 0.6 else [0, size] for _ in range(2)]
+    parts = {name: index(rng, size) for name in ("a", "b", "a2", "b2", "c")}
+    parts |= {"size": size, "component": rng.choice(["0", f"j % {n}", f"shift % {n}"])}
+    parts["condition"] = rng.choice(["True", "True", "(i + j) % 3", "j > shift", "i < 5 or j % 16 == 15"])
+    bounds = [f"({low} + shift - 5, {high})" if rng.random() < 0.3 else f"({low}, {high})" for low, high in box]
+    parts["space"] = f"ti.ndrange({', '.join(bounds)})"
+    if rng.random() < 0.3:
+        box, parts["space"] = [[0, size]] * 2, "source"
+    text, name = SOURCE.format(**parts), f"<addressing {seed}>"
+    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
+    scope = {"ti": ti, "source": source, "out": out, "sums": sums}
+    exec(compile(text, name, "exec"), scope)
+
+    values = np.random.default_rng(seed).integers(1, 9, (size, size, n)).astype(dtype.numpy)
+    table, counts = np.arange(size, dtype=dtype.numpy), np.zeros(size, np.int32)
+
+    @ti.kernel
+    def fill(values: ti.types.ndarray(ti.types.vector(n, dtype))):
+        for i, j in values:
+            source[i, j] = values[i, j]
+
+    fill(values)
+    scope["run"](5, table, counts)
+
+    expected_out, expected_sums, expected_counts = np.zeros_like(values), np.zeros_like(values), np.zeros_like(counts)
+    code = {name: compile(parts[name], name, "eval") for name in ("a", "b", "a2", "b2", "c", "component", "condition")}
+    for i in range(*box[0]):
+        for j in range(*box[1]):
+            v = {name: eval(part, {"i": i, "j": j, "shift": 5}) for name, part in code.items()}
+            if v["condition"]:
+                read = values[v["a"], v["b"]] + table[v["c"] % size]
+                expected_out[i, j] = read * 2 + values[v["b2"], v["a2"], v["component"]]
+                expected_sums[v["a2"], v["b"]] += read
+                expected_counts[v["c"] % size] += 1
+    np.testing.assert_array_equal(out.to_numpy(), expected_out, text)
+    np.testing.assert_array_equal(sums.to_numpy(), expected_sums, text)
+    np.testing.assert_array_equal(counts, expected_counts, text)
+
+
+@pytest.mark.parametrize("seed", seeds(0, 6))
+def test_accesses_match_numpy(arch, seed):
+    check(seed)
+
+
+@pytest.mark.parametrize("lanes, seed", [(lanes, 100 * lanes + k) for lanes in (1, 4, 8, 16, 32) for k in range(2)])
+def test_at_every_width(lanes, seed):
+    ti.init(ti.cpu, cpu_lanes=lanes, cpu_max_num_threads=3)
+    check(seed)
