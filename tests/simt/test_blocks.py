@@ -12,7 +12,8 @@ def blocks_of(values, block_dim):
 
 
 @pytest.mark.parametrize(("begin", "count", "block_dim"), [(0, 256, 64), (-7, 1000, 48), (3, 9, 4)])
-def test_the_nth_iteration_is_thread_n_of_the_grid(arch, begin, count, block_dim):
+def test_the_nth_iteration_is_thread_n_of_the_grid(init, begin, count, block_dim):
+    init(saturating_grid_dim=2)
     out = ti.Vector.field(4, ti.i32, count)
 
     @ti.kernel
@@ -25,7 +26,8 @@ def test_the_nth_iteration_is_thread_n_of_the_grid(arch, begin, count, block_dim
     assert out.to_numpy().tolist() == [[n, n % block_dim, n // block_dim, block_dim] for n in range(count)]
 
 
-def test_the_iterations_of_an_ndrange_are_numbered_row_by_row(arch):
+def test_the_iterations_of_an_ndrange_are_numbered_row_by_row(init):
+    init(saturating_grid_dim=3)
     out = ti.Vector.field(2, ti.i32, (9, 13))
 
     @ti.kernel
