@@ -18,6 +18,8 @@ from ._lang import (
     static_assert, static_print, sync, tan, tanh, template, types, zero,
 )  # fmt: skip
 from ._lang.argpacks import ArgPack
+from ._lang.derivatives import stop_grad
+from ._lang.triplets import SparseMatrixBuilderType as sparse_matrix_builder
 from ._lang.types import (
     argpack, f16, f32, f64, float16, float32, float64, i8, i16, i32, i64, int8, int16, int32, int64, u1, u8, u16, u32,
     u64, uint1, uint8, uint16, uint32, uint64,
@@ -38,7 +40,7 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
 #: Loaded at their first use, to keep the import quick: each name's module, and its name there if it is not the module.
 _LAZY = {
-    **{name: (name, None) for name in ("algorithms", "linalg", "math", "simt", "tools")},
+    **{name: (name, None) for name in ("ad", "algorithms", "linalg", "math", "simt", "tools")},
     **{name: ("_gui", name) for name in ("GUI", "hex_to_rgb", "rgb_to_hex")},
     "raw_kernel": ("_lang.raw_kernels", "raw_kernel"),
     "eig": ("_library.eigen", "eig"),

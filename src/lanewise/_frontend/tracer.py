@@ -40,6 +40,8 @@ class Tracer:
     is_static: bool = False
     #: Whether it is code that the passes ask for, whose literals keep their types whatever `ti.init` says.
     is_library: bool = False
+    #: "grad" or "dual", if the kernel is going to be differentiated.
+    derivative: str | None = None
     inlining_depth: int = 0
     unrolled: int = 0
     no_activate: set[Any] = field(default_factory=set)

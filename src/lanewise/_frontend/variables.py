@@ -43,7 +43,9 @@ class PlaceRef(Ref):
         self.place, self.coordinates, self.dtype = place, coordinates, place.dtype
 
     def read(self) -> Op:
-        return tracer().b.read(self.place, *self.coordinates)
+        b = tracer().b
+        value = b.read(self.place, *self.coordinates)
+        return b.op("detach", value) if b.recall(("stop_grad", self.place)) else value
 
     def write(self, value: Op) -> None:
         tracer().b.write(self.place, *self.coordinates, value)

@@ -129,6 +129,7 @@ class Array(Place):
     #: Whether coordinates outside the array go to its nearest edge.
     clamp: bool = False
     grad: Array | None = None
+    dual: Array | None = None
 
     def __post_init__(self) -> None:
         self.rank = len(self.extents)
@@ -163,8 +164,6 @@ class Loop:
     block_dim: int | None = None
     #: The most CPU threads that may run the loop.
     threads: int | None = None
-    #: Gradients do not flow into these places from within the loop.
-    stop_grad: frozenset[Place] = frozenset()
 
 
 @dataclass(eq=False)

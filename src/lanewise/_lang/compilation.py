@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +18,7 @@ from .._frontend.values import leaves, to_op
 from .._ir.dtypes import i32
 from .._ir.nodes import SCRATCH, Buffer, Kernel, Op, Program, Window
 from .._ir.target import Capabilities, Options
+from .._passes.autodiff import Mode, differentiate
 from .._passes.pipeline import compile_kernel
 from .._runtime.allocation import Allocation
 from .library import Library
@@ -66,10 +67,11 @@ def compile_source(
     aliased: bool,
     capabilities: Capabilities,
     options: Options,
-    transform: Callable[[Kernel], Kernel] | None = None,
+    mode: Mode | None = None,
     statements: type[Statements] = Statements,
 ) -> Compiled:
     context, annotation = Tracer(capabilities, options), _result_annotation(source)
+    context.derivative = None if mode is None else "dual" if mode == "forward" else "grad"
     b = context.b
     params: list[Op | Buffer] = []
     with tracing(context):
@@ -86,5 +88,6 @@ def compile_source(
         for position, value in enumerate(results):
             b.write(Window("result", value.dtype, SCRATCH, 8 * position // value.dtype.size, 1), b.const(i32, 0), value)
     kernel = Kernel(source.name, params, b.region, 8 * len(results), frozenset(context.no_activate), aliased)
+    transform = functools.partial(differentiate, mode=mode, stack_size=options.ad_stack_size) if mode else None
     program = compile_kernel(kernel, capabilities, options, Library(capabilities), transform)
-    return Compiled(program, annotation, list(context.allocations))
+    return Compiled(program, None if mode == "reverse" else annotation, list(context.allocations))

@@ -45,6 +45,7 @@ def _add_twin(primal: Field, kind: str) -> Field | None:
         twin = _unplaced(primal._type, f"{primal._scalars[0]._name}.{kind}")
         for scalar, other in zip(primal._scalars, twin._scalars):
             setattr(scalar, kind, other)
+            other._derivative_kind = kind
     if not (isinstance(primal, StructField) and kind in primal.field_dict):
         setattr(primal, kind, twin)
     return twin
@@ -89,6 +90,8 @@ def field(
     twins = [twin for twin, is_wanted in ((grad, needs_grad), (dual, needs_dual)) if is_wanted]
     if None in twins:
         raise TaichiRuntimeError(f"A field of {dtype} cannot have derivatives. They need a floating-point type.")
+    for scalar in [scalar for twin in twins if twin for scalar in twin._scalars]:
+        scalar._is_needed = True
     if shape is None:
         if offset is not None or order is not None:
             raise TaichiSyntaxError(
@@ -107,7 +110,7 @@ def field(
     return result
 
 
-def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:
+def ndarray(dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Ndarray:
     """An array of zeros, for kernels to take as an argument."""
     extents = _as_tuple(shape)
     if not all(hasattr(extent, "__index__") and extent > 0 for extent in extents):
@@ -119,10 +122,9 @@ def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Ndarray:
         result = (VectorNdarray if dtype.ndim == 1 else MatrixNdarray)(fixed, extents)
     else:
         result = ScalarNdarray(scalar_type(dtype), extents)
-    if needs_grad:
-        if not result.dtype.is_float:
-            raise TaichiRuntimeError(f"An ndarray of {dtype} cannot have a gradient. That needs a floating-point type.")
-        result.grad = ndarray(dtype, extents)
+    if (needs_grad or needs_dual) and not result.dtype.is_float:
+        raise TaichiRuntimeError(f"An ndarray of {dtype} cannot have derivatives. They need a floating-point type.")
+    result.grad, result.dual = (ndarray(dtype, extents) if wanted else None for wanted in (needs_grad, needs_dual))
     return result
 
 
@@ -143,8 +145,16 @@ for _owner, _name, _function in [
     (Vector, "field", staticmethod(_vector_field)),
     (Matrix, "field", staticmethod(_matrix_field)),
     (Struct, "field", staticmethod(_struct_field)),
-    (Vector, "ndarray", staticmethod(lambda n, dtype, shape: ndarray(MatrixType((n,), dtype), shape))),
-    (Matrix, "ndarray", staticmethod(lambda n, m, dtype, shape: ndarray(MatrixType((n, m), dtype), shape))),
+    (
+        Vector,
+        "ndarray",
+        staticmethod(lambda n, dtype, shape, **needs: ndarray(MatrixType((n,), dtype), shape, **needs)),
+    ),
+    (
+        Matrix,
+        "ndarray",
+        staticmethod(lambda n, m, dtype, shape, **needs: ndarray(MatrixType((n, m), dtype), shape, **needs)),
+    ),
     (CompoundType, "field", field),
     (MatrixType, "ndarray", ndarray),
 ]:

@@ -25,6 +25,7 @@ from .._runtime.allocation import Allocation, byte_offset, strided_view
 from .._runtime.session import LOCK
 from . import library, sparse_ops
 from .host_access import as_array, as_scalars, checked_index, read_scalars
+from .recording import recording
 from .snodes import Placement, SNode, use
 
 #: From this many cells, a fill is worth compiling a kernel for on the CPU.
@@ -57,6 +58,8 @@ class Field:
         for scalar in self._scalars:
             scalar._placed()
             use(scalar._allocation)
+            if state.tracer and state.tracer.derivative:
+                scalar._use_derivative(state.tracer.derivative)
         return self._scalars[0]._placed().node
 
     def _space(self) -> Space:
@@ -74,6 +77,10 @@ class Field:
         for component, scalar in enumerate(self._scalars):
             scalar._leaf, scalar._component, scalar._offset = leaf, component, offset
             scalar._allocation = node._allocation
+        node._allocation.fields[leaf] = self
+
+    def _is_placed(self) -> bool:
+        return all(scalar._leaf for scalar in self._scalars)
 
     def _is_whole_leaf(self) -> bool:
         leaf = self._scalars[0]._placed()
@@ -168,7 +175,7 @@ class Field:
         for first, part in self._pieces():
             leaf = first._placed()
             data = as_scalars(values[part], leaf.dtype)
-            if leaf.is_sparse or math.prod(leaf.node.shape) >= _LARGE:
+            if leaf.is_sparse or math.prod(leaf.node.shape) >= _LARGE or recording.recorder:
                 library.find("transfer.fill")(self, part.start, part.stop, data)
             else:
                 with first._dense_view(len(data), True) as view:
@@ -229,6 +236,10 @@ class ScalarField(Field):
         self._leaf: Leaf | None = None
         self._component = 0
         self._offset: tuple[int, ...] = ()
+        #: "grad" or "dual", if this is that of another field.
+        self._derivative_kind: str | None = None
+        #: Whether that field's declaration asked for it, so that it must be placed.
+        self._is_needed = False
 
     @property
     def _scalars(self) -> tuple[ScalarField]:  # type: ignore[override]
@@ -239,6 +250,22 @@ class ScalarField(Field):
             raise TaichiRuntimeError("This field has not been placed. Give it a shape, or place it under ti.root.")
         return self._leaf
 
+    def _use_derivative(self, kind: str) -> None:
+        """Tell the compiler where the `grad` or `dual` is, which it addresses with this field's own coordinates."""
+        twin, leaf = getattr(self, kind), self._placed()
+        if twin is None or (twin._leaf is None and not twin._is_needed):
+            return
+        if twin._leaf is None:
+            raise TaichiRuntimeError(f"A field has needs_{kind}=True, so place its .{kind} too, or call lazy_{kind}().")
+        ours, theirs = ((one._placed().node.shape, one._offset, one._placed().components) for one in (self, twin))
+        if ours != theirs:
+            raise TaichiRuntimeError(
+                f"A field and its .{kind} must have the same shape and offset, and both be placed whole or both by "
+                f"components. These have {ours[0]} at {ours[1]} and {theirs[0]} at {theirs[1]}."
+            )
+        use(twin._allocation)
+        setattr(leaf, kind, twin._leaf)
+
     def _coordinates(self, indices: list[Any]) -> list[Op]:
         b, leaf = tracer().b, self._placed()
         shape = leaf.node.shape
@@ -246,10 +273,6 @@ class ScalarField(Field):
             raise TaichiSyntaxError("A field cannot be sliced. Loop over the indices.")
         if len(indices) != len(shape):
             raise TaichiIndexError(f"The field has {len(shape)} dimensions, and was given {len(indices)} indices.")
-        for kind in ("grad", "dual"):
-            twin = getattr(self, kind)
-            if twin is not None and twin._leaf is not None and getattr(leaf, kind) is None:
-                setattr(leaf, kind, twin._leaf)
         given = [index_op(index) for index in indices]
         if shape:
             check_index(given, self._offset, [start + size for start, size in zip(self._offset, shape)], "the field")

@@ -13,7 +13,7 @@ from .._ir.printer import format_program
 from .._runtime.config import Arch, backend_name, cfg
 from .._runtime.session import LOCK, current
 from .compilation import deep_recursion
-from .kernels import Kernel
+from .kernels import unbound
 
 
 class Inspection:
@@ -40,10 +40,7 @@ class Inspection:
 
 def inspect(kernel: Any, /, *args: Any, arch: Arch | None = None, **named: Any) -> Inspection:
     """Compile a kernel for these arguments without running it. The machine need not have the arch."""
-    if hasattr(kernel, "__self__"):
-        kernel, args = kernel.__func__, (kernel.__self__, *args)
-    if not isinstance(kernel, Kernel):
-        raise TaichiRuntimeTypeError(f"ti.inspect takes a kernel, not {type(kernel).__name__}.")
+    kernel, bound = unbound(kernel, "ti.inspect")
     if arch is not None and not isinstance(arch, Arch):
         raise TaichiRuntimeTypeError(f"arch must be one arch, such as ti.cuda, not {arch!r}.")
     with LOCK, deep_recursion():
@@ -51,5 +48,5 @@ def inspect(kernel: Any, /, *args: Any, arch: Arch | None = None, **named: Any) 
         target = session.device.target
         if arch is not None and arch is not cfg.arch:
             target = backend(backend_name(arch)).offline_target(backend_name(arch), session.options)
-        _, prepared, call = kernel._prepare(args, named)
+        _, prepared, call = kernel._prepare((*bound, *args), named)
         return Inspection(kernel._compile(prepared, call, target.capabilities, session.options).program, target)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from .._errors import ArrayArgumentError, TaichiCompilationError, TaichiSyntaxError
+from .._errors import ArrayArgumentError, TaichiCompilationError, TaichiRuntimeTypeError, TaichiSyntaxError
 from .._frontend.annotations import Template
 from .._frontend.functions import Decorated
 from .._frontend.statements import Statements
@@ -16,12 +17,15 @@ from .._frontend.tracer import state
 from .._ir.nodes import Buffer
 from .._ir.printer import format_program
 from .._ir.target import Capabilities, Options
+from .._passes.autodiff import Mode
 from .._runtime.arrays import staged
 from .._runtime.config import cfg
 from .._runtime.session import LOCK, current
 from .compilation import Compiled, compile_source, deep_recursion
+from .derivatives import MarksParameter, MarkStore, mark_handles
 from .launcher import make_launcher
 from .parameters import Call, Parameter, parameter
+from .recording import recording
 
 
 class Specialisation:
@@ -29,10 +33,12 @@ class Specialisation:
 
     def __init__(self, kernel: Kernel, key: Hashable, compiled: Compiled, call: Call) -> None:
         session, program = current(), compiled.program
-        self.launch = make_launcher(session, compiled, kernel._parameters)
+        marks = [MarksParameter("marks", None)] if kernel._mode == "validate" else []
+        self.launch = make_launcher(session, compiled, [*kernel._parameters, *marks])
         self.device = session.device
+        self.buffers = [p for p in program.params if isinstance(p, Buffer)]
         #: For each of a call's arrays.
-        self.writes = [p in program.written for p in program.params if isinstance(p, Buffer)]
+        self.writes = [buffer in program.written for buffer in self.buffers]
         self._kernel, self._key = weakref.ref(kernel), key
         own = weakref.ref(self)
         self._watched = [_watch(thing, lambda _: (found := own()) and found.release("")) for thing in call.objects]
@@ -55,6 +61,10 @@ def _watch(thing: object, callback: Callable[[Any], Any]) -> object:
 class Kernel(Decorated):
     #: What runs the body.
     _statements = Statements
+    #: What is made of the source, if not the kernel itself.
+    _mode: Mode | None = None
+    #: Whether a tape or forward mode sees its calls.
+    _is_recorded = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -62,6 +72,29 @@ class Kernel(Decorated):
         #: The launcher, if one serves all calls.
         self._plain: Callable[..., Any] | None = None
         self._arity = -1
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else BoundKernel(self, instance)
+
+    def _variant(self, mode: Mode) -> Kernel:
+        if self._mode:
+            raise TaichiSyntaxError(f"The gradient of {self.__name__} cannot be differentiated again.")
+        variant = copy.copy(self)
+        variant._mode, variant._is_recorded, variant._specialisations, variant._plain = mode, False, {}, None
+        return variant
+
+    @functools.cached_property
+    def grad(self) -> Kernel:
+        """Called with the same arguments, it carries the `grad` of what the kernel wrote back to what it read."""
+        return self._variant("reverse")
+
+    @functools.cached_property
+    def _with_duals(self) -> Kernel:
+        return self._variant("forward")
+
+    @functools.cached_property
+    def _validating(self) -> Kernel:
+        return self._variant("validate")
 
     @functools.cached_property
     def _parameters(self) -> list[Parameter]:
@@ -79,29 +112,35 @@ class Kernel(Decorated):
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         launch = self._plain
-        if launch is None or named or len(args) != self._arity or state.tracer:
+        if launch is None or named or len(args) != self._arity or state.tracer or recording.recorder:
             try:
+                if recording.recorder and self._is_recorded and not state.tracer:
+                    return recording.recorder.launch(self, self._positional(args, named))
                 return self._launch(args, named)
             except TaichiCompilationError as error:
                 raise error.with_traceback(None) from None  # the message has the user's lines, and ours are no help
         return launch(*args)
 
+    def _positional(self, args: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
+        is_complete = not named and len(args) == len(self._parameters)
+        return args if is_complete else list(self._bind(tuple(args), named).values())
+
     def _prepare(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Hashable, list[Any], Call]:
-        parameters = self._parameters
-        if named or len(args) != len(parameters):
-            args = list(self._bind(tuple(args), named).values())
         call, keys, prepared = Call(), [], []
-        for one, arg in zip(parameters, args):
+        for one, arg in zip(self._parameters, self._positional(args, named)):
             key, value = one.prepare(arg, call)
             keys.append(key)
             prepared.append(value)
         return (*keys, len(call.arrays) > 1 and call.is_aliased), prepared, call
 
-    def _launch(self, args: Sequence[Any], named: dict[str, Any]) -> Any:
+    def _launch(self, args: Sequence[Any], named: dict[str, Any], marks: MarkStore | None = None) -> Any:
         if state.tracer:
             raise TaichiSyntaxError(f"A kernel cannot call the kernel {self.__name__}. Make that a ti.func.")
         key, prepared, call = self._prepare(args, named)
         found = self._specialisations.get(key) or self._specialise(key, prepared, call)
+        if marks is not None:
+            with LOCK:
+                prepared.append(mark_handles(found.device, found.buffers, [view for _, view in call.arrays], marks))
         copied = []
         for (name, view), is_written in zip(call.arrays, found.writes):
             if is_written and not view.is_writable:
@@ -118,7 +157,7 @@ class Kernel(Decorated):
         if parameters and self._takes_self(parameters[0].name) and not getattr(prepared[0], "_data_oriented", False):
             raise TaichiSyntaxError(f"The class of the kernel {self.__name__} needs the decorator @ti.data_oriented.")
         return compile_source(
-            self._source, parameters, prepared, call.is_aliased, capabilities, options, statements=self._statements
+            self._source, parameters, prepared, call.is_aliased, capabilities, options, self._mode, self._statements
         )
 
     def _specialise(self, key: Hashable, prepared: list[Any], call: Call) -> Specialisation:
@@ -135,3 +174,39 @@ class Kernel(Decorated):
             if all(one.is_plain for one in self._parameters):
                 self._plain = found.launch
             return found
+
+
+class BoundKernel(functools.partial):
+    """A kernel that is a method of an object. Unlike with Python's own methods, its `grad` is bound too."""
+
+    @property
+    def __func__(self) -> Any:
+        return self.func
+
+    @property
+    def __self__(self) -> Any:
+        return self.args[0]
+
+    @property
+    def grad(self) -> BoundKernel:
+        return BoundKernel(self.__func__.grad, self.__self__)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.func, name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BoundKernel) and self.func is other.func and self.__self__ is other.__self__
+
+    def __hash__(self) -> int:
+        return hash((self.func, id(self.__self__)))
+
+    def _template_key(self) -> tuple[object, object]:
+        return (self.func, id(self.__self__)), self.__self__
+
+
+def unbound(kernel: Any, taker: str) -> tuple[Kernel, tuple[Any, ...]]:
+    """The kernel itself, and the arguments that it is bound to."""
+    kernel, bound = (kernel.__func__, (kernel.__self__,)) if hasattr(kernel, "__func__") else (kernel, ())
+    if not isinstance(kernel, Kernel):
+        raise TaichiRuntimeTypeError(f"{taker} takes a kernel, not {type(kernel).__name__}.")
+    return kernel, bound

@@ -22,6 +22,7 @@ from .._runtime.arrays import ArrayView
 from .._runtime.session import LOCK, current
 from . import library
 from .host_access import as_array, as_scalars, checked_index, read_scalars
+from .recording import recording
 
 
 class NdarrayType:
@@ -94,6 +95,7 @@ class Ndarray:
         self.dtype: DType = element if isinstance(element, DType) else element.dtype
         self.element_shape = () if isinstance(element, DType) else element.get_shape()
         self.grad: Ndarray | None = None
+        self.dual: Ndarray | None = None
         self._session, self._ended = current(), ""
         self._whole_shape = (*self.shape, *self.element_shape)
         with LOCK:
@@ -117,6 +119,7 @@ class Ndarray:
         if isinstance(memory.handle, int):
             view.span = memory.handle, memory.handle + memory.size - 1
         view.grad = self.grad._view() if self.grad else None
+        view.dual = self.dual._view() if self.dual else None
         return view
 
     def _offset(self, index: Any) -> int:
@@ -151,7 +154,7 @@ class Ndarray:
 
     def fill(self, val: Any) -> None:
         values, memory = as_scalars(list(leaves(converted(self._type, val))), self.dtype), self._memory
-        if memory.host is None:
+        if memory.host is None or recording.recorder:
             library.find("transfer.fill_array")(self, values)
             return
         with LOCK:

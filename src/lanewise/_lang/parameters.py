@@ -22,6 +22,7 @@ from .._runtime.arrays import ArrayView, view_of_numpy
 from .._runtime.session import current
 from .argpacks import ArgPack, ArgPackType
 from .ndarrays import Ndarray, NdarrayType, TracedArray
+from .triplets import BUILDER_ARRAYS, SparseMatrixBuilderType, TracedBuilder
 
 
 @dataclass
@@ -132,7 +133,7 @@ class ArrayParameter(Parameter):
     def _view(self, value: Any) -> ArrayView:
         if isinstance(value, np.ndarray):
             return view_of_numpy(value, current().device)
-        if isinstance(value, Ndarray):
+        if hasattr(type(value), "_view"):
             return value._view()
         raise self.refusal("a ti.ndarray or a NumPy array", value)
 
@@ -146,7 +147,10 @@ class ArrayParameter(Parameter):
         if view.grad:
             view.grad.element_rank = view.element_rank
             call.arrays.append((f"{self.name}.grad", view.grad))
-        return (self._key(view), view.grad and self._key(view.grad)), view
+        if view.dual:
+            view.dual.element_rank = view.element_rank
+            call.arrays.append((f"{self.name}.dual", view.dual))
+        return (self._key(view), view.grad and self._key(view.grad), view.dual is None), view
 
     def _key(self, view: ArrayView) -> Hashable:
         element = view.shape[len(view.shape) - view.element_rank :] if view.element_rank else ()
@@ -174,6 +178,8 @@ class ArrayParameter(Parameter):
         if value.grad:
             array._grad = self._traced(f"{self.name}.grad", value.grad, params)
             array._place.grad = array._grad._place
+        if value.dual:
+            array._place.dual = self._traced(f"{self.name}.dual", value.dual, params)._place
         return array
 
     def _traced(self, name: str, view: ArrayView, params: list[Op | Buffer]) -> TracedArray:
@@ -189,7 +195,10 @@ class ArrayParameter(Parameter):
 
     def values(self, value: ArrayView) -> list[Any]:
         own = [value.handle, *value.shape[: len(value.shape) - value.element_rank], *(value.strides or ())]
-        return own + self.values(value.grad) if value.grad else own
+        for twin in (value.grad, value.dual):
+            if twin:
+                own += self.values(twin)
+        return own
 
 
 class PackParameter(Parameter):
@@ -210,6 +219,19 @@ class PackParameter(Parameter):
         return [item for member, one in zip(self._members.values(), value) for item in member.values(one)]
 
 
+class BuilderParameter(PackParameter):
+    def __init__(self, name: str) -> None:
+        super().__init__(name, ArgPackType(dict.fromkeys(BUILDER_ARRAYS, NdarrayType())))
+
+    def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
+        if not hasattr(value, "_triplets"):
+            raise self.refusal("a ti.linalg.SparseMatrixBuilder", value)
+        return super().prepare(value._triplets, call)
+
+    def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
+        return TracedBuilder(super().declare(value, params))
+
+
 def parameter(name: str, annotation: Any) -> Parameter:
     if is_value_type(annotation):
         return ValueParameter(name, annotation)
@@ -219,6 +241,8 @@ def parameter(name: str, annotation: Any) -> Parameter:
         return ArrayParameter(name, NdarrayType() if annotation is NdarrayType else annotation)
     if isinstance(annotation, ArgPackType):
         return PackParameter(name, annotation)
+    if isinstance(annotation, SparseMatrixBuilderType):
+        return BuilderParameter(name)
     problem = "has no annotation" if annotation is inspect.Parameter.empty else f"is annotated with {annotation!r}"
     raise TaichiSyntaxError(
         f"The kernel argument {name} {problem}. It needs a type such as ti.f32, or ti.template() or ti.types.ndarray()."

@@ -137,6 +137,30 @@ class SNode:
                 raise TaichiRuntimeError(f"Only fields can be placed, not {arg!r}.")
         return self
 
+    def lazy_grad(self) -> None:
+        """Place the `grad` of every float field in or beneath this node, unless it has been placed."""
+        self._place_derivatives("grad")
+
+    def lazy_dual(self) -> None:
+        self._place_derivatives("dual")
+
+    def _place_derivatives(self, kind: str) -> None:
+        for node in list(self._node.subtree()):
+            fields = [self._allocation.fields.get(leaf) for leaf in node.leaves]
+            twins = [(getattr(one, kind), one._scalars[0]._offset) for one in fields if one and getattr(one, kind)]
+            for twin, offset in twins:
+                if not twin._is_placed():
+                    self._home_of_derivative(node).place(twin, offset=offset)
+
+    def _home_of_derivative(self, node: Node) -> SNode:
+        """A sparse field's is active with it. A dense one's lies apart, so that both stay contiguous."""
+        if node.is_sparse:
+            return SNode(node, self._allocation)
+        home = SNode(node.tree.root, self._allocation)
+        for step in node.path:
+            home = home.dense(axes(*step.sizes), tuple(step.sizes.values()))
+        return home
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self._node.shape
@@ -206,6 +230,14 @@ class _Root(SNode):
     def _trees(self) -> list[Allocation]:
         found = [one for one in list(current().dependents) if isinstance(one, Allocation)]
         return [one for one in found if not (one.is_open or one.tree.ended)]
+
+    def _fields(self) -> list[Any]:
+        return [field for allocation in self._trees() for field in allocation.fields.values()]
+
+    def _place_derivatives(self, kind: str) -> None:
+        for allocation in self._trees():
+            if not allocation.tree.buffers:  # as in Taichi, fields that are in use already are left alone
+                SNode(allocation.tree.root, allocation)._place_derivatives(kind)
 
     def parent(self, n: int = 1) -> SNode | None:
         return None if n else self

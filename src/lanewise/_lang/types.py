@@ -9,17 +9,20 @@ from .._frontend.values import scalar_type
 from .._ir.dtypes import DType, f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from .argpacks import ArgPackType
 from .ndarrays import NdarrayType
+from .triplets import SparseMatrixBuilderType
 
 __all__ = [
     "argpack", "f16", "f32", "f64", "float16", "float32", "float64", "i8", "i16", "i32", "i64", "int8", "int16", "int32",
     "int64", "is_integral", "is_real", "is_signed", "is_tensor", "matrix", "ndarray", "ref", "struct", "template", "u1",
     "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "vector",
+    "sparse_matrix_builder",
 ]  # fmt: skip
 
 float16, float32, float64 = f16, f32, f64
 int8, int16, int32, int64 = i8, i16, i32, i64
 uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
 template, ndarray, ref = Template, NdarrayType, Reference
+sparse_matrix_builder = SparseMatrixBuilderType
 
 
 def vector(n: int, dtype: Any = None) -> MatrixType:

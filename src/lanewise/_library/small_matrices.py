@@ -29,7 +29,7 @@ def normalise(A):
     F = ti.static(FORMATS[ti.dtype_of(A)])
     T = ti.static(F.real)
     Int = ti.static(F.integer)
-    largest = ti.min(ti.max(ti.abs(A).max(), T(2.0 ** (1 - F.bias))), T(2.0 ** (F.bias - 1)))
+    largest = ti.min(ti.max(ti.abs(ti.detach(A)).max(), T(2.0 ** (1 - F.bias))), T(2.0 ** (F.bias - 1)))
     exponent = ti.bit_cast(largest, Int) & Int(-(2**F.fraction_bits))
     reciprocal = ti.bit_cast(Int(2 * F.bias << F.fraction_bits) - exponent, T)
     return ti.bit_cast(exponent, T), A * reciprocal

@@ -1,7 +1,6 @@
 """Singular value and polar decompositions of 2x2 and 3x3 matrices, in closed form."""
 
 import lanewise._lang as ti
-from lanewise._library.float_formats import FORMATS
 from lanewise._library.small_matrices import (
     NEGLIGIBLE_SQUARE,
     as_real,
@@ -108,18 +107,10 @@ def _orthogonal_factor_2x2(A):
 
 
 @ti.func
-def _without_derivative(x):
-    F = ti.static(FORMATS[ti.dtype_of(x)])
-    return ti.bit_cast(ti.bit_cast(x, F.integer), F.real)
-
-
-@ti.func
 def _orthogonal_factor_3x3(A):
     """U V^T. It is smooth where singular values meet and U and V are not, so its derivative is given directly."""
     T = ti.static(ti.dtype_of(A))
-    fixed = A
-    for i, j in ti.static(ti.ndrange(3, 3)):
-        fixed[i, j] = _without_derivative(A[i, j])
+    fixed = ti.detach(A)
     U, values, V = _svd_3x3(fixed)
     change = U.transpose() @ (A - fixed) @ V  # zero, with the derivative of A
     spin = ti.Matrix.identity(T, 3)

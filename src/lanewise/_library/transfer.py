@@ -92,3 +92,8 @@ def fill_array(target: array, values: array):
 def copy_array(target: array, source: array):
     for I in ti.grouped(target):
         target[I] = ti.cast(source[I], target.dtype)
+
+
+# Exchanges with Python are not steps of a simulation, and for dense fields they are not kernels at all.
+for _exchange in (to_array, from_array, read, write):
+    _exchange._is_recorded = False

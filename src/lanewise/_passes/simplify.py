@@ -147,8 +147,6 @@ class _Simplifier(Rewriter):
     def copy(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         if op.kind in LOOPS:
             things = changed_in(op.regions[0])
-            if op.attr:
-                things.update(op.attr.stop_grad)  # what was read outside has a gradient, and must not stand in
             if op.kind in ("parallel", "cells"):
                 things.add(MEMORY)  # reading again is cheaper than handing a value from task to task
             for thing in things:

@@ -22,6 +22,8 @@ class Allocation:
         self.memories: list[Memory] = []
         #: The compiled kernels that use the tree.
         self.users: weakref.WeakSet[Any] = weakref.WeakSet()
+        #: The fields that are placed in it and still alive.
+        self.fields: weakref.WeakValueDictionary[Leaf, Any] = weakref.WeakValueDictionary()
         #: For a tree of a FieldsBuilder: whether that is still open. None for a tree under ti.root.
         self.is_open: bool | None = None
 

@@ -31,6 +31,7 @@ class ArrayView:
     #: The first and last byte address, where views of the same bytes can exist.
     span: tuple[int, int] | None = None
     grad: ArrayView | None = None
+    dual: ArrayView | None = None
     is_large: bool = field(init=False)
 
     def __post_init__(self) -> None:

@@ -13,15 +13,21 @@ from .forward import forward_body
 from .prepare import inline_calls, structure
 from .refusals import prune_or_refuse
 from .reverse import reverse_body
+from .validation import validated
 
-Mode = Literal["reverse", "forward"]
+Mode = Literal["reverse", "forward", "validate"]
 
 
 def differentiate(kernel: Kernel, mode: Mode, stack_size: int = 0) -> Kernel:
-    """The kernel that carries adjoints back through this one, or that computes duals along with it."""
+    """The kernel that carries adjoints back through this one, or that computes duals along with it.
+
+    To validate is to run the kernel itself, and to fail where it overwrites what the first kind would read.
+    """
     body = inline_calls(kernel.body)
     if mode == "forward":
         body = prune_or_refuse(forward_body(body, kernel.aliased))
         return dataclasses.replace(kernel, name=f"{kernel.name}_dual", body=body)
-    body = prune_or_refuse(reverse_body(structure(body), stack_size))
-    return dataclasses.replace(kernel, name=f"{kernel.name}_grad", body=body, result_size=0)
+    gradient = prune_or_refuse(reverse_body(structure(body), stack_size))
+    if mode == "validate":
+        return validated(kernel, body, gradient)
+    return dataclasses.replace(kernel, name=f"{kernel.name}_grad", body=gradient, result_size=0)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Literal
 
-from ..._ir.analysis import is_private, touched, walk_calls
+from ..._ir.analysis import is_private, touched, walk, walk_calls
 from ..._ir.dtypes import u1
-from ..._ir.nodes import Loop, Op, Place, Region, Window
+from ..._ir.nodes import Op, Place, Region, Window
 from .derivatives import STEPS
 
 Companion = Literal["grad", "dual"]
@@ -30,26 +30,20 @@ def find_varying(body: Region, companion: Companion) -> set[Op | Place]:
     """
     sources: list[Op | Place] = []
     users: defaultdict[Op | Place, list[Op | Place]] = defaultdict(list)
-
-    def visit(region: Region, stopped: frozenset[Place]) -> None:
-        for op in region:
-            place = touched(op)
-            if op.regions:
-                for inner in op.regions:
-                    visit(inner, stopped | op.attr.stop_grad if isinstance(op.attr, Loop) else stopped)
-            elif place is None:
-                if op.kind == "call" and _uses_derivatives(op, companion):
-                    sources.append(op)
-                for arg in op.args if _passes_on(op) else ():
-                    users[arg].append(op)
-            elif is_temporary(place):
-                users[place].append(op)
-                for arg in operands(op):
-                    users[arg].append(place)
-            elif getattr(place, companion, None) is not None and place not in stopped:
+    for op in walk(body):
+        place = touched(op)
+        if place is None:
+            if op.kind == "call" and _uses_derivatives(op, companion):
                 sources.append(op)
+            for arg in op.args if _passes_on(op) else ():
+                users[arg].append(op)
+        elif is_temporary(place):
+            users[place].append(op)
+            for arg in operands(op):
+                users[arg].append(place)
+        elif getattr(place, companion, None) is not None:
+            sources.append(op)
 
-    visit(body, frozenset())
     varying = set(sources)
     while sources:
         for user in users.pop(sources.pop(), ()):

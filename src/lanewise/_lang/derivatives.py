@@ -1,0 +1,59 @@
+"""What derivatives add to the language: `stop_grad`, and the memory behind a tape's validation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from .._backends.interface import Device, Memory
+from .._errors import TaichiTypeError
+from .._frontend.tracer import tracer
+from .._frontend.values import Expr, describe, load, mapped
+from .._ir.dtypes import i32
+from .._ir.nodes import Array, Buffer
+from .._passes.autodiff.validation import Marks
+from .._runtime.arrays import ArrayView
+from .fields import Field
+from .ndarrays import TracedArray
+from .parameters import Parameter
+
+#: The marks of one tape. Each is held with what it belongs to, so that no other array can take that one's address.
+MarkStore = dict[Hashable, tuple[Memory, object]]
+
+
+def stop_grad(x: Any) -> None:
+    """From here to the end of the enclosing loop or branch, what is read from this field or array is a constant."""
+    if not isinstance(x, Field | TracedArray):
+        raise TaichiTypeError(f"ti.stop_grad takes a field or an array, not {describe(x)}.")
+    for place in [scalar._placed() for scalar in x._scalars] if isinstance(x, Field) else [x._place]:
+        tracer().b.remember(("stop_grad", place), place.dtype.is_float)
+
+
+def detach(x: Any) -> Any:
+    """The same floats, with no derivative."""
+    return mapped(lambda leaf: Expr(tracer().b.op("detach", leaf.op)) if isinstance(leaf, Expr) else leaf, load(x))
+
+
+class MarksParameter(Parameter):
+    """Comes last in the launcher of a validating kernel."""
+
+    def values(self, value: list[Any]) -> list[Any]:
+        return value
+
+
+def mark_handles(device: Device, buffers: Sequence[Buffer], views: Sequence[ArrayView], store: MarkStore) -> list[Any]:
+    """`buffers` are the kernel's arguments: one for each view, and then the marks."""
+    handles = []
+    for marks in buffers[len(views) :]:
+        assert isinstance(marks, Marks)
+        key: Hashable = marks.place
+        owner, size = None, marks.size
+        if isinstance(marks.place, Array):
+            view = views[buffers.index(marks.place.buffer)]
+            owner, size = view.owner, math.prod(view.shape) * i32.size
+            key = view.span or id(owner), view.shape, view.strides
+        if key not in store:
+            store[key] = device.allocate(max(size, 16), is_pool=True), owner
+        handles.append(store[key][0].handle)
+    return handles

@@ -1,0 +1,50 @@
+"""What the two kinds of `with` block share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from .._errors import TaichiRuntimeError
+from .._lang import Field, Ndarray, root
+from .._lang.recording import recording
+
+
+def derivative_of(thing: Any, kind: str, role: str) -> Any:
+    """The `grad` or `dual` of a field or an ndarray, which must have one."""
+    if not isinstance(thing, Field | Ndarray):
+        raise TaichiRuntimeError(f"The {role} must be a field or an ndarray, not {type(thing).__name__}.")
+    twin = getattr(thing, kind)
+    if twin is None or (isinstance(twin, Field) and not twin._is_placed()):
+        raise TaichiRuntimeError(f"The {role} has no {kind}. Declare it with needs_{kind}=True, or call lazy_{kind}().")
+    return twin
+
+
+def clear_fields(kind: str) -> None:
+    for field in root._fields():
+        if field._scalars[0]._derivative_kind == kind:
+            field.fill(0)
+
+
+class Block:
+    """While it is open, this thread's kernels are launched through it."""
+
+    def __enter__(self) -> Self:
+        if recording.recorder is not None:
+            raise TaichiRuntimeError("A Tape or FwdMode is open already, and they cannot be nested.")
+        self._begin()
+        recording.recorder = self
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        recording.recorder = None
+        self._end(error_type is None)
+
+    def _begin(self) -> None:
+        raise NotImplementedError
+
+    def _end(self, is_complete: bool) -> None:
+        raise NotImplementedError
+
+    def launch(self, kernel: Any, args: Sequence[Any]) -> Any:
+        raise NotImplementedError

@@ -1,0 +1,46 @@
+"""Forward mode over many kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._errors import TaichiRuntimeError
+from .._lang import StructField
+from ._block import Block, clear_fields, derivative_of
+
+
+class FwdMode(Block):
+    """Within the block, each `dual` follows the derivative of its field as `param` moves along `seed`.
+
+    `loss` is one field or several. `seed` has a number for each scalar of `param`, and may be left out if that is one.
+    """
+
+    def __init__(self, loss: Any, param: Any, seed: Any = None, clear_gradients: bool = True) -> None:
+        self._results = [
+            derivative_of(one, "dual", "loss") for one in (loss if isinstance(loss, list | tuple) else [loss])
+        ]
+        self._dual = derivative_of(param, "dual", "param")
+        if isinstance(param, StructField):
+            raise TaichiRuntimeError("The param must be one member of the struct field.")
+        self.loss, self.param, self.clear_gradients = loss, param, clear_gradients
+        model, given = self._dual.to_numpy(), np.asarray(1.0 if seed is None else seed, float)
+        if given.size != model.size:
+            has = "there is none" if seed is None else f"it has {given.size}"
+            raise TaichiRuntimeError(f"The seed needs {model.size} numbers, one for each in param, and {has}.")
+        self.seed = given.reshape(model.shape)
+
+    def _begin(self) -> None:
+        if self.clear_gradients:
+            clear_fields("dual")
+            for result in self._results:
+                result.fill(0)
+        self._dual.from_numpy(self.seed)
+
+    def launch(self, kernel: Any, args: Sequence[Any]) -> Any:
+        return kernel._with_duals(*args)
+
+    def _end(self, is_complete: bool) -> None:
+        self._dual.fill(0)

@@ -1,0 +1,92 @@
+"""Reverse mode over many kernels: record their calls, then run their gradients from the last to the first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._errors import TaichiRuntimeError
+from .._frontend.values import mapped
+from .._lang import sync
+from .._lang.derivatives import MarkStore
+from .._lang.recording import paused
+from ._block import Block, clear_fields, derivative_of
+from ._finite_differences import GradientCheck
+
+
+def clear_all_gradients() -> None:
+    """Zero the `grad` of every field. Those of ndarrays are left as they are."""
+    with paused():
+        clear_fields("grad")
+
+
+class _Step(NamedTuple):
+    forward: Callable[..., Any]
+    backward: Callable[..., Any] | None
+    args: Sequence[Any]
+    named: dict[str, Any]
+
+
+class Tape(Block):
+    """At the end of the block, each `grad` holds the derivative of the loss, which is zeroed at its start.
+
+    `validation` raises where a kernel overwrites a value that the gradient needs. `grad_check` takes fields whose
+    gradients are then compared with finite differences.
+    """
+
+    def __init__(
+        self, loss: Any = None, clear_gradients: bool = True, validation: bool = False, grad_check: Any = None
+    ) -> None:
+        self._seed = derivative_of(loss, "grad", "loss")
+        if math.prod(loss.shape) != 1 or getattr(loss, "n", None) is not None or hasattr(loss, "field_dict"):
+            raise TaichiRuntimeError(f"The loss must hold one number, and this is {loss!r} of the shape {loss.shape}.")
+        self.loss, self.clear_gradients, self.validation = loss, clear_gradients, validation
+        self._check = GradientCheck(loss, grad_check) if grad_check else None
+        self._steps: list[_Step] = []
+        self._marks: MarkStore = {}
+
+    def _begin(self) -> None:
+        if self.clear_gradients:
+            clear_all_gradients()
+        self.loss.fill(0)
+        if self._check:
+            self._check.begin()
+
+    def launch(self, kernel: Any, args: Sequence[Any]) -> Any:
+        # The caller may go on to change a vector that it passed by value.
+        kept = [_copied(arg) if one.is_plain else arg for one, arg in zip(kernel._parameters, args)]
+        self.record(kernel, kernel.grad, kept, {})
+        with paused():
+            return kernel._validating._launch(args, {}, self._marks) if self.validation else kernel(*args)
+
+    def record(
+        self,
+        forward: Callable[..., Any],
+        backward: Callable[..., Any] | None,
+        args: Sequence[Any],
+        named: dict[str, Any],
+    ) -> None:
+        """Called before `forward` runs."""
+        self._steps.append(_Step(forward, backward, args, named))
+        if self._check:
+            self._check.remember([*args, *named.values()])
+
+    def _end(self, is_complete: bool) -> None:
+        steps, self._steps, self._marks = self._steps, [], {}
+        if not is_complete:
+            return
+        if self.validation:
+            sync()
+        self._seed.fill(1)
+        for step in reversed(steps):
+            if step.backward:
+                step.backward(*step.args, **step.named)
+        if self._check:
+            self._check.compare(lambda: [step.forward(*step.args, **step.named) for step in steps])
+
+
+def _copied(value: Any) -> Any:
+    return value.copy() if isinstance(value, np.ndarray) else mapped(lambda number: number, value)
