@@ -27,7 +27,7 @@ def literal(dtype: DType, value: Number) -> str:
         return f"({dtype}){value}"
     if dtype.is_int and dtype.is_signed and value == dtype.low:  # C++ negates a positive literal, which would not fit
         return f"({value + 1}{_SUFFIXES[dtype]} - 1)"
-    text = f"{value!r}{_SUFFIXES[dtype]}"
+    text = f"{dtype.convert(value)!r}{_SUFFIXES[dtype]}"
     return f"({text})" if text[0] == "-" else text
 
 
