@@ -35,6 +35,10 @@ def pytest_configure(config):
         import cuda_emulator
 
         cuda_emulator.install()
+    if os.environ.get("LANEWISE_TEST_NVRTC"):
+        from nvrtc_check import NvrtcCheck
+
+        config.pluginmanager.register(NvrtcCheck())
 
 
 @pytest.fixture(autouse=True)
