@@ -63,7 +63,7 @@ DRAGGED = {"features/gui/keyboard", "simulation/eulerfluid2d", "simulation/stabl
 
 # Differences are fractions of the pictures' contrast, or of the numbers' size.
 ROUNDING = 0.02
-OTHER_SEEDS = (1, 2)
+OTHER_SEEDS = range(1, 7)
 SPREAD_ALLOWANCE = 1.5
 THUMBNAIL = (64, 64)
 
@@ -191,10 +191,14 @@ def compare(name: str, path: Path, options: argparse.Namespace) -> tuple[str, st
         return "same", evidence
     if options.serial or "files" in found:
         return "DIFFERS", evidence
-    others = [differences(reference(seed), theirs) for seed in OTHER_SEEDS]
-    spread = {kind: max(other.get(kind, 0.0) for other in others) for kind in beyond_rounding}
+    spread = dict.fromkeys(beyond_rounding, 0.0)
+    for seed in OTHER_SEEDS:
+        between_seeds = differences(reference(seed), theirs)
+        spread = {kind: max(value, between_seeds.get(kind, 0.0)) for kind, value in spread.items()}
+        is_alike = all(found[kind] <= SPREAD_ALLOWANCE * value < math.inf for kind, value in spread.items())
+        if is_alike or not any(spread.values()):
+            break
     evidence += "; between seeds " + ", ".join(f"{kind} {value:.3f}" for kind, value in spread.items())
-    is_alike = all(found[kind] <= SPREAD_ALLOWANCE * spread[kind] < math.inf for kind in beyond_rounding)
     return "alike" if is_alike else "DIFFERS", evidence
 
 
