@@ -2,17 +2,25 @@
 
 import random
 
+# The sine of an f64 would do, but takes much longer to compile.
+PRELUDE = """
+import lanewise as ti
+
+@ti.func
+def bounded(a):
+    return 2 * a / (1 + a * a)
+
+@ti.kernel
+def run(x: ti.template(), middle: ti.template(), loss: ti.template(), trips: ti.i32):"""
 UNARY = (
-    "ti.sin({})",
-    "ti.cos({})",
-    "ti.tanh({})",
+    "bounded({})",
     "ti.exp(-({}) ** 2)",
     "ti.sqrt(1 + ({}) ** 2)",
     "ti.abs({} - 0.123)",
     "ti.max({}, 0.21)",
     "-({})",
 )
-BINARY = ("({} + {})", "({} - {})", "({} * {})", "({} / (1.5 + ti.sin({})))", "ti.min({}, {} + 0.0371)")
+BINARY = ("({} + {})", "({} - {})", "({} * {})", "({} / (1.5 + bounded({})))", "ti.min({}, {} + 0.0371)")
 
 
 class Writer:
@@ -84,7 +92,7 @@ class Writer:
             self.line(f"loss[None] += 0.1 * {self.value()}")
         elif kind == "assign":
             target = self.random.choice(self.writable + [f"{vector}[{self.index(3)}]" for vector in self.vectors])
-            self.line(f"{target} = 0.7 * {target} + 0.3 * ti.sin({self.value()})")
+            self.line(f"{target} = 0.7 * {target} + 0.3 * bounded({self.value()})")
         elif kind == "leave":
             self.line(f"if {self.condition()}:")
             word = "break" if can_break and self.random.random() < 0.6 else "continue"
@@ -136,5 +144,4 @@ class Writer:
         self.depth -= 1
         self.parallel_loop("loss[None] +=")
         self.line(f"loss[None] += {' * '.join(self.readable[-3:])}")
-        header = "def run(x: ti.template(), middle: ti.template(), loss: ti.template(), trips: ti.i32):"
-        return "\n".join(["import lanewise as ti", "@ti.kernel", header, *self.lines, ""])
+        return "\n".join([PRELUDE, *self.lines, ""])

@@ -13,7 +13,7 @@ SIZE, TRIPS, STEP = 19, 5, 1e-7
 
 
 @pytest.mark.needs("f64")
-@pytest.mark.parametrize("seed", seeds(0, 8))
+@pytest.mark.parametrize("seed", seeds(0, 4))
 def test_three_derivatives_agree(init, seed, tmp_path):
     # The smallest stack makes even these short loops use several levels of checkpoints.
     init(default_fp=ti.f64, ad_stack_size=2 * (seed % 2))

@@ -1,0 +1,52 @@
+"""Kernels inside PyTorch's autograd."""
+
+import numpy as np
+import pytest
+
+import lanewise as ti
+
+torch = pytest.importorskip("torch")
+array = ti.types.ndarray()
+
+
+@ti.kernel
+def accumulate(x: array, picks: array, scale: ti.f32, y: array):
+    for i in y:
+        y[i] += scale * ti.sin(x[picks[i]]) * x[0]
+
+
+@pytest.mark.needs("f64")
+def test_against_pytorch_s_own_check(arch):
+    device = "cuda" if arch == ti.cuda and torch.cuda.is_available() else "cpu"
+    function = ti.ad.torch_function(accumulate, outputs="y")
+    x, start = (torch.linspace(-1, 1, n, dtype=torch.float64, device=device).requires_grad_() for n in (8, 3))
+    picks = torch.tensor([3, 1, 3], dtype=torch.int32, device=device)
+    assert torch.autograd.gradcheck(lambda x, start: function(x[::2], picks, 0.5, start.clone()), (x, start))
+
+
+def test_a_layer_of_a_model_works_in_place():
+    ti.init(ti.cpu)
+
+    @ti.data_oriented
+    class Polar:
+        @ti.kernel
+        def run(self, points: ti.types.ndarray(ti.math.vec2, needs_grad=True), radii: array, angles: array):
+            for i in points:
+                radii[i], angles[i] = points[i].norm(), ti.atan2(points[i].y, points[i].x)
+
+    function = ti.ad.torch_function(Polar().run, outputs=["radii", "angles"])
+    torch.manual_seed(0)
+    layer, inputs, storage = torch.nn.Linear(3, 2), torch.randn(5, 3), torch.empty(5)
+    radii, _ = function(layer(inputs), angles=torch.empty(5), radii=storage)
+    assert radii.data_ptr() == storage.data_ptr()
+    (gradient,) = torch.autograd.grad(radii.sum(), layer.weight)
+    (expected,) = torch.autograd.grad(layer(inputs).norm(dim=1).sum(), layer.weight)
+    np.testing.assert_allclose(gradient, expected, rtol=1e-5)
+
+
+def test_outputs_must_be_tensor_arguments():
+    ti.init(ti.cpu)
+    with pytest.raises(ti.TaichiRuntimeError, match="x, picks, scale, y"):
+        ti.ad.torch_function(accumulate, outputs="z")
+    with pytest.raises(TypeError, match="must be a tensor"):
+        ti.ad.torch_function(accumulate, outputs="y")(torch.ones(2), np.zeros(2, np.int32), 1, np.zeros(2))
