@@ -1,7 +1,7 @@
 """One suite for every back end.
 
 LANEWISE_TEST_ARCHS names the back ends to run on, and a missing one then fails: cpu, cuda, vulkan, metal,
-cuda-emulator for CUDA without a GPU, and metal-profile for Metal's limits on a Vulkan device.
+cuda-emulator for CUDA without a GPU, and metal-profile or minimal-profile for those limits on a Vulkan device.
 Without it, the tests run on all that are present.
 """
 
@@ -24,6 +24,7 @@ BACK_ENDS = {
     "vulkan": {"arch": ti.vulkan},
     "metal": {"arch": ti.metal},
     "metal-profile": {"arch": ti.vulkan, "device_profile": "metal"},
+    "minimal-profile": {"arch": ti.vulkan, "device_profile": "minimal"},
 }
 REQUIRED = [name for name in os.environ.get("LANEWISE_TEST_ARCHS", "").split(",") if name]
 _missing = {}
@@ -48,6 +49,8 @@ def fresh_runtime():
 
 
 def _has(capabilities, feature):
+    if feature == "64-bit atomics":
+        return not capabilities.missing_atomics
     if feature == "subgroups":
         return "ballot" not in capabilities.missing_operations
     return feature in map(str, capabilities.dtypes) or getattr(capabilities, feature, False)

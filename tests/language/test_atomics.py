@@ -27,7 +27,10 @@ def test_atomics_return_the_old_value(arch):
     assert log.take() == [value for new in (22, 2, 120, 10, 12, 8, 14, 6) for value in (12, 12, new, new)]
 
 
-@pytest.mark.parametrize("name", INTEGERS)
+@pytest.mark.parametrize(
+    "name",
+    [*INTEGERS[:-2], *[pytest.param(name, marks=pytest.mark.needs("64-bit atomics")) for name in ("i64", "u64")]],
+)
 def test_integer_reductions(arch, name):
     dtype, host = getattr(ti, name), numpy_type(name)
     values = np.random.default_rng(0).integers(np.iinfo(host).min, np.iinfo(host).max, 1003, dtype=host)

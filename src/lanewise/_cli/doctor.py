@@ -17,6 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from lanewise._backends.webgpu.adapters import find_adapters
+
     os.environ.pop("TI_ARCH", None)  # it would take the place of every arch below
     version = ".".join(map(str, ti.__version__))
     print(f"lanewise {version}, Python {platform.python_version()}, {platform.system()} {platform.machine()}")
@@ -26,12 +28,18 @@ def execute(arguments: argparse.Namespace) -> int:
             try:
                 passed.append(_examine(name, index))
             except UnavailableError as error:
-                if not index:
-                    cause = str(error).partition(f"{name}: ")[2]
-                    print(f"\nti.{name}: not available\n{textwrap.indent(textwrap.fill(cause, 100), '  ')}")
-                break
+                is_listed = name != "cuda" and index < len(find_adapters(name))
+                if is_listed or not index:
+                    cause = textwrap.indent(textwrap.fill(str(error).partition(f"{name}: ")[2], 100), "  ")
+                    print(f"\n{_title(name, index if is_listed else None)}: not available\n{cause}")
+                if not is_listed:
+                    break
     ti.reset()
     return 0 if all(passed) else 1
+
+
+def _title(name: str, index: int | None) -> str:
+    return f"ti.{name}" if index is None else f"ti.{name}, device={index}"
 
 
 def _examine(name: str, index: int | None) -> bool:
@@ -40,7 +48,7 @@ def _examine(name: str, index: int | None) -> bool:
     options = {"arch": getattr(ti, name), "device": index, "enable_fallback": False, "offline_cache": False}
     ti.init(**options)
     device = current().device
-    print(f"\nti.{name}{'' if index is None else f', device={index}'}: {device.name}")
+    print(f"\n{_title(name, index)}: {device.name}")
     for feature, value in describe(device.target.capabilities).items():
         print(f"  {feature.replace('`', ''):24}{value}")
     passed = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import os
 import sys
 from typing import Any
 
@@ -24,6 +25,8 @@ _OPTIONAL_FEATURES = {
 _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
 #: NVIDIA and Apple. The drivers of AMD and Intel choose a subgroup size for each shader.
 _VENDORS_WITH_FIXED_SUBGROUPS = (0x10DE, 0x106B)
+
+_FIRST_PROCESS = os.getpid()
 
 _PROBE_TRIPS = 100_000
 _PROBE = """
@@ -111,6 +114,8 @@ def choose_adapter(arch: str, index: int | None, allow_software: bool) -> Adapte
         raise UnavailableError(
             'Metal needs macOS. To check a program for a Mac here, use ti.init(arch=ti.vulkan, device_profile="metal").'
         )
+    if os.getpid() != _FIRST_PROCESS:
+        raise UnavailableError("A GPU's driver does not survive a fork. Start processes with the method 'spawn'.")
     adapters = find_adapters(arch)
     if not adapters:
         raise UnavailableError(f"No {arch.title()} device was found. {_advice(arch)}")

@@ -186,12 +186,13 @@ class _Printer:
             places["block_at"] = "block_id * BLOCK_SIZE"
         for name, number in {**places, "step": "grid_size * BLOCK_SIZE"}.items():
             self._split_into_digits(name, number, digits)
-        if self._plan.task.simt:  # each trip stands for another block
+        if self._plan.task.simt:  # each trip stands for another block, in the functions that it calls too
             total = " * ".join(f"u32(extent{axis})" for axis in range(len(digits)))
-            self._line(f"var next_block = block_id; let all_blocks = ({total} + (BLOCK_SIZE - 1u)) / BLOCK_SIZE;")
+            self._line("let real_grid = grid_size; var next_block = block_id;")
+            self._line(f"grid_size = ({total} + (BLOCK_SIZE - 1u)) / BLOCK_SIZE;")
         with self._block(f"while !is_empty & ({list(places)[-1]}0 < extent0)", op):
             if self._plan.task.simt:
-                self._line("let block_id = next_block; next_block += grid_size; let grid_size = all_blocks;")
+                self._line("block_id = next_block; next_block += real_grid;")
             if self._plan.is_flattened:
                 self._line("let has_iteration = at0 < extent0;")
             for axis, index in enumerate(indices):

@@ -1,0 +1,165 @@
+"""What a user meets on Metal and Vulkan: profiles, their errors, the choice of a device, and `lanewise doctor`."""
+
+import os
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from webgpu_rig import open_vulkan
+
+import lanewise as ti
+from lanewise._cli import main, self_test
+from lanewise._errors import UnavailableError
+from lanewise._runtime.session import current
+
+
+def start(profile=None, **options):
+    open_vulkan()
+    ti.init(arch=ti.vulkan, device_profile=profile, enable_fallback=False, **options)
+
+
+def test_a_kernel_may_use_more_fields_than_metal_has_buffers():
+    start("metal")
+    fields = []
+    for number in range(40):  # a field that has been used ends its tree, so each has a buffer of its own
+        fields.append(ti.field(ti.i32, 10))
+        fields[-1][3] = number
+
+    @ti.kernel
+    def add_up(out: ti.types.ndarray()):
+        for i in out:
+            for field in ti.static(fields):
+                out[i] += field[i]
+                field[i] += 1
+
+    out = np.zeros(10, np.int32)
+    add_up(out)
+    add_up(out)
+    assert out.tolist() == [40] * 3 + [40 + 2 * 780] + [40] * 6
+    assert [field[3] for field in fields] == list(range(2, 42))
+
+
+def test_f64_is_refused_under_the_metal_profile_with_the_line():
+    start("metal")
+
+    @ti.kernel
+    def run(x: ti.f32) -> ti.f32:
+        return ti.cast(ti.sqrt(ti.cast(x, ti.f64)), ti.f32)
+
+    with pytest.raises(ti.TaichiTypeError, match=r"(?s)ti\.cast\(x, ti\.f64\).*no f64"):
+        run(2.0)
+
+
+def test_a_64_bit_sum_works_under_the_metal_profile():
+    start("metal")
+
+    @ti.kernel
+    def run() -> ti.i64:
+        total = ti.i64(0)
+        for i in range(100_000):
+            total += ti.cast(i - 70_000, ti.i64) << 24
+        return total
+
+    assert run() == sum(range(-70_000, 30_000)) << 24
+
+
+def test_elementary_functions_are_within_four_ulp_without_f64():
+    start("metal")
+    functions = {ti.sin: np.sin, ti.cos: np.cos, ti.tan: np.tan, ti.tanh: np.tanh, ti.log: np.log}
+
+    @ti.kernel
+    def run(x: ti.types.ndarray(), out: ti.types.ndarray()):
+        for i in x:
+            for row, function in ti.static(enumerate(functions)):
+                out[row, i] = function(x[i])
+
+    x = (2 ** np.random.default_rng(0).uniform(-30, 127, 20_000)).astype(np.float32)
+    out = np.zeros((len(functions), len(x)), np.float32)
+    run(x, out)
+    exact = np.array([function(x.astype(float)) for function in functions.values()])
+    assert (abs(out - exact) / np.spacing(abs(exact).astype(np.float32))).max() <= 4
+
+
+def test_a_field_over_the_buffer_limit_is_an_error_that_spares_the_device():
+    start("minimal")
+    with pytest.raises(ti.TaichiRuntimeError, match="134,217,728"):
+        ti.field(ti.f32, 40 << 20).fill(1)
+    x = ti.ndarray(ti.i32, 4)
+    x.fill(3)
+    assert x.to_numpy().tolist() == [3] * 4
+
+
+def test_an_unknown_profile_is_an_error():
+    with pytest.raises(ti.TaichiRuntimeError, match="Choose from: vulkan, metal, minimal"):
+        ti.init(arch=ti.vulkan, device_profile="mac")
+
+
+def test_a_device_that_is_not_there_is_named():
+    with pytest.raises(UnavailableError, match="There is no Vulkan device 99"):
+        start(device=99)
+
+
+def test_a_software_driver_says_so_and_is_not_taken_for_a_gpu(caplog):
+    start()
+    device = current().device
+    if not device.target.profile.is_software:
+        pytest.skip("the first Vulkan device is a real one")
+    assert "software driver" in caplog.text
+    try:
+        ti.init(arch=ti.gpu, enable_fallback=False)
+    except UnavailableError as error:
+        assert "is a software driver, not a GPU" in str(error)
+    else:
+        assert ti.cfg.arch is not ti.vulkan
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_is_told_that_it_has_no_device():
+    start()
+    child = os.fork()
+    if not child:
+        try:
+            ti.init(arch=ti.vulkan, enable_fallback=False)
+        except UnavailableError as error:
+            os._exit(0 if "spawn" in str(error) else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_shader_for_metal_can_be_seen_on_any_machine():
+    ti.init(arch=ti.cpu)
+
+    @ti.kernel
+    def größe(x: ti.types.ndarray()) -> ti.f32:
+        loop = 0.0
+        for i in x:
+            loop += x[i]
+        return loop
+
+    source = ti.inspect(größe, np.zeros(8, np.float32), arch=ti.metal).source
+    assert "@compute" in source and "subgroupAdd" in source
+    assert "f64" not in source and source.isascii()
+
+
+def test_the_doctor_tests_each_device(capsys):
+    name = open_vulkan().name
+    assert main(["doctor"]) == 0
+    report = capsys.readouterr().out
+    assert f"ti.vulkan, device=0: {name}" in report
+    assert report.count(" ok\n") == len(self_test.CHECKS) * report.count("Subgroup size")
+
+
+def test_the_doctor_reports_a_failed_check(capsys, monkeypatch):
+    monkeypatch.setattr(self_test, "CHECKS", {"sums": lambda: np.testing.assert_equal(1 + 1, 3)})
+    assert main(["doctor"]) == 1
+    assert "FAILED" in capsys.readouterr().out
+
+
+def test_the_table_of_features_is_current():
+    pytest.importorskip("cuda.bindings")
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "feature_table.py"))
+    page = script["PAGE"].read_text(encoding="utf-8")
+    assert script["table"]() in page, "run scripts/feature_table.py"
