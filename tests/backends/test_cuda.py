@@ -78,6 +78,18 @@ def test_a_gather_keeps_one_cell_a_thread():
     assert ".v4." not in ptx(gather)
 
 
+def test_three_components_of_a_cell_of_four_are_one_load():
+    velocity, mass, index = ti.Vector.field(3, ti.f32), ti.field(ti.f32), ti.field(ti.i32, 4096)
+    ti.root.dense(ti.i, 4096).place(velocity, mass)
+
+    @ti.kernel
+    def gather():
+        for i in index:
+            index[i] = ti.cast(velocity[index[i]].norm(), ti.i32)
+
+    assert re.findall(r"ld\.global\S*f32", ptx(gather)) == ["ld.global.nc.v4.f32"]
+
+
 def test_a_reduction_goes_through_the_warp_and_the_block():
     x, total = ti.field(ti.i32, 4096), ti.field(ti.i32, ())
 

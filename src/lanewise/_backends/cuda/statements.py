@@ -178,7 +178,7 @@ class StatementPrinter:
     def wide_access(self, piece: Run) -> None:
         anchor = piece.anchor
         pointer = self._pointer(anchor, all(map(self._is_read_only, piece.members)), piece.shift)
-        wide = f"Wide<{anchor.attr.dtype}, {len(piece.members)}>"
+        wide = f"Wide<{anchor.attr.dtype}, {2 if len(piece.members) == 2 else 4}>"
         if anchor.kind == "load":
             whole = self.unit.name(piece, "wide")
             self.line(f"const {wide} {whole} = {self._guarded(anchor, f'*({wide}*)({pointer})', f'{wide}()')};")

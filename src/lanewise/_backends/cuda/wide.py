@@ -22,10 +22,13 @@ def wide_accesses(region: Region, used: set[Op], architecture: int, aligned_argu
             continue
         base, offset = split_constant(run.members[0].args[0])
         widest = min(WIDEST // address.dtype.size, alignment(base) if base else WIDEST)
+        # Three of four elements are loaded as four. The last is ignored, and a device buffer has slack to hold it.
+        may_overreach = op.kind == "load" and address.buffer.space == "device"
         position = 0
         while position < len(run.members):
             width = widest
-            while (offset + position) % width or position + width > len(run.members):
+            left = len(run.members) - position
+            while (offset + position) % width or width > left + (may_overreach and left == 3):
                 width //= 2
             if width > 1:
                 members = run.members[position : position + width]
