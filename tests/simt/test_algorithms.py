@@ -6,6 +6,8 @@ from scalar_types import numpy_type
 
 import lanewise as ti
 from lanewise import algorithms
+from lanewise.algorithms import _generic, _scan, _sort
+from lanewise.algorithms._sort_kernels import Tiling
 
 pytestmark = pytest.mark.needs("subgroups")
 
@@ -124,16 +126,33 @@ def test_the_names_of_taichi(arch):
     assert (np.diff(x.to_numpy().astype(np.int64)) >= 0).all()
 
 
-@pytest.mark.parametrize("lanes", [1, 4, 64])
-def test_any_number_of_cpu_lanes(lanes):
-    ti.init(ti.cpu, cpu_lanes=lanes)
-    values = random_values("i32", 70_001)
+def check_all_algorithms(length):
+    values = random_values("i32", length)
     sums, keys, out = values.copy(), values.copy(), np.zeros_like(values)
     algorithms.inclusive_scan(sums)
     algorithms.sort(keys)
     np.testing.assert_array_equal(sums, values.cumsum(dtype=np.int32))
     np.testing.assert_array_equal(keys, np.sort(values))
     np.testing.assert_array_equal(out[: algorithms.select(values, values > 0, out)], values[values > 0])
+
+
+@pytest.mark.parametrize("lanes", [1, 4, 64])
+def test_any_number_of_cpu_lanes(lanes):
+    ti.init(ti.cpu, cpu_lanes=lanes)
+    check_all_algorithms(70_001)
+
+
+@pytest.mark.needs("i64")
+def test_the_kernels_for_more_than_2_31_elements(arch, monkeypatch):
+    for module in (_generic, _scan, _sort):
+        monkeypatch.setattr(module, "count_type", lambda count: ti.i64)
+    check_all_algorithms(9001)
+
+
+def test_the_sort_of_a_gpu_whose_subgroups_have_64_lanes(monkeypatch):
+    ti.init(ti.cpu, cpu_lanes=64)
+    monkeypatch.setattr(_sort, "_tiling", lambda pair_bytes: Tiling(64, 256, 2, is_staged=True))
+    check_all_algorithms(3001)
 
 
 def test_bad_arguments_are_refused(arch):
