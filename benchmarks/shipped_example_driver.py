@@ -27,13 +27,13 @@ def fix_options(arch: str, seed: int, serial: bool) -> None:
         options.update(arch=getattr(ti, arch), random_seed=seed, print_ir=False, enable_fallback=False)
         original(**options, **({"cpu_max_num_threads": 1} if serial else {}))
         if serial:
-            ti.random = shared_generator()
+            ti.random, ti.randn = shared_generators()
 
     ti.init = init
 
 
-def shared_generator():
-    """A stand-in for `ti.random` that gives both compilers the same numbers, so long as loops run in order."""
+def shared_generators():
+    """Stand-ins for `ti.random` and `ti.randn` that give both compilers the same numbers, if loops run in order."""
     state = ti.field(ti.u32, shape=())
 
     @ti.func
@@ -43,7 +43,11 @@ def shared_generator():
         scale = ti.static(2.0**-24 if dtype in (float, ti.f32, ti.f64) else 1)
         return ti.cast((bits >> 8) * scale, dtype)
 
-    return draw
+    @ti.func
+    def draw_normal():
+        return ti.sqrt(-2 * ti.log(1 - draw())) * ti.cos(2 * math.pi * draw())
+
+    return draw, draw_normal
 
 
 def fix_clock() -> None:

@@ -56,6 +56,7 @@ FRAMES = {
     "simulation/mpm128": 100,
     "simulation/mpm3d": 15,
     "simulation/mpm99": 100,
+    "simulation/pbf2d": 22,
     "simulation/stable_fluid": 15,
 }
 # These do nothing until the mouse is used.

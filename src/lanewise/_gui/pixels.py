@@ -69,9 +69,11 @@ def to_pillow(data: Any) -> Any:
 def save(data: Any, filename: str | os.PathLike[str]) -> None:
     """Write an image in the format that the file's suffix names."""
     picture = to_pillow(data)
-    if picture.mode == "RGBA" and os.fspath(filename).lower().endswith((".jpg", ".jpeg")):
-        picture = picture.convert("RGB")
-    picture.save(filename)
+    if os.fspath(filename).lower().endswith((".jpg", ".jpeg")):
+        # Pillow's defaults smear the colours of single particles.
+        (picture.convert("RGB") if picture.mode == "RGBA" else picture).save(filename, quality=95, subsampling=0)
+    else:
+        picture.save(filename)
 
 
 def stretch(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
