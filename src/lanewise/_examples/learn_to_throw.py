@@ -17,7 +17,8 @@ STIFFNESS = 30.0
 GRAVITY = 9.8
 TIME_STEP = 6e-4
 STEPS = 640
-LEARNING_RATE = 1.5
+LEARNING_RATE = 4.0
+FIRST_THROW = (0.0, -1.0)
 FASTEST_THROW = 3.0
 
 
@@ -35,6 +36,7 @@ class Throw:
         self.flow = ti.Vector.field(2, ti.f32, (STEPS, CELLS, CELLS), needs_grad=True)
         self.initial_velocity = ti.Vector.field(2, ti.f32, (), needs_grad=True)
         self.loss = ti.field(ti.f32, (), needs_grad=True)
+        self.initial_velocity[None] = FIRST_THROW
 
     @ti.kernel
     def release(self):
@@ -102,7 +104,7 @@ def draw(picture, path, losses, attempts):
     decades = 6
     for decade in range(decades + 1):
         height = 0.9 - 0.8 * decade / decades
-        picture.line((0.58, height), (0.97, height), 0.5, 0x303848)
+        picture.line((0.58, height), (0.97, height), 1, 0x303848)
         picture.text(f"1e-{decade}" if decade else "1", (0.52, height + 0.02), picture.res[1] / 28, 0x8090A8)
     heights = 0.9 + 0.8 * np.log10(np.clip(losses, 10.0**-decades, 1)) / decades
     curve = np.stack([0.58 + 0.39 * np.arange(len(losses)) / attempts, heights], axis=1)
