@@ -1,6 +1,7 @@
 """A JIT compiler for the Taichi language: `import lanewise as ti`."""
 
 import importlib as _importlib
+import sys as _sys
 from typing import Any as _Any
 
 from ._errors import (
@@ -28,6 +29,11 @@ from ._logging import CRITICAL, DEBUG, ERROR, INFO, TRACE, WARN, is_logging_effe
 from ._runtime.config import CPU as cpu
 from ._runtime.config import GPU as gpu
 from ._runtime.config import Arch as _Arch
+from ._unsupported import (
+    BitpackedFields, DeviceCapability, Format, Mesh, MeshInstance, Texture, mesh_local, mesh_patch_idx,
+)  # fmt: skip
+
+_sys.modules[f"{__name__}.types"] = types  # for `from lanewise.types import vector`
 
 __version__ = (0, 1, 0)
 
@@ -49,6 +55,8 @@ _LAZY = {
     "polar_decompose": ("_library.svd", "polar_decompose"),
     "solve": ("_library.solve", "solve"),
     "randn": ("_library.randn", "randn"),
+    **{name: (name, None) for name in ("aot", "experimental", "graph", "lang", "sparse", "ui")},
+    "extension": ("lang.misc", "Extension"),
 }
 
 

@@ -48,6 +48,10 @@ class UnavailableError(TaichiRuntimeError):
     """A back end cannot be used on this machine."""
 
 
+class UnsupportedError(TaichiRuntimeError, NotImplementedError):
+    """A part of Taichi that lanewise does not have."""
+
+
 def located(error: TaichiCompilationError, where: object) -> TaichiCompilationError:
     """The same error with the user's line in front of its message, unless it has one already."""
     if error._located or where is None:

@@ -86,6 +86,15 @@ def test_a_float64_array_is_accepted_for_vec3(arch):
     assert a.tolist() == [[2, 3, 4]] * 5
 
 
+@pytest.mark.parametrize("options", [{"dtype": ti.types.vector()}, {"element_dim": 1}])
+def test_the_size_of_the_elements_may_be_left_open(arch, options):
+    @ti.kernel
+    def run(a: ti.types.ndarray(ndim=1, **options)) -> ti.i32:
+        return a[1].sum()
+
+    assert [run(np.ones((2, n), np.int32)) for n in (2, 5)] == [2, 5]
+
+
 def test_arrays_with_no_dimensions(arch):
     @ti.kernel
     def run(a: ti.types.ndarray(ti.i32, 0)):

@@ -67,6 +67,12 @@ SYNTAX = {
     "is at run time": "a = n is None #!",
     "annotation changes a type": "a = 1\na: ti.f32 = 2.0 #!",
     "swizzle past the end": "a = v.w #!",
+    "negative component": "a = v[-1] #!",
+    "assignment to a global": "global table #!\ntable = 1",
+    "static name hidden": "a = ti.static(1)\nif ti.static(True):\n    a = ti.static(2) #!",
+    "value carried out of a branch": "items = []\nif n:\n    items.append(real * 2)\nx[0] = items[0] #!",
+    "fill of a constant": "ti.Vector([1, 2]).fill(n) #!",
+    "to_numpy": "a = x.to_numpy() #!",
     "atomic on a value": "ti.atomic_add(n + 1, 1) #!",
 }
 NAME = {
@@ -90,6 +96,8 @@ TYPE = {
     "floor of an integer": "a = ti.floor(n) #!",
     "float index": "a = x[real] #!",
     "float ndrange bound": "for i, j in ti.ndrange(real, 2): #!\n    pass",
+    "math module on a run-time value": "a = __import__('math').sqrt(real) #!",
+    "static_assert of a run-time value": "ti.static_assert(n > 0) #!",
     "string in arithmetic": "a = n + 'text' #!",
 }
 OTHER = {

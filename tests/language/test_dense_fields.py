@@ -1,5 +1,7 @@
 """Declaring dense fields, and reaching them from Python."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -73,6 +75,21 @@ def test_elements_of_vector_fields_write_through(arch):
     assert (v.n, m.n, m.m, v.dtype) == (3, 2, 2, ti.f32)
 
 
+def test_a_compound_element_is_a_view(arch):
+    vectors, array = ti.Vector.field(2, ti.i32, shape=2, offset=-1), ti.Vector.ndarray(2, ti.i32, 2)
+    structs = ti.Struct.field({"count": ti.i32, "at": ti.types.vector(2, ti.i32)}, shape=2)
+    index = ti.Vector([0])
+    views = [vectors[index], array[index], structs[index].at]
+    struct, copies = structs[index], [copy.deepcopy(structs[0]).at, copy.copy(vectors[0]), array[0] + 0]
+    index[0] = 1
+    vectors[0], array[0], structs[0] = [1, 2], [1, 2], {"count": 3, "at": [1, 2]}
+    assert [v.to_list() for v in views + copies] == [[1, 2]] * 3 + [[0, 0]] * 3
+    assert struct.count == 3
+    vectors[0].xy = vectors[0].yx
+    array[0] = array[0] * array[0].y
+    assert (vectors[0].to_list(), array[0].to_list()) == ([2, 1], [2, 4])
+
+
 def test_indices_from_python(arch):
     x = ti.field(ti.i32, shape=(3, 4))
     x[ti.Vector([1, 2])] = 5
@@ -85,10 +102,10 @@ def test_indices_from_python(arch):
 def test_numpy_round_trips(arch, layout):
     layout = getattr(ti.Layout, layout)
     values = np.arange(120, dtype=np.float32).reshape(4, 5, 2, 3)
-    m, copy = ti.Matrix.field(2, 3, ti.f32, shape=(4, 5), layout=layout), ti.Matrix.field(2, 3, ti.f32, shape=(4, 5))
+    m, twin = ti.Matrix.field(2, 3, ti.f32, shape=(4, 5), layout=layout), ti.Matrix.field(2, 3, ti.f32, shape=(4, 5))
     m.from_numpy(values)
-    copy.copy_from(m)
-    np.testing.assert_array_equal(copy.to_numpy(), values)
+    twin.copy_from(m)
+    np.testing.assert_array_equal(twin.to_numpy(), values)
     np.testing.assert_array_equal(m.get_scalar_field(1, 2).to_numpy(), values[..., 1, 2])
     assert m[3, 1].to_list() == values[3, 1].tolist()
     assert m.to_numpy(dtype=np.int32).dtype == np.int32
@@ -99,10 +116,10 @@ def test_numpy_round_trips(arch, layout):
 def test_to_numpy_is_a_copy_and_from_numpy_casts(arch):
     x = ti.field(ti.f32, shape=3)
     x.from_numpy(np.array([1, 2, 3], np.int32))
-    copy = x.to_numpy()
-    copy[0] = 9
+    values = x.to_numpy()
+    values[0] = 9
     x[1] = 7
-    assert (x.to_numpy().tolist(), copy.tolist()) == ([1, 7, 3], [9, 2, 3])
+    assert (x.to_numpy().tolist(), values.tolist()) == ([1, 7, 3], [9, 2, 3])
 
 
 def test_a_column_matrix_field_loses_its_last_axis(arch):

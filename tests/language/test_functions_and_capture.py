@@ -2,6 +2,7 @@
 
 import enum
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -52,6 +53,68 @@ def test_func_annotations_cast(arch):
 
     run(7.9)
     assert log.take() == [1.5, 2, 0.5, 1.5]
+
+
+def test_a_scalar_annotation_casts_each_element_and_a_vector_one_casts_nothing(arch):
+    log = Log(ti.f32)
+
+    @ti.func
+    def whole(x: ti.i32) -> ti.f32:
+        return x
+
+    @ti.func
+    def grown(index: vec2) -> vec2:
+        return ti.Vector([*(index >> 1), 7])
+
+    @ti.kernel
+    def run(x: ti.f32):
+        log.add([*whole(ti.Vector([x, -x])) / 2, *grown(ti.Vector([4, 6]))])
+
+    run(3.9)
+    assert log.take() == [1.5, -1.5, 2, 3, 7]
+
+
+def test_a_func_that_can_end_without_its_result_warns():
+    ti.init(ti.cpu)
+
+    @ti.func
+    def partial(n):
+        if n > 0:
+            return n
+
+    @ti.func
+    def complete(n):
+        for k in range(3):
+            if n > k:
+                return 1
+            else:
+                continue
+        if n < 0:
+            return -1
+        else:
+            return 0
+
+    @ti.kernel
+    def run(function: ti.template(), n: ti.i32) -> ti.i32:
+        return function(n)
+
+    with pytest.warns(UserWarning, match="without a return"):
+        assert (run(partial, 4), run(partial, -4)) == (4, 0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert [run(complete, n) for n in (-5, 0, 5)] == [-1, 0, 1]
+
+
+def test_sync_in_a_kernel_does_nothing(arch):
+    @ti.kernel
+    def run() -> ti.i32:
+        total = 0
+        for i in range(10):
+            total += i
+        ti.sync()
+        return total
+
+    assert run() == 45
 
 
 def test_keyword_and_default_arguments(arch):

@@ -82,6 +82,22 @@ def test_grouped_over_a_field_with_no_dimensions(arch):
     assert x[None] == 5
 
 
+def test_the_variables_of_an_ndrange_are_copies(arch):
+    x = ti.field(ti.i32, shape=(3, 40))
+
+    @ti.kernel
+    def run():
+        for i, j in ti.ndrange(3, 20):
+            j += 20
+            x[i, j] += 1
+        for index in ti.grouped(ti.ndrange(3, 20)):
+            index.y *= 2
+            x[index] += 10
+
+    run()
+    assert x.to_numpy().tolist() == [[(j >= 20) + 10 * (j % 2 == 0) for j in range(40)]] * 3
+
+
 def test_bounds_are_read_once(arch):
     limit = ti.field(ti.i32, shape=())
 

@@ -47,6 +47,15 @@ def test_formatted_strings(arch, printed):
     assert printed(run, 26, 1.5) == ["speed = 1.50, 0026, 1.500000e+00, 1a, {n} 27", "[1.5, 3.0]", "26 and 1.5 7 26 27"]
 
 
+@pytest.mark.needs("f64")
+def test_constants_print_like_run_time_values(arch, printed):
+    @ti.kernel
+    def run(x: ti.f32):
+        print(1.5, x, True, x > 0, [1, 2.5], ti.f64(0.1), f"{x:.3} {1.5:.3} {x:10}")
+
+    assert printed(run, 1.5) == ["1.500000 1.500000 1 1 [1, 2.500000] 0.100000000000 1.500 1.500   1.500000"]
+
+
 def test_text_stays_data(arch, printed):
     text = '100% %s %n "quoted" \\ {} */ größe 速度'
 

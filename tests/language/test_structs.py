@@ -153,6 +153,41 @@ def test_structs_as_kernel_arguments_and_results(arch):
         swap(3)
 
 
+def test_a_kernel_may_change_its_copy_of_a_struct_argument(arch):
+    @ti.kernel
+    def run(ball: Ball) -> ti.i32:
+        for i in range(10):
+            ball.hits += i
+        return ball.hits
+
+    ball = Ball(hits=1)
+    assert (run(ball), ball.hits) == (46, 1)
+
+
+def test_the_first_argument_of_a_method_is_the_struct_whatever_its_name(arch):
+    @ti.dataclass
+    class Tally:
+        count: ti.i32
+
+        @ti.func
+        def add(this, n):
+            this.count += n
+
+        @staticmethod
+        @ti.func
+        def doubled(n):
+            n *= 2
+            return n
+
+    @ti.kernel
+    def run() -> ti.i32:
+        tally, n = Tally(), 3
+        tally.add(Tally.doubled(n))
+        return 10 * tally.count + n
+
+    assert run() == 63
+
+
 def test_a_captured_struct_is_a_constant(arch):
     ball = Ball(vec2(1, 2), 3)
 

@@ -94,6 +94,25 @@ def test_constant_subexpressions_are_evaluated_by_python(arch):
     assert log.take() == [4, 1, 100, 2, -4]
 
 
+def test_a_choice_between_constants_has_the_wider_type(arch):
+    log, flag, table = Log(ti.f32), True, [7]
+
+    @ti.func
+    def fibonacci(n: ti.template()):
+        return fibonacci(n - 1) + fibonacci(n - 2) if n > 1 else n
+
+    @ti.kernel
+    def run(n: ti.i32):
+        a, b, c, d, e = 0 if flag else 0.5, n if flag else ti.sqrt(n), max(3, 2.5), ti.min(1, 2.5), ti.select(1, 1, 0.5)
+        values = [a, b, c, d, e]
+        for k in ti.static(range(5)):
+            values[k] += 0.25
+        log.add([*values, table[0] if flag else table[1], fibonacci(7)])
+
+    run(2)
+    assert log.take() == [0.25, 2.25, 3.25, 1.25, 1.25, 7, 13]
+
+
 def test_type_constructors_hold_large_literals_and_wrap_run_time_values(arch):
     log = Log(ti.u32)
 

@@ -205,6 +205,22 @@ def test_lists_and_tuples_hold_variables(arch):
     assert log.take() == [11, 2, 6, 2, 3, 2]
 
 
+def test_starred_targets_and_lists_that_grow_at_compile_time(arch):
+    log = Log()
+
+    @ti.kernel
+    def run(n: ti.i32):
+        first, *middle, last = ti.Vector([n, 2, 3, 4])
+        seen = []
+        for _ in ti.static(range(2)):
+            first += 10
+            seen.append(first)
+        log.add([*seen, *middle, last])
+
+    run(1)
+    assert log.take() == [11, 21, 2, 3, 4]
+
+
 def test_a_walrus_declares_a_variable(arch):
     @ti.kernel
     def run(n: ti.i32) -> ti.i32:

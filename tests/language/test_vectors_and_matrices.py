@@ -217,6 +217,46 @@ def test_component_stores_survive_a_later_whole_copy(arch):
     assert (before[1].to_list(), now[1].to_list()) == ([17, 23], [17, 40])
 
 
+def test_an_index_out_of_range_may_stand_in_a_branch_that_is_not_taken(arch):
+    @ti.kernel
+    def run(v: ivec3, dimensions: ti.i32) -> ti.i32:
+        total = 0
+        for k in ti.static(range(3)):
+            if k < 2:
+                total += v[k + 1]
+        if dimensions == 4:
+            total += v[3]
+        return total
+
+    with pytest.warns(UserWarning, match="index 3") as caught:
+        assert run([1, 2, 3], 3) == 5
+    assert len(caught) == 1
+
+
+def test_logic_and_matmul_on_vectors(arch):
+    log = Log()
+
+    @ti.kernel
+    def run(a: ivec3, b: ivec3):
+        log.add([a @ b, *(a and b), *(a or b), *(not a)])
+
+    run([0, 2, 3], [0, 0, 5])
+    assert log.take() == [15, 0, 0, 1, 0, 1, 1, 1, 0, 0]
+
+
+def test_elements_that_python_assigns_keep_the_vectors_type(arch):
+    real, whole = ti.Vector([1.0, 2.0]), ti.Vector([1, 2])
+    real[0], whole[0] = 5, 5.5
+
+    @ti.kernel
+    def run() -> ti.f32:
+        own = real
+        own[0] += 0.5
+        return own[0]
+
+    assert (run(), whole.to_list()) == (5.5, [5, 2])
+
+
 def test_fill_in_a_kernel(arch):
     x, log = ti.Vector.field(2, ti.i32, shape=2), Log()
 

@@ -268,6 +268,16 @@ def test_fill_and_from_numpy_touch_only_active_cells(arch, kind):
     assert (x.to_numpy().tolist(), visited(x)) == ([0, 0, 2, 3, 0, 0, 0, 0], [2, 3])
 
 
+def test_copy_from_gives_the_values_of_the_source_whatever_was_active(arch):
+    source, target, dense = placed(ti.root.pointer(ti.i, 4)), placed(ti.root.bitmasked(ti.i, 4)), ti.field(ti.i32, 4)
+    source[1], target[2], dense[3] = 5, 6, 7
+    target.copy_from(source)
+    assert (target.to_numpy().tolist(), visited(target)) == ([0, 5, 0, 0], [1, 2])
+    source.copy_from(dense)
+    dense.copy_from(target)
+    assert (source.to_numpy().tolist(), dense.to_numpy().tolist()) == ([0, 0, 0, 7], [0, 5, 0, 0])
+
+
 @pytest.mark.parametrize("outer", KINDS)
 def test_deactivate_all_where_levels_use_different_axes(arch, outer):
     rows = top_node(outer, ti.i, 8)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import typing
@@ -15,6 +16,7 @@ from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import DType
 from . import scalars
 from .matrix import MOST_ELEMENTS, Matrix
+from .operators import elementwise
 from .struct import Struct
 from .values import Compound, describe, leaves, scalar_type
 
@@ -30,6 +32,19 @@ class Reference:
     type: Any
 
 
+@dataclass(frozen=True, repr=False)
+class ShapePattern:
+    """Annotates vectors or matrices of which a size is left open."""
+
+    shape: tuple[int | None, ...]
+
+    def get_shape(self) -> tuple[int | None, ...]:
+        return self.shape
+
+    def __repr__(self) -> str:
+        return f"the shape {self.shape}".replace("None", "any")
+
+
 class CompoundType:
     def _cast(self, value: Any) -> Any:
         raise NotImplementedError
@@ -42,6 +57,8 @@ class CompoundType:
 
     def cast(self, value: Any) -> Any:
         return self._cast(value)
+
+    filled_with_scalar = cast
 
 
 class MatrixType(CompoundType):
@@ -148,11 +165,11 @@ def converted(annotation: Any, value: Any) -> Any:
     return scalars.cast(value, scalar_type(annotation))
 
 
-def converted_inline(annotation: Any, value: Any) -> Any:
-    """In a ti.func, a scalar type on a vector or a matrix casts each of its entries."""
-    if isinstance(value, Matrix) and not isinstance(annotation, CompoundType):
-        return value.cast(scalar_type(annotation))
-    return converted(annotation, value)
+def adapted(annotation: Any, value: Any) -> Any:
+    """For an argument or a result of a ti.func. A scalar type casts each element, and any other casts nothing."""
+    if not isinstance(annotation, CompoundType):
+        return elementwise(functools.partial(converted, annotation), value)
+    return annotation._cast(value) if isinstance(value, list | tuple) else value
 
 
 def dtypes_of(annotation: Any) -> list[DType]:

@@ -8,13 +8,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import TaichiCompilationError, TaichiSyntaxError
+from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import u1
 from . import operators, scalars
 from .matrix import Matrix
 from .ranges import Range
 from .strings import kernel_print
-from .values import Compound, Expr, is_runtime, scalar_type
+from .values import NUMBERS, Compound, Expr, is_runtime, scalar_type
 
 
 def by_reference(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,7 +28,7 @@ def static(value: Any, *more: Any) -> Any:
     """Evaluate at compile time: unroll a loop, decide a branch, or give a value a second name."""
     for item in (value, *more):
         if isinstance(item, Range) or (isinstance(item, Expr) and (type(item) is not Expr or item.op.kind != "const")):
-            raise TaichiCompilationError(
+            raise TaichiTypeError(
                 "ti.static needs a value that is known at compile time, and this one is known only at run time. "
                 "An argument is static if it is annotated with ti.template()."
             )
@@ -44,7 +44,8 @@ def extreme(kind: str, *values: Any) -> Any:
 def _extreme(kind: str) -> Callable[..., Any]:
     def choose(*values: Any, **options: Any) -> Any:
         values = tuple(values[0]) if len(values) == 1 and hasattr(values[0], "__iter__") else values
-        if any(isinstance(value, Expr | Matrix) for value in values):
+        is_numeric = not options and all(isinstance(value, NUMBERS) for value in values)
+        if is_numeric or any(isinstance(value, Expr | Matrix) for value in values):
             return extreme(kind, *values, **options)
         return getattr(builtins, kind)(values, **options)
 

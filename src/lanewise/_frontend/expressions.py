@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from .._errors import (
     TaichiCompilationError,
     TaichiIndexError,
@@ -19,8 +21,9 @@ from .._errors import (
     TaichiTypeError,
     located,
 )
-from .._ir.dtypes import DType, promote, void
+from .._ir.dtypes import DType, promote, u1, void
 from .._ir.nodes import Op, Region
+from .._runtime.config import cfg
 from . import operators, scalars
 from .builtins import REPLACEMENTS, static
 from .matrix import Matrix
@@ -39,7 +42,7 @@ _BINARY = {
     ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Is: operator.is_, ast.IsNot: operator.is_not,
     ast.In: lambda item, items: item in items, ast.NotIn: lambda item, items: item not in items,
 }  # fmt: skip
-_UNARY = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}
+_UNARY: dict[type, Callable[[Any], Any]] = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}
 _TRANSLATIONS = ((NameError, TaichiNameError), (IndexError, TaichiIndexError), (TypeError, TaichiTypeError))
 
 
@@ -47,6 +50,14 @@ def _has_call(node: ast.AST) -> bool:
     if not hasattr(node, "has_call"):
         node.has_call = any(isinstance(inner, ast.Call | ast.NamedExpr) for inner in ast.walk(node))  # type: ignore[attr-defined]
     return node.has_call  # type: ignore[attr-defined]
+
+
+def _is_constant(value: Any) -> bool:
+    return not isinstance(value, Expr) or (type(value) is Expr and value.op.kind == "const")
+
+
+def _is_real_literal(value: Any, dtype: DType) -> bool:
+    return dtype is cfg.default_fp and not isinstance(value, Expr)
 
 
 def common_form(values: Sequence[Any]) -> tuple[Any, list[DType], list[list[Any]]]:
@@ -135,6 +146,11 @@ class Expressions:
         container, index = self.visit(node.value), self.value(node.slice)
         if isinstance(container, Expr):
             raise TaichiTypeError(f"This is {describe(container)}, which cannot be indexed.")
+        if isinstance(container, list | tuple | dict | np.ndarray) and not all(map(_is_constant, leaves(index))):
+            raise TaichiTypeError(
+                f"A {type(container).__name__} exists only at compile time, so its index must be static. Unroll the "
+                "loop with ti.static, or keep the values in a vector, a field or an array argument."
+            )
         if self.context.options.debug:
             self.mark(node)
         return container[index]
@@ -163,7 +179,7 @@ class Expressions:
         return set(self._items(node.elts))
 
     def on_Dict(self, node: ast.Dict) -> dict[Any, Any]:
-        result = {}
+        result: dict[Any, Any] = {}
         for key, value in zip(node.keys, node.values):
             result.update(self.visit(value) if key is None else {self.value(key): self.value(value)})
         return result
@@ -174,7 +190,8 @@ class Expressions:
             self.context.unrolled += 1
             if max(size, self.context.unrolled) > MOST_UNROLLED:
                 raise TaichiSyntaxError(
-                    f"A kernel may unroll {MOST_UNROLLED:,} iterations in all, and this one has more. Use a run-time loop."
+                    f"A kernel may unroll {MOST_UNROLLED:,} iterations in all, and this one has more. Use a "
+                    "run-time loop."
                 )
             yield item
 
@@ -203,7 +220,7 @@ class Expressions:
             if isinstance(part, ast.FormattedValue):
                 value = self.value(part.value)
                 if part.conversion != -1 and not is_runtime(value):
-                    value = {"s": str, "r": repr, "a": ascii}[chr(part.conversion)](value)  # type: ignore[operator]
+                    value = {"s": str, "r": repr, "a": ascii}[chr(part.conversion)](value)
                 text.add(value, self.visit(part.format_spec) if part.format_spec else "")
             else:
                 text.add(self.visit(part))
@@ -235,8 +252,8 @@ class Expressions:
         b, test = self.b, scalars.truth(condition)
         regions: tuple[Region, ...] = ([], [])
         values = []
-        for side, region in zip((then, otherwise), regions):
-            with self.context.inside(region), self.scope():
+        for side, region, holds in zip((then, otherwise), regions, (test, b.negate(test))):
+            with self.context.inside(region), self.context.given(holds), self.scope():
                 values.append(side())
         model, dtypes, rows = common_form(values)
         variables = [b.variable("choice", b.const(dtype, 0)) for dtype in dtypes]
@@ -251,7 +268,32 @@ class Expressions:
         condition = self.value(node.test)
         if isinstance(condition, Expr):
             return self.choose(condition, lambda: self.value(node.body), lambda: self.value(node.orelse))
-        return self.visit(node.body if condition else node.orelse)
+        taken, other = (node.body, node.orelse) if condition else (node.orelse, node.body)
+        result = self.visit(taken)
+        is_typed = isinstance(result, (Expr, Matrix, *NUMBERS)) and not self.is_static_call(node.test)
+        if not is_typed or self.context.is_static or self.context.is_speculating:
+            return result
+        # `0 if flag else 0.5` is a float, whether or not the flag happens to be known.
+        dtype = promote(dtype_of(result), self._type_of_skipped(other))
+        if dtype is dtype_of(result):
+            return result
+        return operators.elementwise(
+            lambda x: float(x) if _is_real_literal(x, dtype) else scalars.cast(x, dtype), result
+        )
+
+    def _type_of_skipped(self, node: ast.expr) -> DType:
+        """u1, which changes no other type, if it has none. Nothing that it builds is kept."""
+        context, scopes = self.context, self.scopes
+        before, where = dict(vars(context)), self.b.where
+        context.is_speculating, context.real_functions, self.scopes = True, {}, [*scopes, {}]
+        try:
+            with context.inside([]), context.given(self.b.false):
+                return dtype_of(self.visit(node))
+        except (TaichiCompilationError, TaichiRuntimeError):
+            return u1
+        finally:
+            vars(context).update(before)
+            self.scopes, self.b.where = scopes, where
 
     def _logical(self, is_and: bool, left: Any, right: Callable[[], Any]) -> Any:
         def checked() -> Any:
@@ -261,7 +303,8 @@ class Expressions:
             return value
 
         if isinstance(left, Matrix):
-            return operators.elementwise(scalars.select, left, *((checked(), left) if is_and else (left, checked())))
+            sides = (operators.elementwise(lambda x: Expr(scalars.truth(x)), side) for side in (left, checked()))
+            return operators.binary("and" if is_and else "or", *sides)
         if isinstance(left, Expr):
             # The constant lets a chain of comparisons fold to a plain `and` or `or`.
             decided = left if left.dtype.bits > 1 else not is_and
@@ -306,6 +349,8 @@ class Expressions:
         shift = int(isinstance(function, types.MethodType))
         by_reference = getattr(function, "_by_reference", False) if not isinstance(function, Compound) else False
         args = self._items(node.args, lambda k: by_reference is True or k + shift in (by_reference or ()))
+        if by_reference is False and any(_has_call(keyword.value) for keyword in node.keywords):
+            args = load(args)
         named: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.visit(keyword.value)
@@ -329,9 +374,12 @@ class Expressions:
             return REPLACEMENTS[function](*load(args), **named)
         if isinstance(function, Expr) or not callable(function):
             raise TaichiTypeError(f"This is {describe(function)}, which cannot be called.")
+        if isinstance(getattr(function, "__self__", None), list | dict | set):
+            self.context.may_leak, args = True, [load(arg) for arg in args]
         plain = getattr(function, "__func__", function)
         if isinstance(plain, types.FunctionType) and not self.context.is_static:
             if str(plain.__module__).partition(".")[0] not in ("lanewise", "numpy"):
+                self.context.may_leak = True
                 self.context.warn(
                     f"{plain.__name__} is a plain Python function, so it runs once, at compile time. Decorate it with "
                     "ti.func, or wrap the call in ti.static if that is meant."

@@ -12,20 +12,22 @@ from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import void
 from .._ir.nodes import Function, Op
 from .annotations import (
+    MatrixType,
     Reference,
+    adapted,
     built,
     converted,
-    converted_inline,
     converted_result,
     dtypes_of,
     is_template,
     is_value_type,
     result_types,
 )
+from .matrix import Matrix
 from .source import Source
 from .statements import Statements
 from .tracer import Tracer, state, tracing
-from .values import Expr, leaves, load, to_op
+from .values import Expr, describe, leaves, load, to_op
 from .variables import assign, declare
 
 MOST_INLINED = 128
@@ -48,8 +50,12 @@ class Decorated:
         return {name: parameter.annotation for name, parameter in self._source.signature.parameters.items()}
 
     def _is_static(self, name: str) -> bool:
-        is_self = self._source.is_method and name in ("self", "cls") and name == next(iter(self._annotations))
-        return is_self or is_template(self._annotations[name])
+        return self._takes_self(name) or is_template(self._annotations[name])
+
+    def _takes_self(self, name: str) -> bool:
+        if name != next(iter(self._annotations), None) or not self._source.is_method:
+            return False
+        return name == "self" or self._annotations[name] is inspect.Parameter.empty
 
     def _bind(self, args: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -69,7 +75,7 @@ class Decorated:
 class Func(Decorated):
     """Inlined at each call. Arguments are copied, apart from templates."""
 
-    _convert_result = staticmethod(converted_inline)
+    _convert = staticmethod(adapted)
 
     def __init__(self, function: Callable[..., Any], runs_in_python: bool = False) -> None:
         super().__init__(function)
@@ -108,15 +114,22 @@ class Func(Decorated):
         for name, value in arguments.items():
             annotation = self._annotations[name]
             if not self._is_static(name) and not isinstance(annotation, Reference):
-                value = converted_inline(annotation, value) if is_value_type(annotation) else load(value)
-                value = body.declared(name, value)
+                value = body.declared(name, self._argument(name, annotation, load(value)))
             body.scopes[0][name] = value
         return self._checked_result(body.run())
+
+    def _argument(self, name: str, annotation: Any, value: Any) -> Any:
+        if isinstance(annotation, MatrixType) and not isinstance(value, list | tuple):
+            if not isinstance(value, Matrix) or (value.n, value.m) != (annotation.n, annotation.m):
+                raise TaichiSyntaxError(
+                    f"The argument {name} of {self.__name__} must be a {annotation}, not {describe(value)}."
+                )
+        return adapted(annotation, value) if is_value_type(annotation) else value
 
     def _body(self, context: Tracer) -> Statements:
         body = Statements(self._source, context, {})
         if self._result_type is not None:
-            body.convert = functools.partial(converted_result, self._result_type, convert=self._convert_result)
+            body.convert = functools.partial(converted_result, self._result_type, convert=self._convert)
         return body
 
     def _checked_result(self, result: Any) -> Any:
@@ -128,7 +141,7 @@ class Func(Decorated):
 class RealFunc(Func):
     """Compiled once for each set of template arguments, and called. A reference is copied in, and back out."""
 
-    _convert_result = staticmethod(converted)
+    _convert = staticmethod(converted)
 
     def _call(self, context: Tracer, arguments: dict[str, Any]) -> Any:
         b, statics, args, references = context.b, {}, [], []
@@ -183,4 +196,5 @@ class RealFunc(Func):
                 )
             outputs = [*(body.scopes[0][name] for name in references), *([] if result is None else [result])]
             context.b.emit("return", void, [to_op(leaf) for leaf in leaves(outputs)])
+        context.refuse_leaks(function.body, set(params))
         return function

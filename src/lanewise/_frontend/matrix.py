@@ -45,13 +45,12 @@ def _unified(entries: list[Any]) -> list[Any]:
 class Matrix(Algebra, Compound, Operand):
     """`ti.Matrix([[1, 2], [3, 4]])`, or a vector from a flat list. `dt` gives the elements' type."""
 
-    __slots__ = ("_entries", "_locate", "_shape", "_write_back")
+    __slots__ = ("_entries", "_locate", "_shape")
+    #: Row by row. For an element of a field, from Python, something like a list that goes to memory.
     _entries: list[Any]
     _shape: tuple[int, ...]
     #: For elements that lie in memory: the one at a run-time position.
     _locate: Callable[[Op], Ref] | None
-    #: For an element of a field, from Python: stores one scalar there.
-    _write_back: Callable[[int, Any], None] | None
 
     def __init__(self, arr: Any, dt: Any = None) -> None:
         rows = _rows_of(arr)
@@ -70,7 +69,6 @@ class Matrix(Algebra, Compound, Operand):
         put(self, "_shape", shape)
         put(self, "_entries", entries)
         put(self, "_locate", None)
-        put(self, "_write_back", None)
 
     @staticmethod
     def _of(shape: tuple[int, ...], entries: list[Any]) -> Any:
@@ -82,7 +80,7 @@ class Matrix(Algebra, Compound, Operand):
         return Matrix._of, (self._shape, list(self._entries))
 
     def _parts(self) -> Sequence[Any]:
-        return self._entries
+        return list(self._entries)
 
     def _like(self, parts: list[Any]) -> Matrix:
         return Matrix._of(self._shape, parts)
@@ -95,7 +93,7 @@ class Matrix(Algebra, Compound, Operand):
         # A column and a vector are the same thing written in two ways.
         if not isinstance(other, Matrix) or (other.n, other.m) != (self.n, self.m):
             raise TaichiTypeError(f"The shapes do not match: {describe(self)} and {describe(other)}.")
-        return other._entries
+        return list(other._entries)
 
     def _description(self) -> str:
         return f"a vector of {self.n}" if self.ndim == 1 else f"a {self.n}x{self.m} matrix"
@@ -132,13 +130,12 @@ class Matrix(Algebra, Compound, Operand):
         return iter(self.to_list())
 
     def to_list(self) -> list[Any]:
-        entries, m = self._entries, self.m
-        return list(entries) if self.ndim == 1 else [entries[row * m : row * m + m] for row in range(self.n)]
+        entries, m = list(self._entries), self.m
+        return entries if self.ndim == 1 else [entries[row * m : row * m + m] for row in range(self.n)]
 
     def to_numpy(self) -> np.ndarray:
-        if any(isinstance(entry, Expr) for entry in self._entries):
-            return np.array([float(entry) for entry in self._entries]).reshape(self._shape)
-        return np.array(self._entries).reshape(self._shape)
+        entries = [float(entry) if isinstance(entry, Expr) else entry for entry in self._entries]
+        return np.array(entries).reshape(self._shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.to_numpy(), dtype)
@@ -169,7 +166,8 @@ class Matrix(Algebra, Compound, Operand):
             given.append(0 if self.m == 1 else slice(None))
         if len(given) != len(extents):
             raise TaichiIndexError(f"{len(given)} indices were given for {describe(self)}.")
-        axes, shape = [], []
+        axes: list[list[Any]] = []
+        shape = []
         for item, extent in zip(given, extents):
             if isinstance(item, slice):
                 axes.append(list(range(extent)[item]))
@@ -196,20 +194,23 @@ class Matrix(Algebra, Compound, Operand):
         return Matrix._of(shape, [self._at(position) for position in positions]) if shape else self._at(positions[0])
 
     def _store(self, shape: tuple[int, ...], positions: list[Any], value: Any) -> None:
-        target = Matrix._of(shape or (1,), [self._at(position) for position in positions])
-        if any(isinstance(entry, Ref) for entry in target._entries):
-            assign(target, value)
+        if state.tracer and isinstance(self._entries[0], Ref):
+            assign(Matrix._of(shape or (1,), [self._at(position) for position in positions]), value)
             return
-        for position, scalar in zip(positions, list(target._matched(value))):
-            self._entries[position] = load(scalar.item() if isinstance(scalar, np.generic) else scalar)
-            if self._write_back:
-                self._write_back(position, scalar)
+        is_held = isinstance(self._entries, list)
+        for position, scalar in zip(positions, Matrix._of(shape or (1,), positions)._matched(value)):
+            # As in a NumPy array, the elements keep their kind.
+            is_number = is_held and isinstance(scalar, NUMBERS) and not isinstance(self._entries[position], Expr)
+            self._entries[position] = type(self._entries[position])(scalar) if is_number else load(scalar)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._store(*self._selection(index), value)
 
     def fill(self, val: Any) -> None:
-        self._store(self._shape, list(range(len(self._entries))), val)
+        if state.tracer:
+            assign(self, val)
+        else:
+            self._store(self._shape, list(range(len(self._entries))), val)
 
     def _swizzle(self, name: str) -> tuple[tuple[int, ...], list[int]]:
         letters = next((group for group in _SWIZZLES if set(name) <= set(group)), None)
@@ -224,7 +225,8 @@ class Matrix(Algebra, Compound, Operand):
         if name.startswith("_"):
             raise AttributeError(name)
         shape, positions = self._swizzle(name)
-        return Matrix._of(shape, [self._entries[k] for k in positions]) if shape else self._entries[positions[0]]
+        entries = list(self._entries)
+        return Matrix._of(shape, [entries[k] for k in positions]) if shape else entries[positions[0]]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):
@@ -284,7 +286,7 @@ MOST_ELEMENTS = 1 << 16
 
 
 def _flat_index(item: Any) -> list[Any]:
-    return item._entries if isinstance(item, Matrix) else item if isinstance(item, list) else [item]
+    return list(item._entries) if isinstance(item, Matrix) else item if isinstance(item, list) else [item]
 
 
 def flat_indices(index: Any) -> list[Any]:
@@ -296,13 +298,16 @@ def flat_indices(index: Any) -> list[Any]:
 def _axis_index(item: Any, extent: int) -> int | Op:
     if state.tracer is None:
         return range(extent)[item]
-    op = index_op(item)
-    if op.kind != "const":
-        check_index([op], [0], [extent], "this vector or matrix")
-        return state.tracer.b.cast(op, i32)
-    if not 0 <= op.attr < extent:
-        raise TaichiIndexError(f"The index {op.attr} is out of range: it must be from 0 to {extent - 1}.")
-    return op.attr
+    context, op = state.tracer, index_op(item)
+    if op.kind == "const":
+        if 0 <= op.attr < extent:
+            return op.attr
+        problem = f"The index {op.attr} is out of range: it must be from 0 to {extent - 1}."
+        if not context.conditions:
+            raise TaichiSyntaxError(f"{problem} It does not wrap.") if op.attr < 0 else TaichiIndexError(problem)
+        context.warn(problem)  # the branch may never be taken
+    check_index([op], [0], [extent], "this vector or matrix")
+    return 0 if op.kind == "const" else context.b.cast(op, i32)
 
 
 def _position(row: int | Op, column: int | Op, columns: int) -> int | Op:

@@ -61,9 +61,11 @@ class Algebra:
                 return NotImplemented
             other = type(self)(other)
         left, right = [self._values()] if self.ndim == 1 else self._rows(), other._rows()
-        if len(left[0]) != len(right) or self.ndim == other.ndim == 1:
-            raise TaichiTypeError(f"@ cannot multiply {describe(self)} by {describe(other)}. For vectors, use dot.")
+        if len(left[0]) != len(right):
+            raise TaichiTypeError(f"@ cannot multiply {describe(self)} by {describe(other)}.")
         entries = [_total(map(_mul, row, column)) for row in left for column in zip(*right)]
+        if self.ndim == other.ndim == 1:
+            return entries[0]
         return self._of((self.n, other.m) if self.ndim == other.ndim else (len(entries),), entries)
 
     def __rmatmul__(self: Any, other: Any) -> Any:

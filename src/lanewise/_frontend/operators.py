@@ -63,4 +63,4 @@ for _class in (Expr, Matrix):
         setattr(_class, f"__{_kind}__", _method(_kind, False))
     for _kind in ("neg", "abs", "invert"):
         setattr(_class, f"__{_kind}__", functools.partialmethod(lambda self, kind: unary(kind, self), _kind))
-    _class.__pos__ = load  # type: ignore[attr-defined]
+    setattr(_class, "__pos__", load)  # noqa: B010

@@ -21,6 +21,7 @@ from .values import NUMBERS, Expr, dtype_of, to_op
 _COMPARISONS = {"eq": "eq", "ne": "ne", "lt": "lt", "le": "le", "gt": "lt", "ge": "le"}
 _BITWISE = frozenset({"and", "or", "xor", "shl", "shr", "bit_shr"})
 _ROUNDINGS = frozenset({"floor", "ceil", "round"})
+_KEEPING_FLOATS = _ROUNDINGS | {"min", "max"}
 _NUMPY_NAMES = {"asin": "arcsin", "acos": "arccos", "atan2": "arctan2", "pow": "float_power", "div": "true_divide"}
 _NUMPY_NAMES |= {"floordiv": "floor_divide"}
 
@@ -50,7 +51,8 @@ def _on_numbers(kind: str, *args: Any) -> Any:
     try:
         result = _ON_NUMBERS[kind](*values)
         if not isinstance(result, complex):
-            return float(result) if kind in _ROUNDINGS and isinstance(values[0], float) else result
+            is_real = kind in _KEEPING_FLOATS and any(isinstance(value, float) for value in values)
+            return float(result) if is_real else result
     except (ArithmeticError, ValueError):
         pass
     with np.errstate(all="ignore"):  # an infinity or a NaN, as on the device
@@ -196,7 +198,8 @@ def truth(value: Any) -> Op:
 
 def select(condition: Any, x: Any, y: Any) -> Any:
     if not any(isinstance(value, Expr) for value in (condition, x, y)):
-        return x if condition else y
+        result = x if condition else y
+        return float(result) if dtype_of(x).is_float or dtype_of(y).is_float else result
     dtype = promote(dtype_of(x), dtype_of(y))
     return Expr(tracer().b.select(truth(condition), _operand(x, dtype), _operand(y, dtype)))
 

@@ -33,8 +33,8 @@ def _definitions(text: str) -> dict[tuple[int, str], tuple[ast.FunctionDef, str]
     return found
 
 
-def defining_scope() -> dict[str, Any]:
-    """The local names around a decorated definition, which postponed annotations may mention."""
+def defining_scope() -> tuple[dict[str, Any], dict[str, Any]]:
+    """The global and the local names around a decorated definition, which postponed annotations may mention."""
     frame, scope = sys._getframe(1), {}  # type: ignore[var-annotated]
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("lanewise._frontend", "lanewise._lang")):
         frame = frame.f_back
@@ -43,7 +43,7 @@ def defining_scope() -> dict[str, Any]:
         if frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # a function's frame, and not a class body's
             break
         frame = frame.f_back
-    return scope
+    return frame.f_globals, scope
 
 
 class Source:
@@ -58,7 +58,7 @@ class Source:
             with contextlib.suppress(OSError):
                 self._lines = inspect.findsource(function)[0]
         is_postponed = any(isinstance(annotation, str) for annotation in function.__annotations__.values())
-        self._scope = defining_scope() if is_postponed else {}
+        self._scope = defining_scope()[1] if is_postponed else {}
         self._cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
 
     @functools.cached_property
@@ -78,7 +78,8 @@ class Source:
     @functools.cached_property
     def is_method(self) -> bool:
         outer = self.function.__qualname__.split(".")[-2:-1]
-        return outer not in ([], ["<locals>"])
+        is_static = any(getattr(node, "id", "") == "staticmethod" for node in self.tree.decorator_list)
+        return outer not in ([], ["<locals>"]) and not is_static
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -94,6 +95,26 @@ class Source:
         return frozenset(
             n.value.id for n in nodes if isinstance(n.value, ast.Name) and not isinstance(n.slice, ast.Constant)
         )
+
+    @functools.cached_property
+    def assigned_names(self) -> frozenset[str]:
+        """The names that an assignment has on its left, whole or in part."""
+        pending: list[Any] = []
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Assign):
+                pending += node.targets
+            elif isinstance(node, ast.AugAssign | ast.AnnAssign | ast.NamedExpr):
+                pending.append(node.target)
+        names = set()
+        while pending:
+            match pending.pop():
+                case ast.Name(id=name):
+                    names.add(name)
+                case ast.Subscript(value=whole) | ast.Attribute(value=whole) | ast.Starred(value=whole):
+                    pending.append(whole)
+                case ast.Tuple(elts=parts) | ast.List(elts=parts):
+                    pending += parts
+        return frozenset(names)
 
     def mangled(self, name: str) -> str:
         if name.startswith("__") and not name.endswith("__") and self._definition[1]:

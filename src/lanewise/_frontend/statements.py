@@ -13,10 +13,10 @@ from .._errors import TaichiAssertionError, TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import u1, void
 from .._ir.nodes import Loop, Region, Variable
 from . import scalars
-from .annotations import converted, dtypes_of
+from .annotations import CompoundType, adapted, converted
 from .expressions import Expressions, common_form, rebuilt
 from .matrix import Matrix, local_array
-from .ranges import Grouped, space_of
+from .ranges import Grouped, NdRange, space_of
 from .source import Source
 from .strings import Text
 from .tracer import LoopConfig, Tracer
@@ -67,7 +67,10 @@ class Statements(Expressions):
         )
         start = b.branch(b.true)[0] if may_return_early else []
         with self._guards:
-            self._block(body)
+            flow = self._block(body)
+        if self._returns and self._returns[0][0] is not None and not flow and not isinstance(body[-1], ast.While):
+            self.mark(body[-1])
+            self.context.warn(f"{self.source.name} can reach its end without a return, and its result is then 0.")
         b.where = self.caller
         return self._join_returns(start) if self._returns else self._result
 
@@ -97,7 +100,12 @@ class Statements(Expressions):
     def on_Pass(self, node: ast.stmt) -> None:
         """Nothing to do."""
 
-    on_Global = on_Nonlocal = on_Pass
+    def on_Global(self, node: ast.Global | ast.Nonlocal) -> None:
+        for name in self.source.assigned_names.intersection(node.names):
+            if not hasattr(self.source.lookup(name), "_space"):
+                raise TaichiSyntaxError(f"A kernel cannot assign Python's variable {name}. Keep the value in a field.")
+
+    on_Nonlocal = on_Global
 
     def on_Expr(self, node: ast.Expr) -> None:
         self.visit(node.value)
@@ -106,9 +114,13 @@ class Statements(Expressions):
         if isinstance(value, Expr) or not hasattr(value, "__iter__") or (isinstance(value, Matrix) and value.m != 1):
             raise TaichiSyntaxError(f"This is {describe(value)}, which cannot be unpacked.")
         items = list(value._entries if isinstance(value, Matrix) else itertools.islice(value, 1 << 16))
-        if len(items) != len(target.elts):
-            raise TaichiSyntaxError(f"{len(items)} values cannot be unpacked into {len(target.elts)} names.")
-        return zip(target.elts, items)
+        targets = list(target.elts)
+        for position, inner in enumerate(targets):
+            if isinstance(inner, ast.Starred) and (end := position + len(items) - len(targets) + 1) >= position:
+                targets[position], items[position:end] = inner.value, [items[position:end]]
+        if len(items) != len(targets):
+            raise TaichiSyntaxError(f"{len(items)} values cannot be unpacked into {len(targets)} names.")
+        return zip(targets, items)
 
     def bind_static(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Tuple | ast.List):
@@ -139,13 +151,16 @@ class Statements(Expressions):
             names = [inner.id for inner in ast.walk(target) if isinstance(inner, ast.Name)] if is_static else ()
             if any(isinstance(leaf, Expr) for name in names for leaf in leaves((self.find(name) or {}).get(name))):
                 raise TaichiSyntaxError("This name is a variable already, and cannot become a static value.")
+            if hidden := [name for name in names if name not in self.scopes[-1] and self.find(name) is not None]:
+                raise TaichiSyntaxError(f"{hidden[0]} has a static value outside this block. Use another name here.")
             (self.bind_static if is_static else self._assign)(target, value)
 
     def on_AnnAssign(self, node: ast.AnnAssign) -> None:
         annotation = self.visit(node.annotation)
-        value = converted(annotation, self.value(node.value) if node.value else 0)
+        value = self.value(node.value) if node.value else 0
+        value = (converted if isinstance(annotation, CompoundType) else adapted)(annotation, value)
         if isinstance(node.target, ast.Name) and self.find(node.target.id) is not None:
-            if [dtype_of(leaf) for leaf in leaves(self.visit(node.target))] != dtypes_of(annotation):
+            if [*map(dtype_of, leaves(self.visit(node.target)))] != [*map(dtype_of, leaves(value))]:
                 raise TaichiSyntaxError(f"{node.target.id} has another type already, and a variable's type is fixed.")
         self._assign(node.target, value)
 
@@ -180,10 +195,12 @@ class Statements(Expressions):
     def on_If(self, node: ast.If) -> Flow | None:
         if self.is_static_call(node.test):
             return self._block(node.body if self.visit(node.test) else node.orelse)
-        for statements, region in zip((node.body, node.orelse), self.b.branch(self._condition(node.test))):
-            with self.b.inside(region), self._region():
-                self._block(statements)
-        return None
+        b, test, flows = self.b, self._condition(node.test), []
+        sides = (node.body, test), (node.orelse, b.negate(test))
+        for (statements, holds), region in zip(sides, b.branch(test)):
+            with b.inside(region), self._region(), self.context.given(holds):
+                flows.append(self._block(statements))
+        return Flow.LEFT if all(flows) else None
 
     # Loops
 
@@ -254,6 +271,9 @@ class Statements(Expressions):
                 self.bind_static(
                     node.target, whole if is_grouped or not isinstance(node.target, ast.Name) else values[0]
                 )
+                if isinstance(space, NdRange):  # its variables are copies, which the body may change
+                    own = self.scopes[-1]
+                    own |= {name: declare(name, own[name]) for name in own if name in self.source.assigned_names}
                 self._block(node.body)
             context.parallel = outer
 

@@ -7,12 +7,26 @@ import string
 from typing import Any
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
-from .._ir.dtypes import void
+from .._ir.dtypes import DType, void
 from .._ir.nodes import Message, Op, Slot
 from .matrix import Matrix
 from .struct import Struct
 from .tracer import tracer
-from .values import Expr, is_runtime
+from .values import NUMBERS, Expr, dtype_of
+
+
+def _python_format(spec: str, dtype: DType) -> str:
+    """As in C, a float has a fixed point unless the format asks for something else."""
+    spec = re.sub(r"l*[iu]$|l+d$", "d", spec)
+    if dtype.is_float and not re.search(r"[a-zA-Z%]$", spec):
+        spec += ".12f" if dtype.bits == 64 and "." not in spec else "f"
+    try:
+        format(0.0 if dtype.is_float else 0, spec)
+    except ValueError:
+        raise TaichiTypeError(f"{spec!r} is not a format for {dtype}.") from None
+    if spec.endswith("c"):
+        raise TaichiTypeError("A kernel cannot print a number as a character.")
+    return spec
 
 
 class Text:
@@ -27,24 +41,21 @@ class Text:
         elif isinstance(value, Expr):
             self._add_scalar(value.op, spec)
         elif isinstance(value, Matrix):
-            if not is_runtime(value) and not spec and value._element_type().is_float:
-                spec = "f"
             self.add(value.to_list(), spec)
         elif isinstance(value, Struct):
             self._add_sequence("{}", [(f"{name!r}: ", member) for name, member in value._members.items()], spec)
         elif isinstance(value, list | tuple):
             self._add_sequence("[]", [("", item) for item in value], spec)
+        elif isinstance(value, NUMBERS) and not tracer().is_static:
+            # A constant looks the same as a run-time value.
+            dtype = dtype_of(value)
+            self.parts.append(format(float(value) if dtype.is_float else int(value), _python_format(spec, dtype)))
         else:
             self.parts.append(format(value, spec))
         return self
 
     def _add_scalar(self, op: Op, spec: str) -> None:
-        spec = re.sub(r"l*[iu]$|l+d$", "d", spec)
-        try:
-            format(0.0 if op.dtype.is_float else 0, spec)
-        except ValueError:
-            raise TaichiTypeError(f"{spec!r} is not a format for {op.dtype}.") from None
-        self.parts.append(Slot(op.dtype, spec))
+        self.parts.append(Slot(op.dtype, _python_format(spec, op.dtype)))
         self.values.append(op)
 
     def _add_sequence(self, brackets: str, items: list[tuple[str, Any]], spec: str) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,24 +22,22 @@ def _member(value: Any) -> Any:
 class Struct(Compound, Operand):
     """`ti.Struct(mass=1.0, at=ti.Vector([0, 0]))`, or the same from a dict."""
 
-    __slots__ = ("_members", "_type", "_write_back")
-    _members: dict[str, Any]
+    __slots__ = ("_members", "_type")
+    _members: MutableMapping[str, Any]
     _type: Any
-    #: For an element of a field, from Python: stores one member there.
-    _write_back: Callable[[str, Any], None] | None
 
     def __init__(self, members: dict[str, Any] | None = None, /, **named: Any) -> None:
         self._members = {name: _member(value) for name, value in (named if members is None else members).items()}
-        self._type = self._write_back = None
+        self._type = None
 
     @staticmethod
-    def _of(members: dict[str, Any], struct_type: Any) -> Struct:
+    def _of(members: MutableMapping[str, Any], struct_type: Any) -> Struct:
         result = Struct()
         result._members, result._type = members, struct_type
         return result
 
     def __reduce__(self) -> tuple:
-        return Struct._of, (dict(self._members), self._type)
+        return Struct._of, (load(self)._members, self._type)
 
     def _parts(self) -> Sequence[Any]:
         return list(self._members.values())
@@ -49,9 +47,9 @@ class Struct(Compound, Operand):
 
     def _matched(self, other: Any) -> Sequence[Any]:
         members = other._members if isinstance(other, Struct) else other
-        if not isinstance(members, dict | Compound | list | tuple):
+        if not isinstance(members, Mapping | Compound | list | tuple):
             return [other] * len(self._members)
-        if not isinstance(members, dict) or members.keys() != self._members.keys():
+        if not isinstance(members, Mapping) or members.keys() != self._members.keys():
             raise TaichiTypeError(f"The members do not match: {describe(self)} and {describe(other)}.")
         return [members[name] for name in self._members]
 
@@ -63,8 +61,12 @@ class Struct(Compound, Operand):
         return list(self._members)
 
     @property
-    def entries(self) -> dict[str, Any]:
+    def entries(self) -> MutableMapping[str, Any]:
         return self._members
+
+    @property
+    def methods(self) -> dict[str, Any]:
+        return self._type.methods if self._type else {}
 
     @property
     def items(self) -> Any:
@@ -92,8 +94,6 @@ class Struct(Compound, Operand):
                 old[inner] = part
         else:
             self._members[name] = self._type._convert_member(name, value) if self._type else value
-            if self._write_back:
-                self._write_back(name, value)
 
     def __getattribute__(self, name: str) -> Any:
         # A member may be called `keys` or `items`.

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .._errors import TaichiAssertionError, TaichiSyntaxError
+from .._errors import TaichiAssertionError, TaichiSyntaxError, located
 from .._ir.builder import Builder
 from .._ir.nodes import Function, Loop, Message, Op, Region, Slot
 from .._ir.target import Capabilities, Options
@@ -31,6 +31,10 @@ class Tracer:
     b: Builder = field(default_factory=Builder)
     #: The run-time branches and loops around the current statement.
     depth: int = 0
+    #: The conditions of those branches.
+    conditions: tuple[Op, ...] = ()
+    #: Whether the statement is compiled only to learn the type of an expression.
+    is_speculating: bool = False
     #: The parallel loop around it.
     parallel: Loop | None = None
     #: In a raw kernel, the three extents of its grid and those of its block.
@@ -44,6 +48,9 @@ class Tracer:
     derivative: str | None = None
     inlining_depth: int = 0
     unrolled: int = 0
+    warned: set[tuple[str, str, int]] = field(default_factory=set)
+    #: Whether a Python container or function has had the chance to keep a run-time value.
+    may_leak: bool = False
     no_activate: set[Any] = field(default_factory=set)
     #: The memory of every field and node that has been used.
     allocations: dict[Any, None] = field(default_factory=dict)
@@ -52,7 +59,7 @@ class Tracer:
 
     def for_function(self) -> Tracer:
         """For the body of a real function, in which every loop is serial."""
-        inner = replace(self, b=Builder(), depth=1, parallel=None, loop_config=LoopConfig())
+        inner = replace(self, b=Builder(), depth=1, conditions=(), parallel=None, loop_config=LoopConfig())
         inner.b.where = self.b.where
         return inner
 
@@ -63,15 +70,43 @@ class Tracer:
             yield region
         self.depth -= 1
 
+    @contextmanager
+    def given(self, condition: Op) -> Iterator[None]:
+        outer, self.conditions = self.conditions, (*self.conditions, condition)
+        yield
+        self.conditions = outer
+
     def check(self, condition: Op, *parts: str | Op) -> None:
         """Raise at the next synchronisation if the condition is false."""
         slots = tuple(Slot(part.dtype) if isinstance(part, Op) else part for part in parts)
         message = Message((f"\n{self.b.where}\n", *slots), TaichiAssertionError)
         self.b.emit("check", args=(condition, *(part for part in parts if isinstance(part, Op))), attr=message)
 
+    def refuse_leaks(self, region: Region, visible: set[Op]) -> None:
+        """A value exists only within the branch or loop that computed it, but a Python list can carry it out."""
+        added: list[Op] = []
+        for op in region if self.may_leak else ():
+            if any(arg not in visible and arg.kind not in ("const", "param") for arg in op.args):
+                problem = (
+                    "This uses a value that a Python list or function has carried out of a run-time branch or loop. "
+                    "Assign it to a variable that is declared before that block."
+                )
+                raise located(TaichiSyntaxError(problem), op.where)
+            indices = op.attr.indices if isinstance(op.attr, Loop) else ()
+            visible.update(indices)
+            for inner in op.regions:
+                self.refuse_leaks(inner, visible)
+            visible.difference_update(indices)
+            visible.add(op)
+            added.append(op)
+        visible.difference_update(added)
+
     def warn(self, text: str) -> None:
         where = self.b.where
-        warnings.warn_explicit(text, UserWarning, where.file if where else "", where.line if where else 0)
+        file, line = (where.file, where.line) if where else ("", 0)
+        if self.b.false not in self.conditions and (text, file, line) not in self.warned:
+            self.warned.add((text, file, line))
+            warnings.warn_explicit(text, UserWarning, file, line)
 
 
 class _State(threading.local):
@@ -86,6 +121,11 @@ def tracer() -> Tracer:
     if found is None:
         raise TaichiSyntaxError("This works only inside a kernel or a ti.func, and cannot be called from Python.")
     return found
+
+
+def outside_kernels(name: str) -> None:
+    if state.tracer:
+        raise TaichiSyntaxError(f"{name} cannot be called in a kernel. Call it from Python, before or after.")
 
 
 @contextmanager

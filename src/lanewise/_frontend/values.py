@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import TaichiCompilationError, TaichiTypeError
+from .._errors import TaichiTypeError
 from .._ir.dtypes import FROM_NUMPY, DType, i32, u1
 from .._ir.nodes import Op
 from .._runtime.config import cfg
@@ -38,7 +38,7 @@ class Expr(Operand):
     def _constant(self) -> Any:
         if type(self) is Expr and self.op.kind == "const":
             return self.op.attr
-        raise TaichiCompilationError(
+        raise TaichiTypeError(
             "This value is known only at run time, and a static one is needed here. Python's lists, NumPy and the math "
             "module work only on static values: use a vector, a field or the functions of ti."
         )
@@ -168,9 +168,8 @@ def to_op(value: Any, dtype: DType | None = None) -> Op:
     own = dtype_of(value)
     if own.is_float:
         return b.const(dtype or own, float(value))
-    if not own.low <= value <= own.high and not (
-        dtype and (dtype.is_float or dtype.low <= value <= dtype.high and dtype.bits > own.bits)
-    ):
+    is_widened = dtype and (dtype.is_float or (dtype.bits > own.bits and dtype.low <= value <= dtype.high))
+    if not (own.low <= value <= own.high or is_widened):
         wide = "i64" if -(2**63) <= value < 2**63 else "u64"
         raise TaichiTypeError(
             f"The integer {value} does not fit in {own}, the type of a literal. Write ti.u32({value}) or "

@@ -13,8 +13,10 @@ from .._errors import TaichiSyntaxError, located
 from .._frontend.annotations import converted_result, is_value_type, result_types
 from .._frontend.source import Source
 from .._frontend.statements import Statements
+from .._frontend.struct import Struct
 from .._frontend.tracer import Tracer, tracing
 from .._frontend.values import leaves, to_op
+from .._frontend.variables import declare
 from .._ir.dtypes import i32
 from .._ir.nodes import SCRATCH, Buffer, Kernel, Op, Program, Window
 from .._ir.target import Capabilities, Options
@@ -77,6 +79,8 @@ def compile_source(
     with tracing(context):
         b.where = source.location(source.tree, None)
         names = {one.name: one.declare(argument, params) for one, argument in zip(parameters, arguments)}
+        for name in source.assigned_names.intersection(names):
+            names[name] = declare(name, names[name]) if isinstance(names[name], Struct) else names[name]
         definition, b.where = b.where, None
         body = statements(source, context, names, is_kernel=True)
         body.convert = _unannotated_result if annotation is None else functools.partial(converted_result, annotation)
@@ -87,6 +91,7 @@ def compile_source(
         results = [] if result is None else [to_op(leaf) for leaf in leaves(result)]
         for position, value in enumerate(results):
             b.write(Window("result", value.dtype, SCRATCH, 8 * position // value.dtype.size, 1), b.const(i32, 0), value)
+    context.refuse_leaks(b.region, set())
     kernel = Kernel(source.name, params, b.region, 8 * len(results), frozenset(context.no_activate), aliased)
     transform = functools.partial(differentiate, mode=mode, stack_size=options.ad_stack_size) if mode else None
     program = compile_kernel(kernel, capabilities, options, Library(capabilities), transform)

@@ -43,7 +43,8 @@ def data_oriented(cls: _Class) -> _Class:
 
 def dataclass(cls: type) -> StructType:
     """A struct type with the class's annotated members and its methods."""
-    members = inspect.get_annotations(cls, locals=defining_scope(), eval_str=True)
+    global_names, local_names = defining_scope()
+    members = inspect.get_annotations(cls, globals=global_names, locals=local_names, eval_str=True)
     if with_default := [name for name in members if name in vars(cls)]:
         raise TaichiSyntaxError(f"A member of a ti.dataclass starts at 0, so {with_default[0]} cannot have a default.")
     methods = {

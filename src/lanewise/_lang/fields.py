@@ -15,7 +15,7 @@ from .._frontend.annotations import MatrixType, StructType, converted
 from .._frontend.matrix import Matrix, flat_indices, in_memory
 from .._frontend.ranges import Space
 from .._frontend.struct import Struct
-from .._frontend.tracer import state, tracer
+from .._frontend.tracer import outside_kernels, state, tracer
 from .._frontend.values import Expr, leaves, load
 from .._frontend.variables import PlaceRef, assign, check_index, index_op
 from .._ir.dtypes import DType, i32, i64
@@ -24,7 +24,7 @@ from .._layout.tree import Leaf, Node
 from .._runtime.allocation import Allocation, byte_offset, strided_view
 from .._runtime.session import LOCK
 from . import library, sparse_ops
-from .host_access import as_array, as_scalars, checked_index, read_scalars
+from .host_access import StoredMembers, as_array, as_scalars, checked_index, read_scalars, stored_matrix
 from .recording import recording
 from .snodes import Placement, SNode, use
 
@@ -115,6 +115,11 @@ class Field:
     def _read(self, index: Any) -> Any:
         raise NotImplementedError
 
+    def _fixed(self, index: Any) -> tuple[int, ...]:
+        """A checked copy of an index, for a view to keep."""
+        shape, offset = self._use().shape, self._scalars[0]._offset
+        return tuple([item + start for item, start in zip(checked_index(index, shape, offset), offset)])
+
     def _read_scalars(self, index: Any) -> list[Any]:
         values: list[Any] = []
         for first, part in self._pieces():
@@ -183,6 +188,7 @@ class Field:
 
     def _gather(self) -> np.ndarray:
         """With the scalars along the last axis."""
+        outside_kernels("to_numpy")
         shape, count = self.shape, len(self._scalars)
         if self._use().is_sparse or any(scalar._placed().is_sparse for scalar in self._scalars):
             result = np.zeros((*shape, count), self._scalars[0].dtype.numpy)
@@ -196,6 +202,7 @@ class Field:
         return result
 
     def _scatter(self, values: np.ndarray) -> None:
+        outside_kernels("from_numpy")
         if self._use().is_sparse or any(scalar._placed().is_sparse for scalar in self._scalars):
             library.find("transfer.from_array")(self, np.ascontiguousarray(values))
             return
@@ -204,14 +211,16 @@ class Field:
                 view[...] = values[..., part].reshape(view.shape)
 
     def copy_from(self, other: Field) -> None:
-        """Set every active element from the same place in another field."""
+        """Take the values of another field. Cells that are active there become active here."""
+        outside_kernels("copy_from")
         if not isinstance(other, Field):
             raise TypeError(f"A field can be copied only from a field, not from {type(other).__name__}.")
         if (self.shape, len(self._scalars)) != (other.shape, len(other._scalars)):
             raise ValueError(
                 f"The shapes or the elements differ: {self.shape} of {self._type}, {other.shape} of {other._type}."
             )
-        library.find("transfer.copy")(self, other)
+        if other is not self:
+            library.find("transfer.copy")(self, other)
 
     def to_numpy(self, dtype: Any = None) -> Any:
         raise NotImplementedError
@@ -335,10 +344,12 @@ class MatrixField(Field):
         return in_memory(shape, lambda position: PlaceRef(leaf, [*coordinates, position]))
 
     def _read(self, index: Any) -> Matrix:
-        result = Matrix._of(self._type.get_shape(), self._read_scalars(index))
-        fixed = tuple(flat_indices(index))
-        result._write_back = lambda position, value: self._scalars[position]._write(fixed, value)
-        return result
+        fixed = self._fixed(index)
+        return stored_matrix(
+            self._type.get_shape(),
+            lambda: self._read_scalars(fixed),
+            lambda position, value: self._scalars[position]._write(fixed, value),
+        )
 
     def to_numpy(self, keep_dims: bool = False, dtype: Any = None) -> np.ndarray:  # type: ignore[override]
         """A copy. A column loses its last axis, unless `keep_dims` is set."""
@@ -380,10 +391,7 @@ class StructField(Field):
         return Struct._of({name: member._references(indices) for name, member in self.field_dict.items()}, self._type)
 
     def _read(self, index: Any) -> Struct:
-        result = Struct._of({name: member._read(index) for name, member in self.field_dict.items()}, self._type)
-        fixed = tuple(flat_indices(index))
-        result._write_back = lambda name, value: self.field_dict[name]._write(fixed, value)
-        return result
+        return Struct._of(StoredMembers(self.field_dict, self._fixed(index)), self._type)
 
     def _write(self, index: Any, value: Any) -> None:
         for member, part in zip(self.field_dict.values(), converted(self._type, value)._parts()):

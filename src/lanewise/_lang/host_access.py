@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._backends.interface import Memory
 from .._errors import OutOfRangeError
-from .._frontend.matrix import flat_indices
+from .._frontend.matrix import Matrix, flat_indices
 from .._ir.dtypes import DType
 
 
@@ -51,3 +52,53 @@ def as_array(values: Any, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
             clipped = np.nan_to_num(array.astype(np.float64)).clip(dtype.low, None)
             return np.where(clipped >= dtype.high, dtype.numpy.type(dtype.high), clipped.astype(dtype.numpy))
         return array.astype(dtype.numpy, copy=False)
+
+
+class _StoredScalars:
+    """In place of the list of a matrix's entries. Each use goes to memory."""
+
+    def __init__(self, count: int, read: Callable[[], list[Any]], write: Callable[[int, Any], None]) -> None:
+        self._count, self._read, self._write = count, read, write
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._read())
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._read()[position]
+
+    def __setitem__(self, position: int, value: Any) -> None:
+        self._write(position, value)
+
+
+def stored_matrix(shape: tuple[int, ...], read: Callable[[], list[Any]], write: Callable[[int, Any], None]) -> Matrix:
+    """An element as Python sees it: a view, like a row of a NumPy array."""
+    entries: Any = _StoredScalars(math.prod(shape), read, write)
+    return Matrix._of(shape, entries)
+
+
+class StoredMembers(MutableMapping[str, Any]):
+    """The same for the dictionary of a struct's members."""
+
+    def __init__(self, fields: Mapping[str, Any], index: tuple[int, ...]) -> None:
+        self._fields, self._index = fields, index
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fields
+
+    def __getitem__(self, name: str) -> Any:
+        return self._fields[name]._read(self._index)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._fields[name]._write(self._index, value)
+
+    def __delitem__(self, name: str) -> None:
+        raise TypeError("A member cannot be deleted.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -41,7 +40,12 @@ class Specialisation:
         self.writes = [buffer in program.written for buffer in self.buffers]
         self._kernel, self._key = weakref.ref(kernel), key
         own = weakref.ref(self)
-        self._watched = [_watch(thing, lambda _: (found := own()) and found.release("")) for thing in call.objects]
+
+        def on_collected(_: object) -> None:
+            if found := own():
+                found.release("")
+
+        self._watched = [_watch(thing, on_collected) for thing in call.objects]
         session.dependents.add(self)
         for allocation in compiled.allocations:
             allocation.users.add(self)
@@ -105,10 +109,6 @@ class Kernel(Decorated):
             found.append(parameter(name, Template if self._takes_self(name) else declared.annotation))
         self._arity = len(found)
         return found
-
-    def _takes_self(self, name: str) -> bool:
-        is_first = name == next(iter(self._annotations), None)
-        return self._source.is_method and is_first and self._annotations[name] is inspect.Parameter.empty
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         launch = self._plain

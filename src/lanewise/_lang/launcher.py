@@ -24,7 +24,9 @@ def _result_reader(session: Session, annotation: Any) -> Callable[[], Any]:
         code if dtype.size != 4 or dtype.is_float else "i" if dtype.is_signed else "I"
         for code, dtype in zip(codes, dtypes)
     ]
-    unpack = struct.Struct("=" + "".join(f"{code}{8 - dtype.size}x" for code, dtype in zip(codes, dtypes))).unpack_from
+    unpack: Any = struct.Struct(
+        "=" + "".join(f"{code}{8 - dtype.size}x" for code, dtype in zip(codes, dtypes))
+    ).unpack_from
     memory, data = session.memory(SCRATCH), np.empty(8 * len(dtypes), np.uint8)
 
     def read() -> Any:

@@ -4,22 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._errors import TaichiSyntaxError
-from .._frontend.tracer import state
+from .._frontend.tracer import outside_kernels, state
 from .._logging import set_logging_level
 from .._runtime import session
-
-
-def _outside_kernels(name: str) -> None:
-    if state.tracer:
-        raise TaichiSyntaxError(f"ti.{name} cannot be called in a kernel.")
 
 
 def init(
     arch: Any = None, default_fp: Any = None, default_ip: Any = None, log_level: str | None = None, **options: Any
 ) -> None:
     """Choose a device and the options. Fields, ndarrays and compiled code from before are dropped."""
-    _outside_kernels("init")
+    outside_kernels("ti.init")
     if log_level is not None:
         set_logging_level(log_level)
     session.start(arch, {"default_fp": default_fp, "default_ip": default_ip, **options})
@@ -27,11 +21,11 @@ def init(
 
 def reset() -> None:
     """Free all fields, ndarrays and compiled code, and let go of the device."""
-    _outside_kernels("reset")
+    outside_kernels("ti.reset")
     session.stop()
 
 
 def sync() -> None:
     """Wait for the kernels launched so far, show what they printed, and raise the first error that one met."""
-    _outside_kernels("sync")
-    session.current().synchronize()
+    if not state.tracer:  # in a kernel, each loop has ended before the next statement starts
+        session.current().synchronize()

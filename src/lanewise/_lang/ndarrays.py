@@ -10,8 +10,8 @@ import numpy as np
 
 from .._backends.interface import Memory
 from .._errors import TaichiIndexError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
-from .._frontend.annotations import MatrixType, converted
-from .._frontend.matrix import Matrix, flat_indices, in_memory
+from .._frontend.annotations import MatrixType, ShapePattern, converted
+from .._frontend.matrix import flat_indices, in_memory
 from .._frontend.ranges import NdRange, Space
 from .._frontend.tracer import state, tracer
 from .._frontend.values import Expr, leaves, scalar_type
@@ -21,7 +21,7 @@ from .._ir.nodes import Array
 from .._runtime.arrays import ArrayView
 from .._runtime.session import LOCK, current
 from . import library
-from .host_access import as_array, as_scalars, checked_index, read_scalars
+from .host_access import as_array, as_scalars, checked_index, read_scalars, stored_matrix
 from .recording import recording
 
 
@@ -29,11 +29,22 @@ class NdarrayType:
     """`ti.types.ndarray(dtype, ndim)`. What is left out is taken from each argument."""
 
     def __init__(
-        self, dtype: Any = None, ndim: int | None = None, needs_grad: bool | None = None, boundary: str = "unsafe"
+        self,
+        dtype: Any = None,
+        ndim: int | None = None,
+        element_dim: int | None = None,
+        needs_grad: bool | None = None,
+        boundary: str = "unsafe",
     ) -> None:
         if boundary not in ("unsafe", "clamp"):
             raise ValueError(f"boundary is 'unsafe' or 'clamp', not {boundary!r}.")
-        if dtype is not None and not isinstance(dtype, MatrixType):
+        if element_dim not in (None, 0, 1, 2):
+            raise ValueError(f"element_dim is 0, 1 or 2, not {element_dim!r}.")
+        if element_dim and not isinstance(dtype, MatrixType):
+            dtype = ShapePattern((None,) * element_dim)
+        #: For vector or matrix elements, their sizes. None stands for any size.
+        self.element_shape = dtype.get_shape() if isinstance(dtype, MatrixType | ShapePattern) else ()
+        if dtype is not None and not self.element_shape:
             scalar_type(dtype)
         self.dtype, self.ndim, self.needs_grad, self.boundary = dtype, ndim, needs_grad, boundary
 
@@ -109,6 +120,8 @@ class Ndarray:
 
     @property
     def _memory(self) -> Memory:
+        if state.tracer:
+            raise TaichiSyntaxError("A kernel cannot capture an ndarray. Pass it as a ti.types.ndarray() argument.")
         if self._held is None:
             raise TaichiRuntimeError(f"This ndarray {self._ended}, and its memory is gone. Make it again.")
         return self._held
@@ -123,8 +136,7 @@ class Ndarray:
         return view
 
     def _offset(self, index: Any) -> int:
-        if state.tracer:
-            raise TaichiSyntaxError("A kernel cannot capture an ndarray. Pass it as a ti.types.ndarray() argument.")
+        self._memory  # noqa: B018  # raises in a kernel, before a run-time index is looked at
         position = 0
         for item, extent in zip(checked_index(index, self.shape, [0] * len(self.shape)), self.shape):
             position = position * extent + item
@@ -134,17 +146,21 @@ class Ndarray:
         with LOCK:
             self._memory.write(offset, as_scalars(values, self.dtype).view(np.uint8))
 
-    def __getitem__(self, index: Any) -> Any:
-        offset = self._offset(index)
+    def _load(self, offset: int) -> list[Any]:
         with LOCK:
             memory = self._memory
             self._session.report()
-            values = read_scalars(memory, offset, self.dtype, math.prod(self.element_shape))
+            return read_scalars(memory, offset, self.dtype, math.prod(self.element_shape))
+
+    def __getitem__(self, index: Any) -> Any:
+        offset = self._offset(index)
         if not self.element_shape:
-            return values[0]
-        result = Matrix._of(self.element_shape, values)
-        result._write_back = lambda position, value: self._store(offset + position * self.dtype.size, [value])
-        return result
+            return self._load(offset)[0]
+        return stored_matrix(
+            self.element_shape,
+            lambda: self._load(offset),
+            lambda position, value: self._store(offset + position * self.dtype.size, [value]),
+        )
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._store(self._offset(index), list(leaves(converted(self._type, value))))

@@ -67,7 +67,7 @@ class ValueParameter(Parameter):
     is_plain = True
 
     def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
-        scalars = []
+        scalars: list[Expr] = []
         for dtype in dtypes_of(self.annotation):
             passed = dtype if dtype.bits >= 32 else f32 if dtype is f16 else i32 if dtype.is_signed else u32
             params.append(param := Op("param", passed, attr=f"{self.name}{len(scalars) or ''}"))
@@ -107,7 +107,9 @@ def template_key(value: Any, objects: list[object]) -> Hashable:
     if isinstance(value, tuple | list):
         return tuple([template_key(item, objects) for item in value])
     if isinstance(value, Matrix | Struct):
-        return type(value), repr(value.to_list() if isinstance(value, Matrix) else value.to_dict())
+        if isinstance(value, Matrix):
+            return "matrix", repr(value.to_list())
+        return "struct", value._type, repr(value.to_dict())
     if isinstance(value, types.MethodType):
         return types.MethodType, template_key((value.__func__, value.__self__), objects)
     key, owner = value._template_key() if hasattr(type(value), "_template_key") else ((object, id(value)), value)
@@ -139,8 +141,8 @@ class ArrayParameter(Parameter):
 
     def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
         view, wanted = self._view(value), self.annotation
-        if isinstance(wanted.dtype, MatrixType):
-            view.element_rank = wanted.dtype.ndim
+        if wanted.element_shape:
+            view.element_rank = len(wanted.element_shape)
         if wanted.needs_grad is False:
             view.grad = None
         call.arrays.append((self.name, view))
@@ -158,8 +160,8 @@ class ArrayParameter(Parameter):
 
     def _check(self, view: ArrayView) -> None:
         wanted, rank = self.annotation, len(view.shape) - view.element_rank
-        if isinstance(wanted.dtype, MatrixType):
-            if rank < 0 or view.shape[rank:] != wanted.dtype.get_shape():
+        if wanted.element_shape:
+            if rank < 0 or any(size not in (None, own) for size, own in zip(wanted.element_shape, view.shape[rank:])):
                 raise self._mismatch(f"elements of {wanted.dtype}", f"the shape {view.shape}")
         elif wanted.dtype is not None and (view.element_rank or view.dtype is not scalar_type(wanted.dtype)):
             found = f"elements of the shape {view.shape[rank:]}" if view.element_rank else str(view.dtype)

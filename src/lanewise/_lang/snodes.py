@@ -7,9 +7,10 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
+from .. import _unsupported
 from .._errors import TaichiRuntimeError, TaichiSyntaxError
 from .._frontend.ranges import Space
-from .._frontend.tracer import state
+from .._frontend.tracer import outside_kernels, state
 from .._layout.tree import AXIS_NAMES, MAX_AXES, Kind, Node
 from .._runtime.allocation import Allocation
 from .._runtime.session import current
@@ -121,6 +122,8 @@ class SNode:
         child._node.chunk = 1 << (min(max(int(chunk_size or 0), math.isqrt(cells), 16), cells) - 1).bit_length()
         return child
 
+    quant_array = _unsupported.quant_array
+
     def place(self, *args: Any, offset: Any = None) -> SNode:
         """Put one element of each field in each cell. `offset` is the index of the first cell."""
         owner = self._growing()
@@ -172,6 +175,7 @@ class SNode:
 
     def deactivate_all(self) -> None:
         """Deactivate and zero every sparse cell in or beneath this node."""
+        outside_kernels("deactivate_all")
         self._allocation.ensure()
         for child in [self._node] if self._node.kind not in ("dense", "root") else self._node.children:
             node = SNode(child, self._allocation)

@@ -4,18 +4,54 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._frontend.annotations import MatrixType, Reference, StructType, Template
+from .._frontend.annotations import MatrixType, Reference, ShapePattern, StructType, Template
 from .._frontend.values import scalar_type
 from .._ir.dtypes import DType, f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+from .._unsupported import quant, rw_texture, texture
 from .argpacks import ArgPackType
 from .ndarrays import NdarrayType
 from .triplets import SparseMatrixBuilderType
 
 __all__ = [
-    "argpack", "f16", "f32", "f64", "float16", "float32", "float64", "i8", "i16", "i32", "i64", "int8", "int16", "int32",
-    "int64", "is_integral", "is_real", "is_signed", "is_tensor", "matrix", "ndarray", "ref", "struct", "template", "u1",
-    "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "vector",
+    "argpack",
+    "f16",
+    "f32",
+    "f64",
+    "float16",
+    "float32",
+    "float64",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "is_integral",
+    "is_real",
+    "is_signed",
+    "is_tensor",
+    "matrix",
+    "ndarray",
+    "quant",
+    "ref",
+    "rw_texture",
     "sparse_matrix_builder",
+    "struct",
+    "template",
+    "texture",
+    "u1",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "uint1",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "vector",
 ]  # fmt: skip
 
 float16, float32, float64 = f16, f32, f64
@@ -25,12 +61,13 @@ template, ndarray, ref = Template, NdarrayType, Reference
 sparse_matrix_builder = SparseMatrixBuilderType
 
 
-def vector(n: int, dtype: Any = None) -> MatrixType:
-    return MatrixType((n,), dtype)
+def vector(n: int | None = None, dtype: Any = None) -> Any:
+    """Without a size it only annotates, and stands for any vector."""
+    return ShapePattern((n,)) if n is None else MatrixType((n,), dtype)
 
 
-def matrix(n: int, m: int, dtype: Any = None) -> MatrixType:
-    return MatrixType((n, m), dtype)
+def matrix(n: int | None = None, m: int | None = None, dtype: Any = None) -> Any:
+    return ShapePattern((n, m)) if n is None or m is None else MatrixType((n, m), dtype)
 
 
 def struct(**members: Any) -> StructType:
@@ -55,4 +92,4 @@ def is_signed(dtype: DType) -> bool:
 
 
 def is_tensor(dtype: Any) -> bool:
-    return isinstance(dtype, MatrixType)
+    return isinstance(dtype, MatrixType | ShapePattern)

@@ -31,9 +31,19 @@ def fill(field: ti.template(), begin: ti.template(), end: ti.template(), values:
 
 @ti.kernel
 def copy(target: ti.template(), source: ti.template()):
-    for I in ti.grouped(target):
-        for ours, theirs in ti.static(zip(target._scalars, source._scalars)):
-            ours[I] = ti.cast(theirs[I - _start(target) + _start(source)], ours.dtype)
+    for loop in ti.static(_loops(target) if _is_sparse(source) else []):
+        for I in ti.grouped(target._scalars[loop[0]]):
+            for k in ti.static(loop):
+                target._scalars[k][I] = 0
+    for loop in ti.static(_loops(source)):
+        for I in ti.grouped(source._scalars[loop[0]]):
+            for k in ti.static(loop):
+                ours, theirs = ti.static(target._scalars[k], source._scalars[k])
+                ours[I - _start(theirs) + _start(ours)] = ti.cast(theirs[I], ours.dtype)
+
+
+def _is_sparse(field):
+    return any(scalar._leaf.is_sparse for scalar in field._scalars)
 
 
 @ti.kernel

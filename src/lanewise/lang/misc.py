@@ -1,0 +1,22 @@
+"""`ti.extension`: what a back end can do."""
+
+import enum
+
+from .._backends import backend
+from .._ir.dtypes import f64, i64
+from .._runtime.config import CPU, GPU, Arch, backend_name, cfg
+from .._runtime.session import current
+
+__all__ = ["Extension", "is_extension_supported"]
+
+Extension = enum.Enum("Extension", "sparse quant mesh quant_basic data64 adstack bls assertion extfunc")
+
+
+def is_extension_supported(arch: Arch, ext: Extension) -> bool:
+    if arch not in (CPU, *GPU):
+        return False
+    if ext.name != "data64":
+        return ext.name in ("sparse", "adstack", "bls", "assertion")
+    session, name = current(), backend_name(arch)
+    target = session.device.target if arch is cfg.arch else backend(name).offline_target(name, session.options)
+    return {f64, i64} <= target.capabilities.dtypes
