@@ -20,7 +20,7 @@ from .helpers import called_by
 from .plan import Plan
 from .profiles import SPLIT_OPERATORS, Profile
 from .values import converted, literal, to_bits, type_name, word
-from .views import Binding, Site, Use, bind, choose_view, owner_in
+from .views import Binding, Site, bind, choose_view, owner_in
 
 #: wgpu's parser stops at 127.
 _MAX_DEPTH = 120
@@ -60,11 +60,8 @@ class _Printer:
         self._callees = {function: f"function{number}" for number, function in enumerate(called_functions(plan.body))}
         self._collectives = Collectives(profile, plan.block_dim, self._functions)
         self._views, self.bindings = bind(plan.uses, sites, profile)
-        # Only atomics are sure to see what another lane stored before a subgroup's barrier.
-        reloads = any(op.kind == "subgroup_barrier" for op in walk_calls(plan.body))
         for number, (key, uses) in enumerate(plan.uses.items()):
             if key[0].space == "shared":
-                uses = uses | {Use(u32, "atomic", "load")} if reloads else uses
                 self._views[key] = choose_view(f"shared{number}", uses, profile, has_float_atomics=False)
 
     # Statements
@@ -135,9 +132,11 @@ class _Printer:
             self._region(op.regions[0])
 
     def _print_break(self, op: Op) -> None:
-        self._line(f"{op.kind};")
+        # Code that is sure to end in a `break` may be moved after its loop, where lanes of different trips have met.
+        self._line("if args.zero == 0u { break; }" if self._plan.task.simt else "break;")
 
-    _print_continue = _print_break
+    def _print_continue(self, op: Op) -> None:
+        self._line("continue;")
 
     def _print_barrier(self, op: Op) -> None:
         if self._plan.task.simt and any(binding.is_written for binding in self.bindings):
@@ -147,7 +146,8 @@ class _Printer:
     _print_fence = _print_barrier
 
     def _print_subgroup_barrier(self, op: Op) -> None:
-        if self._profile.has_subgroups:
+        # A subgroup of lavapipe is one vector, so it needs no barrier, and one in a branch spoils its results.
+        if self._profile.has_subgroups and not self._profile.is_software:
             self._line("subgroupBarrier();")
 
     def _print_has_iteration(self, op: Op) -> None:

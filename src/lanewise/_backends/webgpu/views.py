@@ -65,6 +65,10 @@ def find_uses(body: Region) -> Uses:
             address = op.attr
             use = Use(address.dtype, op.kind, address.operator)
             uses.setdefault(owner_in(address.buffer, address.owner), set()).add(use)
+    if any(op.kind == "subgroup_barrier" for op in walk_calls(body)):
+        # Only an atomic is sure to see what another lane stored before that barrier.
+        for found in uses.values():
+            found |= {Use(use.dtype, "atomic", "load") for use in found if use.writes}
     return uses
 
 
