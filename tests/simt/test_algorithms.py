@@ -6,6 +6,7 @@ from scalar_types import numpy_type
 
 import lanewise as ti
 from lanewise import algorithms
+from lanewise._runtime.session import current
 from lanewise.algorithms import _generic, _scan, _sort
 from lanewise.algorithms._sort_kernels import Tiling
 
@@ -153,6 +154,14 @@ def test_the_sort_of_a_gpu_whose_subgroups_have_64_lanes(monkeypatch):
     ti.init(ti.cpu, cpu_lanes=64)
     monkeypatch.setattr(_sort, "_tiling", lambda pair_bytes: Tiling(64, 256, 2, is_staged=True))
     check_all_algorithms(3001)
+
+
+@pytest.mark.parametrize("expected", [4, 64])
+def test_a_kernel_may_get_another_subgroup_size_than_the_host_saw(arch, monkeypatch, expected):
+    if current().device.target.capabilities.subgroup_size:
+        pytest.skip("this back end has one subgroup size")
+    monkeypatch.setattr(_sort, "subgroup_size", lambda: expected)
+    check_all_algorithms(20_001)
 
 
 def test_bad_arguments_are_refused(arch):

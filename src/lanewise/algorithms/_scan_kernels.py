@@ -2,6 +2,8 @@
 
 A subgroup takes a chunk of consecutive elements, a row of one element a lane at a time. A scan totals the chunks,
 scans those totals, and goes through the chunks again. That needs no barrier, and gives the same floats on every run.
+
+Some drivers choose a subgroup size for each kernel, so chunks are sized for the `most_lanes` that one might have.
 """
 
 import lanewise._lang as ti
@@ -16,16 +18,19 @@ _BATCH = 8
 
 
 @ti.func
-def _own_chunk(count, lanes: ti.template(), block_dim: ti.template()):
-    chunk = ti.cast(block.block_idx(), ti.dtype_of(count))
-    if ti.static(block_dim > lanes):
+def _own_chunk(count, most_lanes: ti.template(), block_dim: ti.template()):
+    """The subgroup's chunk, the first element of its lane, and the number of rows, which is 0 if it has no chunk."""
+    chunk, lanes = ti.cast(block.block_idx(), ti.dtype_of(count)), subgroup.group_size()
+    rows = CHUNK_ROWS * most_lanes // lanes
+    if ti.static(block_dim > most_lanes):
         chunk = chunk * (block_dim // lanes) + block.thread_idx() // lanes
-    return chunk
+        rows = ti.select(chunk < _threads(count, most_lanes) // most_lanes, rows, 0)
+    return chunk, chunk * (CHUNK_ROWS * most_lanes) + subgroup.invocation_id(), rows
 
 
 @ti.func
-def _threads(count, lanes: ti.template()):
-    return (count + (lanes * CHUNK_ROWS - 1)) // (lanes * CHUNK_ROWS) * lanes
+def _threads(count, most_lanes: ti.template()):
+    return (count + (most_lanes * CHUNK_ROWS - 1)) // (most_lanes * CHUNK_ROWS) * most_lanes
 
 
 @ti.func
@@ -37,7 +42,7 @@ def _term(x: ti.template(), i, count, neutral, counts_flags: ti.template() = Fal
 
 
 @ti.func
-def _scan_row(term, carry: ti.template(), op: ti.template(), exclusive: ti.template(), lanes: ti.template()):
+def _scan_row(term, carry: ti.template(), op: ti.template(), exclusive: ti.template()):
     """Every lane must be here. Adds the row's total to `carry`."""
     through = _lanes.inclusive(op, term)
     scanned = binary(op, carry, through)
@@ -46,7 +51,7 @@ def _scan_row(term, carry: ti.template(), op: ti.template(), exclusive: ti.templ
     elif ti.static(exclusive):
         lane = subgroup.invocation_id()
         scanned = ti.select(lane == 0, carry, _lanes.shuffle(scanned, ti.max(lane - 1, 0)))
-    carry = binary(op, carry, _lanes.shuffle(through, lanes - 1))
+    carry = binary(op, carry, _lanes.shuffle(through, subgroup.group_size() - 1))
     return scanned
 
 
@@ -57,18 +62,18 @@ def total_chunks(
     count: Count,
     op: ti.template(),
     counts_flags: ti.template(),
-    lanes: ti.template(),
+    most_lanes: ti.template(),
     block_dim: ti.template(),
 ):
     ti.loop_config(block_dim=block_dim)
-    for _ in range(_threads(count, lanes)):
-        chunk, lane = _own_chunk(count, lanes, block_dim), subgroup.invocation_id()
+    for _ in range(_threads(count, most_lanes)):
+        chunk, first, rows = _own_chunk(count, most_lanes, block_dim)
         neutral = _lanes.neutral(op, ti.dtype_of(totals[0]))
         total = neutral
-        for row in range(CHUNK_ROWS):
-            total = binary(op, total, _term(x, (chunk * CHUNK_ROWS + row) * lanes + lane, count, neutral, counts_flags))
+        for row in range(rows):
+            total = binary(op, total, _term(x, first + row * subgroup.group_size(), count, neutral, counts_flags))
         total = _lanes.reduce(op, total)
-        if lane == 0:
+        if rows > 0 and subgroup.invocation_id() == 0:
             totals[chunk] = total
 
 
@@ -80,22 +85,23 @@ def scan_chunks(
     count: Count,
     op: ti.template(),
     exclusive: ti.template(),
-    lanes: ti.template(),
+    most_lanes: ti.template(),
     block_dim: ti.template(),
 ):
-    batch = ti.static(_BATCH if block_dim > lanes else 1)
+    batch = ti.static(_BATCH if block_dim > most_lanes else 1)
     ti.loop_config(block_dim=block_dim)
-    for _ in range(_threads(count, lanes)):
-        chunk = _own_chunk(count, lanes, block_dim)
+    for _ in range(_threads(count, most_lanes)):
+        chunk, first, rows = _own_chunk(count, most_lanes, block_dim)
+        lanes = subgroup.group_size()
         neutral = _lanes.neutral(op, ti.dtype_of(starts[0]))
-        carry = starts[chunk] if chunk > 0 else neutral
-        for step in range(CHUNK_ROWS // batch):
-            first = (chunk * CHUNK_ROWS + step * batch) * lanes + subgroup.invocation_id()
-            terms = [_term(x, first + row * lanes, count, neutral) for row in range(batch)]
+        carry = starts[chunk] if chunk > 0 and rows > 0 else neutral
+        for step in range(rows // batch):
+            places = [first + (step * batch + row) * lanes for row in range(batch)]
+            terms = [_term(x, i, count, neutral) for i in places]
             for row in ti.static(range(batch)):
-                scanned = _scan_row(terms[row], carry, op, exclusive, lanes)
-                if first + row * lanes < count:
-                    put(out, first + row * lanes, scanned)
+                scanned = _scan_row(terms[row], carry, op, exclusive)
+                if places[row] < count:
+                    put(out, places[row], scanned)
 
 
 @generic_kernel
@@ -105,17 +111,17 @@ def copy_selected(
     out: Elements,
     ends: Elements,
     count: Count,
-    lanes: ti.template(),
+    most_lanes: ti.template(),
     block_dim: ti.template(),
 ):
     ti.loop_config(block_dim=block_dim)
-    for _ in range(_threads(count, lanes)):
-        chunk = _own_chunk(count, lanes, block_dim)
-        start = ends[chunk - 1] if chunk > 0 else 0
-        for row in range(CHUNK_ROWS):
-            i = (chunk * CHUNK_ROWS + row) * lanes + subgroup.invocation_id()
+    for _ in range(_threads(count, most_lanes)):
+        chunk, first, rows = _own_chunk(count, most_lanes, block_dim)
+        start = ends[chunk - 1] if chunk > 0 and rows > 0 else 0
+        for row in range(rows):
+            i = first + row * subgroup.group_size()
             is_selected = _term(flags, i, count, 0, True)
-            place = _scan_row(is_selected, start, "add", True, lanes)
+            place = _scan_row(is_selected, start, "add", True)
             if is_selected:
                 put(out, place, element(x, i))
 
@@ -174,13 +180,13 @@ def scan_in_one_pass(
         first = ti.cast(tile, ti.dtype_of(count)) * TILE + warp * (_ROWS * _LANES) + lane
         terms = [_term(x, first + row * _LANES, count, neutral) for row in range(_ROWS)]
         total = neutral
-        scanned = [_scan_row(term, total, op, exclusive, _LANES) for term in terms]
+        scanned = [_scan_row(term, total, op, exclusive) for term in terms]
         if lane == 0:
             warp_starts[warp] = total
         block.sync()
         if warp == 0:
             total = neutral
-            start = _scan_row(warp_starts[lane] if lane < _WARPS else neutral, total, op, True, _LANES)
+            start = _scan_row(warp_starts[lane] if lane < _WARPS else neutral, total, op, True)
             _publish(states, tile, _OWN_TOTAL, total)
             prefix = _look_back(states, tile, op, neutral)
             _publish(states, tile, _WHOLE_PREFIX, binary(op, prefix, total))

@@ -15,7 +15,7 @@ from .._lang.declarations import ndarray
 from .._lang.fields import MatrixField, ScalarField
 from .._lang.ndarrays import Ndarray
 from .._runtime import session
-from ..simt import subgroup_size
+from ..simt._lanes import MOST_LANES
 
 _GPU_BLOCK_DIM = 128
 _scratch: dict[tuple[str, Any], Ndarray] = {}
@@ -92,6 +92,7 @@ def on_device(*sequences: Sequence) -> Iterator[list[Any]]:
 
 
 def subgroup_shape() -> tuple[int, int]:
-    """The lanes of a subgroup, and a good block size for work in which subgroups do not meet."""
-    lanes = subgroup_size()
-    return lanes, max(lanes, _GPU_BLOCK_DIM) if session.current().device.target.capabilities.is_gpu else lanes
+    """The most lanes that a subgroup may have, and a good block size for work in which subgroups do not meet."""
+    capabilities = session.current().device.target.capabilities
+    lanes = capabilities.subgroup_size or MOST_LANES
+    return lanes, _GPU_BLOCK_DIM if capabilities.is_gpu else lanes

@@ -5,18 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from .._runtime import session
+from ..simt import subgroup_size
 from . import _sort_kernels as kernels
 from ._generic import count_type
 from ._scan import scan_on_device
-from ._sequences import Sequence, on_device, scratch, subgroup_shape
+from ._sequences import Sequence, on_device, scratch
 
 #: More would leave room for too few blocks on a multiprocessor.
 _MOST_SHARED_BYTES = 44 << 10
 
 
 def _tiling(pair_bytes: int) -> kernels.Tiling:
-    capabilities, (lanes, _) = session.current().device.target.capabilities, subgroup_shape()
-    if capabilities.is_gpu and lanes >= 32:
+    capabilities, lanes = session.current().device.target.capabilities, subgroup_size()
+    if capabilities.is_gpu and (capabilities.subgroup_size or 0) >= 32:
         tables = 4 * kernels.DIGITS * (kernels.DIGITS // lanes + 2) + 256
         room = min(capabilities.shared_memory, _MOST_SHARED_BYTES) - tables
         rows = min(16, room // (kernels.DIGITS * pair_bytes))

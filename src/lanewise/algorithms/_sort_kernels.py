@@ -21,7 +21,7 @@ class Tiling(NamedTuple):
     #: Keys a thread.
     rows: int
     #: Whether a tile is sorted in shared memory first, so that a warp's stores are neighbours. A block then has a
-    #: thread for each digit, and otherwise it is one subgroup.
+    #: thread for each digit, and otherwise only its first subgroup moves keys.
     is_staged: bool
 
     @property
@@ -151,10 +151,12 @@ def scatter(
         else:
             for step in range(DIGITS // lanes):
                 next_places[0, step * lanes + thread] = starts[(step * lanes + thread) * tiles + tile]
-            subgroup.barrier()
-            for row in range(rows):
-                i = first + row * lanes
-                if i < count:
+            block.sync()
+            # The driver may have given this kernel smaller subgroups than the host expected.
+            width = ti.min(subgroup.group_size(), lanes)
+            for row in range(length // width):
+                i = first + row * width
+                if i < count and thread < width:
                     key = element(keys, i)
                     target = _take_place(next_places, 0, _digit(key, shift))
                     put(sorted_keys, target, key)

@@ -18,7 +18,7 @@ from .._ir.operations import identity
 Value = Any
 
 #: No back end has a larger subgroup.
-_MOST_LANES = 64
+MOST_LANES = 64
 
 
 def cast(value: Value, dtype: DType) -> Value:
@@ -41,12 +41,12 @@ def parallel_loop(what: str) -> Loop:
 
 
 def lane() -> Value:
-    return query("lane_id", (tracer().capabilities.subgroup_size or _MOST_LANES) - 1)
+    return query("lane_id", (tracer().capabilities.subgroup_size or MOST_LANES) - 1)
 
 
 def size() -> Value:
     known = tracer().capabilities.subgroup_size
-    return cast(known, i32) if known else query("subgroup_size", _MOST_LANES)
+    return cast(known, i32) if known else query("subgroup_size", MOST_LANES)
 
 
 def effect(kind: str, attr: str | None = None) -> None:
@@ -57,7 +57,7 @@ def effect(kind: str, attr: str | None = None) -> None:
 
 
 def mask_type() -> DType:
-    return u32 if (tracer().capabilities.subgroup_size or _MOST_LANES) <= 32 else u64
+    return u32 if (tracer().capabilities.subgroup_size or MOST_LANES) <= 32 else u64
 
 
 def ballot(predicate: Value) -> Value:
