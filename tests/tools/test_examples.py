@@ -9,7 +9,7 @@ from lanewise._examples import _fountain, active_blocks, galaxies, mandelbrot, s
 from lanewise._examples._liquid_renderer import LiquidRenderer
 
 
-@pytest.mark.parametrize("name", ["active_blocks", "galaxies", "mandelbrot", "smoke", "sparse_mpm"])
+@pytest.mark.parametrize("name", ["active_blocks", "galaxies", "mandelbrot", "smoke", "sparse_mpm", "wave_tank"])
 def test_an_example_leaves_a_moving_picture(name, tmp_path):
     output = tmp_path / "animation.GIF"
     assert main(["example", name, "--arch", "cpu", "--frames", "3", "--size", "64", "--output", str(output)]) == 0
