@@ -66,7 +66,8 @@ class Config:
 #: Taichi's options that have no meaning here. They are accepted, and do nothing.
 IGNORED_OPTIONS = frozenset(
     """
-    advanced_optimization allow_nv_shader_extension auto_mesh_local cache_loop_invariant_global_vars
+    advanced_optimization allow_nv_shader_extension auto_mesh_local auto_mesh_local_default_occupacy
+    cache_loop_invariant_global_vars
     cfg_optimization cpu_block_dim_adaptive cuda_stack_limit default_ad_stack_size default_up demote_dense_struct_fors
     demote_no_access_mesh_fors detect_read_only device_memory_fraction experimental_auto_mesh_local
     external_optimization_level flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg half2_vectorization
