@@ -64,6 +64,31 @@ def test_a_64_bit_sum_works_under_the_metal_profile():
     assert run() == sum(range(-70_000, 30_000)) << 24
 
 
+@pytest.mark.parametrize("profile", [None, "minimal"])
+def test_a_histogram_is_kept_in_shared_memory(profile):
+    start(profile)
+    counts, weights, wide = ti.field(ti.i32), ti.field(ti.f32), ti.field(ti.i64, 7)
+    ti.root.dense(ti.i, 300).place(counts, weights)
+    counts.fill(1)
+
+    @ti.kernel
+    def count(x: ti.types.ndarray()) -> ti.i32:
+        total = 0
+        for i in x:
+            counts[x[i]] += 1
+            weights[x[i]] -= 0.5
+            wide[x[i] % 7] += ti.i64(-1) << 30
+            total += x[i]
+        return total
+
+    x = np.random.default_rng(0).integers(300, size=20_001, dtype=np.int32)
+    assert count(x) == x.sum()
+    np.testing.assert_array_equal(counts.to_numpy(), 1 + np.bincount(x))
+    np.testing.assert_array_equal(weights.to_numpy(), -0.5 * np.bincount(x))
+    np.testing.assert_array_equal(wide.to_numpy(), -np.bincount(x % 7) << 30)
+    assert ti.inspect(count, x).source.count("var<workgroup> shared") == 3
+
+
 def test_elementary_functions_are_within_four_ulp_without_f64():
     start("metal")
     functions = {ti.sin: np.sin, ti.cos: np.cos, ti.tan: np.tan, ti.tanh: np.tanh, ti.log: np.log}

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ..._ir.analysis import resources, walk_calls
 from ..._ir.nodes import Buffer, Op, Region, Task
 from ..._ir.target import Options
+from ..privatise import Privatiser, small_targets
 from .coarsen import coarsen
-from .privatise import Privatiser, small_targets
 
 #: As in Taichi, where programs with shared arrays rely on it.
 _BLOCK_SIZE = 128

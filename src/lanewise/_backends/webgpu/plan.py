@@ -11,6 +11,7 @@ from ..._ir.dtypes import Number
 from ..._ir.nodes import Task
 from ..._ir.target import Options
 from ..extents import fills_groups, iterations_in_python, most_iterations
+from ..privatise import Privatiser, small_targets
 from .barriers import flatten_around_barriers, has_barrier, may_diverge_at_barrier, with_barriers_inlined
 from .profiles import Profile
 from .views import find_uses
@@ -25,7 +26,7 @@ _MAX_GRID = 65535
 
 
 class Plan:
-    def __init__(self, task: Task, profile: Profile, options: Options) -> None:
+    def __init__(self, task: Task, profile: Profile, options: Options, aliased: bool) -> None:
         self.task = task
         self.body = with_barriers_inlined(task.body)
         loop = Task(task.kind, self.body).loop
@@ -36,6 +37,10 @@ class Plan:
         if loop and has_barrier(loop.regions[0]):
             if not fills_groups(loop, self.block_dim) or may_diverge_at_barrier(self.body, loop):
                 self.body, self.is_flattened = flatten_around_barriers(self.body), True
+        elif loop and options.make_thread_local and not (task.simt or aliased):
+            # The other half is left for the block's reductions.
+            if targets := small_targets(self.body, loop, profile.shared_memory // 2):
+                self.body = Privatiser(targets, self.block_dim).run(self.body)
 
         self.buffers, params = resources(self.body)
         self.uses = find_uses(self.body)

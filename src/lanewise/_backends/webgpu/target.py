@@ -15,16 +15,17 @@ class WgslTarget(Target):
         self.options = options
         self.capabilities = profile.capabilities
 
-    def plan(self, task: Task) -> Plan:
-        return Plan(task, self.profile, self.options)
+    def plan(self, task: Task, aliased: bool = False) -> Plan:
+        return Plan(task, self.profile, self.options, aliased)
 
     def source(self, program: Program) -> str:
         """A module for each task, as it is while each buffer has a slab to itself."""
         modules = []
-        for number, plan in enumerate(map(self.plan, program.tasks)):
+        for number, task in enumerate(program.tasks):
+            plan = self.plan(task, program.aliased)
             sites = {buffer: Site(slab) for slab, buffer in enumerate(plan.buffers)}
             shader = print_task(plan, sites, self.profile, self.options)
-            modules.append(f"// Task {number}: {plan.task.kind}\n{shader.source}")
+            modules.append(f"// Task {number}: {task.kind}\n{shader.source}")
         return "\n".join(modules)
 
     def assembly(self, program: Program) -> str:

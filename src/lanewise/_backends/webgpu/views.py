@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..._ir.analysis import walk_calls
 from ..._ir.dtypes import DType, f32, u32, u64
-from ..._ir.nodes import Buffer, Region
+from ..._ir.nodes import Buffer, Region, Window
 from .profiles import Profile
 
 
@@ -94,18 +94,25 @@ def choose_view(prefix: str, uses: set[Use], profile: Profile, has_float_atomics
 
 def bind(uses: Uses, sites: Mapping[Buffer, Site], profile: Profile) -> tuple[dict[tuple, View], list[Binding]]:
     """The view of each owner outside shared memory, and the bindings that these take."""
-    by_bytes: dict[tuple[Site, object], set[Use]] = {}  # two arguments may be one array
-    written = set()
-    for (buffer, owner), found in uses.items():
-        if buffer.space != "shared":
-            by_bytes.setdefault((sites[buffer], owner), set()).update(found)
-            if any(use.writes for use in found):
-                written.add(sites[buffer].slab)
+    # A collection clears a pool's blocks through a window, whoever owns their bytes.
+    cleared = {
+        buffer
+        for (buffer, owner), found in uses.items()
+        if buffer.is_pool and isinstance(owner, Window) and any(use.kind == "store" for use in found)
+    }
+    # By site, since two arguments may be one array.
+    keys = {
+        (buffer, owner): (sites[buffer], None if buffer in cleared else owner)
+        for buffer, owner in uses
+        if buffer.space != "shared"
+    }
+    by_bytes: dict[tuple[Site, object], set[Use]] = {}
+    for use, key in keys.items():
+        by_bytes.setdefault(key, set()).update(uses[use])
+    written = {site.slab for (site, _), found in by_bytes.items() if any(use.writes for use in found)}
     views, bindings = {}, {}
-    for buffer, owner in uses:
-        if buffer.space != "shared":
-            site = sites[buffer]
-            view = choose_view(f"memory{site.slab}", by_bytes[site, owner], profile, profile.has_float_atomics)
-            views[buffer, owner] = view
-            bindings[view] = Binding(view, site.slab, site.slab in written)
+    for use, key in keys.items():
+        slab = key[0].slab
+        view = views[use] = choose_view(f"memory{slab}", by_bytes[key], profile, profile.has_float_atomics)
+        bindings[view] = Binding(view, slab, slab in written)
     return views, list(bindings.values())

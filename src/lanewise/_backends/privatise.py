@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._ir.analysis import used_values, walk, walk_calls
-from ..._ir.dtypes import i32, i64
-from ..._ir.nodes import Address, Buffer, Op, Region
-from ..._ir.rewriter import Rewriter
-from ..extents import most_iterations
+from .._ir.analysis import used_values, walk, walk_calls
+from .._ir.dtypes import i32, i64
+from .._ir.nodes import Address, Buffer, Op, Region
+from .._ir.rewriter import Rewriter
+from .extents import most_iterations
 
-#: Bytes of shared memory that the copies may take together.
-_BUDGET = 32 << 10
 #: Clearing and merging the copies must be small beside the loop.
 _ITERATIONS_PER_ELEMENT = 16
 
 
-def small_targets(body: Region, loop: Op) -> list[Address]:
+def small_targets(body: Region, loop: Op, room: int = 32 << 10) -> list[Address]:
+    """The arrays that are worth copying. `room` is the bytes of shared memory that the copies may take together."""
     inside, used = set(walk(loop.regions[0])), used_values(body)
     candidates: dict[object, Address] = {}
     refused = set()
@@ -26,7 +25,7 @@ def small_targets(body: Region, loop: Op) -> list[Address]:
             is_plain_add = op in inside and address.operator == "add" and op not in used
             if not is_plain_add or candidates.setdefault(address.owner, address) != address:
                 refused.add(address.owner)
-    targets, room = [], _BUDGET
+    targets = []
     for owner, address in candidates.items():
         length = getattr(owner, "length", None)
         if owner in refused or length is None or address.buffer.space != "device" or address.dtype.bits < 32:
