@@ -24,6 +24,8 @@ class Uniformity:
         self.divergent: set[Op] = set()
         self._block_wide = block_wide
         self._homes: dict[Variable, tuple[Op, ...]] = {}
+        #: The control operations that hold every read of each variable.
+        self._readers: dict[Variable, set[Op]] = {}
         self._find_homes(body, ())
         size = -1
         while size != len(self.varying) + len(self.divergent):
@@ -34,8 +36,17 @@ class Uniformity:
         """Whether a `set` inside these control operations must keep the old value in the lanes that are off."""
         return any(op in self.divergent for op in path[len(self._homes[variable]) :])
 
+    def keeps_old_lanes(self, variable: Variable, path: list[Op]) -> bool:
+        """As `is_partial`, but false where the lanes that are off have left a loop, and nothing after it reads them."""
+        inner = path[len(self._homes[variable]) :]
+        if len(inner) == 1 and inner[0].kind in ("for", "loop") and inner[0] in self._readers.get(variable, ()):
+            return any(leaving.kind == "continue" for leaving in exits(inner[0].regions[0]))
+        return self.is_partial(variable, path)
+
     def _find_homes(self, region: Region, path: tuple[Op, ...]) -> None:
         for op in region:
+            if op.kind == "get":
+                self._readers[op.attr] = self._readers.get(op.attr, {*path}) & {*path}
             if op.kind in ("get", "set"):
                 home = self._homes.setdefault(op.attr, path)
                 while home != path[: len(home)]:

@@ -23,9 +23,12 @@ class Library:
 
     def __init__(self, capabilities: Capabilities) -> None:
         self._capabilities = capabilities
+        #: Shared by all traces, so that a program has one copy of each.
+        self._real_functions: dict[Any, Any] = {}
 
     def _tracer(self, depth: int) -> Tracer:
-        return Tracer(self._capabilities, Options(fast_math=False), depth=depth, is_library=True)
+        options = Options(fast_math=False)
+        return Tracer(self._capabilities, options, depth=depth, is_library=True, real_functions=self._real_functions)
 
     def function(self, name: str, *arguments: object) -> Function:
         function, context = Function(name.rpartition(".")[2], [], [], is_library=True), self._tracer(1)

@@ -94,6 +94,17 @@ def _reduce_huge_angle(x):
     return ti.select(ti.abs(x) < T(math.inf), r, T(math.nan)), ti.cast(quadrant, F.integer)
 
 
+def _out_of_line(F):
+    @ti.real_func
+    def reduce_huge_angle(x: F.real) -> (F.real, F.integer):
+        return _reduce_huge_angle(x)
+
+    return reduce_huge_angle
+
+
+_HUGE_ANGLE_REDUCERS = {dtype: _out_of_line(F) for dtype, F in FORMATS.items()}
+
+
 @ti.func
 def _reduce_angle(x):
     """r within about pi / 4 of zero, and an integer whose two low bits are those of n, where x = r + n pi / 2."""
@@ -104,7 +115,7 @@ def _reduce_angle(x):
     for piece in ti.static(F.half_pi):
         r = ti.fma(k, T(-piece), r)
     if ti.abs(x) > T(2.0**F.huge_angle_exponent):
-        r, quadrant = _reduce_huge_angle(x)
+        r, quadrant = _HUGE_ANGLE_REDUCERS[T](x)
     return r, quadrant
 
 

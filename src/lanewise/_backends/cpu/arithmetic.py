@@ -83,6 +83,20 @@ def spell(w: Writer, op: Op, width: int, args: Sequence[str], fast_math: bool) -
     return combine(w, kind, source, width, *args, flags=flags)
 
 
+def estimated_rsqrt(w: Writer, value: str, width: int) -> str:
+    """AVX-512's 14 bits and a Newton step, which is within 2 ulp and spares the divider."""
+    vector, register = type_of(f32, width), type_of(f32, 16)
+    parts = [w.shuffle(vector, value, "poison", range(start, start + 16)) for start in range(0, width, 16)]
+    call = f"call {register} @llvm.x86.avx512.rsqrt14.ps.512"
+    estimates = [w(f"{call}({register} {part}, {register} zeroinitializer, i16 -1)") for part in parts]
+    y = w.concatenate("float", estimates, 16)[0]
+    negated = w(f"fneg {vector} {combine(w, 'mul', f32, width, value, y)}")
+    error = combine(w, "fma", f32, width, negated, y, constant(f32, 1.0, width))
+    better = combine(w, "fma", f32, width, combine(w, "mul", f32, width, y, constant(f32, 0.5, width)), error, y)
+    # The step makes a NaN of 0 and of infinity, where the estimate is exact.
+    return select(w, w(f"fcmp uno {vector} {better}, {better}"), width, vector, y, better)
+
+
 def _cast(w: Writer, value: str, source: DType, target: DType, width: int) -> str:
     if f16 in (source, target) and f32 not in (source, target):  # the others would call the compiler's own library
         return _cast(w, _cast(w, value, source, f32, width), f32, target, width)

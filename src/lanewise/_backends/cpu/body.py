@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from ..._ir.analysis import exits, resources, used_values
-from ..._ir.dtypes import i32
+from ..._ir.dtypes import f32, i32
 from ..._ir.nodes import Buffer, Function, Op, Region, Variable
 from ..._ir.operations import EFFECT
 from ..._ir.runs import Run, find_runs
 from ..._ir.uniformity import Uniformity
-from .arithmetic import combine, select, spell
+from .arithmetic import combine, estimated_rsqrt, select, spell
 from .atomics import add_privately, atomic
 from .collectives import collective
 from .lanes import Lanes, Module, argument_type
@@ -46,6 +46,7 @@ class Body(Lanes):
         self.private: dict[Op, tuple[str, str, str | None]] = {}
         self.share_out: Callable[[Op], None] | None = None
         self.result = "void"
+        self.is_function = False
 
     def region(self, region: Region) -> None:
         runs = find_runs(region, self._used, 16, self.module.program.aliased) if self.width > 1 else {}
@@ -78,6 +79,8 @@ class Body(Lanes):
         if op.kind == "select" and width and op.args[0] not in self.varying:
             sides = map(self.vector, op.args[1:])
             self.text[op] = select(self.w, self.scalar(op.args[0]), 0, type_of(op.dtype, width), *sides)
+        elif op.kind == "rsqrt" and op.dtype is f32 and width >= 16 and self.fast_math and self.module.has_avx512:
+            self.text[op] = estimated_rsqrt(self.w, self.vector(op.args[0]), width)
         else:
             self.text[op] = spell(self.w, op, width, [self.operand(arg, width) for arg in op.args], self.fast_math)
 
@@ -115,7 +118,7 @@ class Body(Lanes):
     def _set(self, op: Op) -> None:
         type_name, slot = self._slot(op.attr)
         value = self.operand(op.args[0], self.width_of(op.attr))
-        if self.mask and self._uniformity and self._uniformity.is_partial(op.attr, self._path):
+        if self.mask and self._uniformity and self._uniformity.keeps_old_lanes(op.attr, self._path):
             value = self.blend(self.mask, type_name, value, self.w(f"load {type_name}, ptr {slot}"))
         self.w.do(f"store {type_name} {value}, ptr {slot}")
 
@@ -217,7 +220,8 @@ class Body(Lanes):
 
     def _call(self, op: Op) -> None:
         w, function = self.w, op.attr
-        width = self.width_of(op) if function.is_pure else 0
+        # What a library function calls is its rare path, which is not worth widening.
+        width = self.width_of(op) if function.is_pure and not self.is_function else 0
         name = self.module.define(
             "function", (function, width), lambda name: _function(self.module, name, function, width)
         )
@@ -288,7 +292,7 @@ def _resources(function: Function) -> list[Buffer | Op]:
 
 def _function(module: Module, name: str, function: Function, width: int) -> str:
     body = Body(module, function.body, max(width, 1), function.params, function.is_library)
-    params = []
+    body.is_function, params = True, []
     for number, param in enumerate(function.params):
         body.text[param] = f"%a{number}"
         params.append(f"{type_of(param.dtype, width)} %a{number}")
@@ -296,5 +300,5 @@ def _function(module: Module, name: str, function: Function, width: int) -> str:
     body.region(function.body)
     result = record_of([type_of(dtype, width) for dtype in function.results])
     is_rare = function.is_library and not function.is_pure
-    attributes = "nounwind noinline" if is_rare else "nounwind inlinehint" if function.is_pure else "nounwind"
+    attributes = "nounwind noinline" if is_rare else "nounwind inlinehint" if width else "nounwind"
     return body.w.function(f"internal fastcc {result} {name}({', '.join(params)}) {attributes}", body.result)

@@ -113,6 +113,17 @@ class _LaneWalk:
         w.fall_into(done)
 
 
+def _transposed_fours(w: Writer, shape: Shape, vectors: list[str]) -> list[str]:
+    """Transposes each group of four lanes across four vectors, in shuffles that are one instruction each."""
+
+    def mix(a: str, b: str, picks: tuple[int, ...]) -> str:
+        lanes = [group + pick % 4 + pick // 4 * shape.width for group in range(0, shape.width, 4) for pick in picks]
+        return w.shuffle(shape.vector, a, b, lanes)
+
+    halves = [[mix(a, b, picks) for a, b in (vectors[:2], vectors[2:])] for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return [mix(a, b, picks) for a, b in halves for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
+
+
 def gather(name: str, shape: Shape, may_overread: bool) -> str:
     """It reads every lane, so the caller gives those that are off an index that is safe."""
     walk, (dtype, _, width, count) = _LaneWalk(shape), shape
@@ -121,8 +132,11 @@ def gather(name: str, shape: Shape, may_overread: bool) -> str:
     rows = [w(f"load {loaded}, ptr {walk.address(lane)}, align {dtype.size}") for lane in range(width)]
     if count != padded and not may_overread:
         rows = [w.shuffle(loaded, row, "poison", [0, 1, 2, None]) for row in rows]
-    joined, length = w.concatenate(walk.element, rows, padded)
-    columns = [w.shuffle(type_of(dtype, length), joined, "poison", range(k, length, padded)) for k in range(count)]
+    if padded == 4 and width >= 4:
+        columns = _transposed_fours(w, shape, [w.concatenate(walk.element, rows[k::4], 4)[0] for k in range(4)])
+    else:
+        joined, length = w.concatenate(walk.element, rows, padded)
+        columns = [w.shuffle(type_of(dtype, length), joined, "poison", range(k, length, padded)) for k in range(count)]
     result = w.pack([shape.vector] * count, columns)
     return w.function(shape.header(record_of([shape.vector] * count), name, 0) + " memory(argmem: read)", result)
 

@@ -20,8 +20,8 @@ class Module:
 
     program: Program
     options: Options
-    #: Whether the machine has masked gathers and scatters that are quick to compile.
-    has_scatter: bool
+    #: Its masked gathers and scatters are quick to compile, unlike those of other machines.
+    has_avx512: bool
     definitions: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

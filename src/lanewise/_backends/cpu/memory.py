@@ -139,7 +139,7 @@ class Memory:
 
     def _may_inline(self, access: Access) -> bool:
         self._gathers += 1
-        fits = self.lanes.module.has_scatter and access.dtype.bits >= 32
+        fits = self.lanes.module.has_avx512 and access.dtype.bits >= 32
         return fits and self._gathers <= _INLINE_GATHERS
 
     def _pointers(self, access: Access, member: int) -> str:

@@ -24,8 +24,8 @@ _GRAIN = 1 << 14
 _SMALL_BODY = 300
 
 
-def print_module(program: Program, options: Options, widths: list[int], has_scatter: bool) -> str:
-    module = Module(program, options, has_scatter)
+def print_module(program: Program, options: Options, widths: list[int], has_avx512: bool) -> str:
+    module = Module(program, options, has_avx512)
     w = Writer()
     _load_arguments(w, module, list(module.names))
     for task, width in zip(program.tasks, widths):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ..._ir.analysis import walk_calls
+from ..._ir.analysis import walk, walk_calls
 from ..._ir.dtypes import f32, f64
-from ..._ir.nodes import OUTPUT, Program, Task
+from ..._ir.nodes import OUTPUT, Op, Program, Task
 from ..._ir.operations import TRANSCENDENTAL
 from ..._ir.target import Capabilities, Options
+from ..._ir.uniformity import Uniformity
 from ..interface import Target
 from .blocks import as_subgroups
 from .llvm import Machine
@@ -18,6 +19,16 @@ from .tiling import Tiling
 
 #: What the local arrays of all lanes may take of a thread's stack.
 _STACK = 256 << 10
+#: In operations. More would not keep two vectors of each value in registers.
+_SMALL = 200
+
+
+def _waits_on_itself(task: Task, loop: Op) -> bool:
+    """A small loop that runs until its lanes are done is a chain of dependent steps. Two vectors fill its gaps."""
+    ops = list(walk(task.body))
+    if len(ops) > _SMALL or any(op.kind == "call" for op in ops):
+        return False
+    return any(op.kind in ("for", "loop") for op in Uniformity(task.body, loop.attr.indices).divergent)
 
 
 class CpuTarget(Target):
@@ -47,7 +58,10 @@ class CpuTarget(Target):
         is_deep = width * sum(buffer.size for buffer in buffers if buffer.space == "local") > _STACK
         # Serial order is promised with one thread, and makes printed lines easier to follow.
         is_ordered = 1 in (loop.attr.threads, options.cpu_max_num_threads) or OUTPUT in buffers
-        return 1 if is_short or is_deep or is_ordered else width
+        if is_short or is_deep or is_ordered:
+            return 1
+        is_long = None in extents or math.prod(extent or 0 for extent in extents) >= 1 << 14
+        return 2 * width if is_long and _waits_on_itself(task, loop) else width
 
     def source(self, program: Program) -> str:
         widths = [self._width(task) for task in program.tasks]
