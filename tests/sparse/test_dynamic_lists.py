@@ -158,3 +158,19 @@ def test_a_field_of_one_dimension_is_itself_a_list(arch):
     assert springs.length.shape == (2,)
     with pytest.raises(ti.TaichiTypeError, match="under a dynamic node"):
         misuse()
+
+
+def test_a_struct_for_visits_the_chunks_that_a_write_has_skipped(arch):
+    x = ti.field(ti.i32)
+    ti.root.dense(ti.i, 3).dynamic(ti.j, 64, chunk_size=4).place(x)
+
+    @ti.kernel
+    def write_then_count() -> ti.i32:
+        for i, n in ti.ndrange(3, 2):
+            x[i, 20 * i + 9 * n] = 1
+        count = 0
+        for _ in ti.grouped(x):
+            count += 1
+        return count
+
+    assert write_then_count() == 10 + 30 + 50

@@ -93,6 +93,25 @@ def fill_slot(node: ti.template(), slot, coordinates):
 
 
 @ti.func
+def fill_list(node: ti.template(), slot, coordinates):
+    """As `fill_slot`, and a list gets the earlier chunks that it lacks too, since a struct-for walks over chunks."""
+    axis = ti.static(list(node.extents).index(*node.sizes))
+    first_cell = ti.Vector(coordinates)
+    first_cell[axis] &= -node.chunk
+    own, current = 0, slot
+    while True:
+        block = fill_slot(node, current, first_cell)
+        own = ti.select(current == slot, block, own)
+        if block == 0 or first_cell[axis] == 0:
+            break
+        first_cell[axis] -= node.chunk
+        current -= 1
+        if reloaded(at(node.pool.slots, current)) != 0:  # whoever took that one sees to those before it
+            break
+    return own
+
+
+@ti.func
 def put(target: ti.template(), value: ti.template()):
     target = value  # noqa: F841
 

@@ -266,11 +266,8 @@ class Walker:
         reloads = not self._is_gpu and all(map(_is_regular, coordinates))
         block = None if reloads else b.variable("block", first)
         with b.when(b.both(slot.active, b.op("le", first, 0))):
-            if node.chunk > 1:
-                axis = list(node.extents).index(next(iter(node.sizes)))
-                start = b.op("and", coordinates[axis], -node.chunk)
-                coordinates = (*coordinates[:axis], start, *coordinates[axis + 1 :])
-            (filled,) = self._call("sparse.fill_slot", node, index, tuple(coordinates))
+            fill = "sparse.fill_list" if node.kind == "dynamic" else "sparse.fill_slot"
+            (filled,) = self._call(fill, node, index, tuple(coordinates))
             if block:
                 b.set(block, filled)
         return b.op("max", b.get(block) if block else b.load(address, index, slot.inside), 0)
