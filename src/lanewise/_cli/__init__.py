@@ -8,7 +8,7 @@ import argparse
 import importlib
 from collections.abc import Sequence
 
-_COMMANDS = ("doctor", "example", "run")
+_COMMANDS = ("cache", "doctor", "example", "run")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

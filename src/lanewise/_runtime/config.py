@@ -13,7 +13,7 @@ from .._errors import TaichiRuntimeError
 from .._ir.dtypes import DType, f32, f64, i32, i64
 from .._ir.target import Options
 
-Arch = enum.Enum("Arch", "x64 arm64 cuda metal vulkan opengl gles dx11 dx12 amdgpu")  # type: ignore[misc]
+Arch = enum.Enum("Arch", "x64 arm64 cuda metal vulkan opengl gles dx11 dx12 amdgpu")
 CPU = Arch["arm64" if platform.machine().lower() in ("arm64", "aarch64") else "x64"]
 GPU = [Arch["cuda"], Arch["metal"], Arch["vulkan"]]
 
@@ -60,7 +60,8 @@ class Config:
     def options(self) -> Options:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(Options)}
         values["debug"] = self.debug or self.check_out_of_bound
-        return Options(**values | {name: values[name] or None for name in ("cpu_lanes", "cpu_max_num_threads")})
+        values |= {name: values[name] or None for name in ("cpu_lanes", "cpu_max_num_threads")}
+        return Options(**values)
 
 
 #: Taichi's options that have no meaning here. They are accepted, and do nothing.
