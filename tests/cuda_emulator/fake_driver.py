@@ -7,12 +7,13 @@ import itertools
 import subprocess
 import tempfile
 import threading
+import time
 import traceback
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
 import numpy as np
-from cuda.bindings.driver import CUdevice_attribute, CUfunction_attribute, CUlimit, CUresult
+from cuda.bindings.driver import CUdevice_attribute, CUfunction_attribute, CUlimit, CUpointer_attribute, CUresult
 
 from . import ptx
 
@@ -56,6 +57,10 @@ class Gpu:
         self.shared_memory = 99 << 10
         #: The name, grid size and block size of the launches so far.
         self.launches = []
+        #: For each time that a stream was made to wait for another: both, and the number of launches before.
+        self.waits = []
+        self.synchronisations = 0
+        self.events = {}
         self.allocations = {}
         self.modules = {}
         self._machine = machine
@@ -143,6 +148,7 @@ class Gpu:
     @_entry_point()
     def cuCtxSynchronize(self):
         """Launches have ended when they return."""
+        self.synchronisations += 1
 
     @_entry_point(POINTER(c_size_t), c_int)
     def cuCtxGetLimit(self, value, limit):
@@ -153,6 +159,34 @@ class Gpu:
     def cuCtxSetLimit(self, limit, value):
         _require(limit == CUlimit.CU_LIMIT_STACK_SIZE, "UNSUPPORTED_LIMIT", "only the stack is emulated")
         self._stack_bytes = value
+
+    # Events
+
+    @_entry_point(POINTER(c_void_p), c_uint)
+    def cuEventCreate(self, event, flags):
+        event[0] = number = next(self._handles)
+        self.events[number] = None
+
+    @_entry_point(c_void_p, c_void_p)
+    def cuEventRecord(self, event, stream):
+        _require(event in self.events, "INVALID_HANDLE", "there is no such event")
+        self.events[event] = stream, time.perf_counter()
+
+    @_entry_point(c_void_p, c_void_p, c_uint)
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self.waits.append((self.events[event][0], stream, len(self.launches)))
+
+    @_entry_point(c_void_p)
+    def cuEventSynchronize(self, event):
+        _require(event in self.events, "INVALID_HANDLE", "there is no such event")
+
+    @_entry_point(POINTER(ctypes.c_float), c_void_p, c_void_p)
+    def cuEventElapsedTime(self, milliseconds, begin, end):
+        milliseconds[0] = 1e3 * (self.events[end][1] - self.events[begin][1])
+
+    @_entry_point(c_void_p)
+    def cuEventDestroy(self, event):
+        del self.events[event]
 
     # Memory
 
@@ -173,6 +207,13 @@ class Gpu:
             for start, (_, length) in list(self.allocations.items())
         )
         _require(size == 0 or any(inside), "INVALID_VALUE", "the range is not within an allocation")
+
+    @_entry_point(POINTER(c_int), c_int, c_uint64)
+    def cuPointerGetAttribute(self, value, attribute, address):
+        known = attribute == CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        _require(known, "NOT_SUPPORTED", "not emulated")
+        self._check_range(address, 1)
+        value[0] = 0
 
     @_entry_point(POINTER(c_size_t), POINTER(c_size_t))
     def cuMemGetInfo(self, free, total):

@@ -5,6 +5,7 @@ The runtime holds one lock around every call, and every call takes effect in the
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from .._ir.target import Capabilities, Options
 
 #: Bytes that can be read without harm before and after each allocation, at the least.
 SLACK = 4096
+#: DLPack's numbers: for the host as a device, for two kinds of GPU, and for CUDA's legacy default stream.
+HOST, CUDA, WEBGPU, DEFAULT_STREAM = (1, 0), 2, 15, 1
 
 
 class Cache(Protocol):
@@ -92,6 +95,27 @@ class Device(ABC):
 
     @abstractmethod
     def synchronize(self) -> None: ...
+
+    def timed(self, launch: Callable[[], None]) -> float:
+        """The seconds that the device takes for one launch. It waits for the end."""
+        self.synchronize()
+        begin = time.perf_counter()
+        launch()
+        self.synchronize()
+        return time.perf_counter() - begin
+
+    @property
+    def dlpack_device(self) -> tuple[int, int]:
+        """The kind of device and its number."""
+        return HOST if self.is_host else (WEBGPU, 0)
+
+    def order_streams(self, first: int, then: int) -> None:
+        """Make later work on the stream `then` wait for the work so far on `first`. Only CUDA has streams."""
+        raise NotImplementedError
+
+    def ordinal_of(self, address: int) -> int:
+        """The number of the CUDA GPU that holds this address."""
+        raise NotImplementedError
 
     @abstractmethod
     def close(self) -> None:

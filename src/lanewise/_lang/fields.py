@@ -24,6 +24,7 @@ from .._layout.tree import Leaf, Node
 from .._runtime.allocation import Allocation, byte_offset, strided_view
 from .._runtime.session import LOCK
 from . import library, sparse_ops
+from .exchange import FieldExchange
 from .host_access import StoredMembers, as_array, as_scalars, checked_index, read_scalars, stored_matrix
 from .recording import recording
 from .snodes import Placement, SNode, use
@@ -32,7 +33,7 @@ from .snodes import Placement, SNode, use
 _LARGE = 1 << 14
 
 
-class Field:
+class Field(FieldExchange):
     """A grid of scalars, vectors, matrices or structs."""
 
     #: The type of an element, and the fields of its scalars in order.

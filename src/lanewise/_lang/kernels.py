@@ -131,7 +131,7 @@ class Kernel(Decorated):
             key, value = one.prepare(arg, call)
             keys.append(key)
             prepared.append(value)
-        return (*keys, len(call.arrays) > 1 and call.is_aliased), prepared, call
+        return (*keys, bool(call.arrays) and call.is_aliased), prepared, call
 
     def _launch(self, args: Sequence[Any], named: dict[str, Any], marks: MarkStore | None = None) -> Any:
         if state.tracer:
@@ -145,7 +145,7 @@ class Kernel(Decorated):
         for (name, view), is_written in zip(call.arrays, found.writes):
             if is_written and not view.is_writable:
                 raise ArrayArgumentError(f"The array {name} is read-only, and {self.__name__} writes to it.")
-            if view.handle is None:
+            if view.handle is None or view.stream:
                 copied.append((view, is_written))
         if not copied:
             return found.launch(*prepared)

@@ -21,6 +21,7 @@ from .._ir.nodes import Array
 from .._runtime.arrays import ArrayView
 from .._runtime.session import LOCK, current
 from . import library
+from .exchange import NdarrayExchange
 from .host_access import as_array, as_scalars, checked_index, read_scalars, stored_matrix
 from .recording import recording
 
@@ -98,7 +99,7 @@ class TracedArray:
         raise TaichiTypeError("A loop over an array cannot be static, since its shape is known only at run time.")
 
 
-class Ndarray:
+class Ndarray(NdarrayExchange):
     """A dense array on the device. A kernel takes it as an argument, and is not compiled again for another shape."""
 
     def __init__(self, element: DType | MatrixType, shape: Sequence[int]) -> None:

@@ -19,8 +19,10 @@ from .._frontend.values import Expr, leaves, scalar_type
 from .._ir.dtypes import DType, f16, f32, i32, i64, u32
 from .._ir.nodes import Array, Buffer, Op
 from .._runtime.arrays import ArrayView, view_of_numpy
+from .._runtime.foreign import view_of_foreign
 from .._runtime.session import current
 from .argpacks import ArgPack, ArgPackType
+from .fields import Field
 from .ndarrays import Ndarray, NdarrayType, TracedArray
 from .triplets import BUILDER_ARRAYS, SparseMatrixBuilderType, TracedBuilder
 
@@ -37,7 +39,10 @@ class Call:
     @property
     def is_aliased(self) -> bool:
         views = [view for _, view in self.arrays]
-        return any(view.overlaps(other) for k, view in enumerate(views) for other in views[:k])
+        for k, view in enumerate(views):
+            if view.is_in_a_field or (k and any(map(view.overlaps, views[:k]))):
+                return True
+        return False
 
 
 class Parameter:
@@ -137,7 +142,13 @@ class ArrayParameter(Parameter):
             return view_of_numpy(value, current().device)
         if hasattr(type(value), "_view"):
             return value._view()
-        raise self.refusal("a ti.ndarray or a NumPy array", value)
+        # A field speaks DLPack too, but as in Taichi it is passed as a template.
+        view = (
+            None if isinstance(value, Field) else view_of_foreign(value, current().device, self.annotation.needs_grad)
+        )
+        if view is None:
+            raise self.refusal("a ti.ndarray, or an array of NumPy, PyTorch, CuPy or JAX", value)
+        return view
 
     def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
         view, wanted = self._view(value), self.annotation

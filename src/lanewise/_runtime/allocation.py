@@ -62,14 +62,31 @@ def byte_offset(leaf: Leaf, component: int, coordinates: tuple[int, ...]) -> int
     return offset
 
 
-def strided_view(leaf: Leaf, data: np.ndarray) -> np.ndarray:
-    """A dense leaf within its buffer's bytes. Each axis is split into one for each node, and the component is last."""
+def _steps(leaf: Leaf) -> tuple[int, list[tuple[int, int, int]]]:
+    """A dense leaf's first byte, and the axis, size and stride for each node along each axis, outermost first."""
     offset, steps = leaf.offset, []
-    for depth, node in enumerate(leaf.node.path):
+    for node in leaf.node.path:
         offset, stride = offset + node.offset, node.cell_size
         for axis, size in reversed(node.sizes.items()):
-            steps.append((axis, depth, size, stride))
+            steps.append((axis, size, stride))
             stride *= size
-    steps.sort()
-    shape, strides = [step[2] for step in steps], [step[3] for step in steps]
+    return offset, sorted(steps, key=lambda step: step[0])
+
+
+def strided_view(leaf: Leaf, data: np.ndarray) -> np.ndarray:
+    """A dense leaf within its buffer's bytes. Each axis is split into one for each node, and the component is last."""
+    offset, steps = _steps(leaf)
+    shape, strides = [size for _, size, _ in steps], [stride for _, _, stride in steps]
     return np.ndarray((*shape, leaf.components), leaf.dtype.numpy, data.data, offset, (*strides, leaf.dtype.size))
+
+
+def flat_strides(leaf: Leaf) -> tuple[int, tuple[int, ...]] | None:
+    """A dense leaf's first byte and one stride for each axis, if its cells are evenly spaced along every axis."""
+    offset, steps = _steps(leaf)
+    strides: dict[int, int] = {}
+    for axis, size, stride in steps:
+        if size > 1:
+            if strides.get(axis, size * stride) != size * stride:
+                return None
+            strides[axis] = stride
+    return offset, tuple(strides.get(axis, leaf.dtype.size) for axis in leaf.node.extents)

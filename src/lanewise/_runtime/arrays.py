@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from .._backends.interface import Device, Memory
+from .._backends.interface import DEFAULT_STREAM, Device, Memory
 from .._errors import ArrayArgumentError
 from .._ir.dtypes import FROM_NUMPY, INDEX_MARGIN, DType, i32
+from .session import LOCK
+
+#: For an array on the GPU whose owner does not say which stream it uses. The host waits before and after the launch.
+UNKNOWN_STREAM = -1
+#: The memories of fields that have been exported, so that an array argument may lie in them.
+exported_fields: weakref.WeakSet[Memory] = weakref.WeakSet()
 
 
 @dataclass(eq=False)
@@ -32,6 +40,8 @@ class ArrayView:
     span: tuple[int, int] | None = None
     grad: ArrayView | None = None
     dual: ArrayView | None = None
+    #: The CUDA stream on which another library uses the array, unless that is ours.
+    stream: int | None = None
     is_large: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -45,55 +55,116 @@ class ArrayView:
             return self.span[0] <= other.span[1] and other.span[0] <= self.span[1]
         return self.owner is other.owner
 
+    @property
+    def is_in_a_field(self) -> bool:
+        if not (exported_fields and self.span):
+            return False
+        with LOCK:
+            return any(0 <= self.span[0] - memory.handle < memory.size for memory in exported_fields)
+
 
 def byte_span(address: int, shape: Sequence[int], byte_strides: Sequence[int], size: int) -> tuple[int, int]:
     reaches = [stride * (extent - 1) for stride, extent in zip(byte_strides, shape)]
     return address + sum(r for r in reaches if r < 0), address + sum(r for r in reaches if r > 0) + size - 1
 
 
-def view_of_numpy(array: np.ndarray, device: Device) -> ArrayView:
+def _repeats_elements(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether two indices may be one element, as in a broadcast. No slice or transpose of a plain array is."""
+    reach = 1
+    for stride, extent in sorted(zip(map(abs, strides), shape)):
+        if extent > 1 and stride < reach:
+            return True
+        reach += stride * (extent - 1)
+    return False
+
+
+def view_in_place(array: np.ndarray) -> ArrayView:
+    """It touches no element, so the array may describe a GPU's memory."""
     dtype = FROM_NUMPY.get(array.dtype)
     if dtype is None:
         hint = " Convert it to this machine's byte order with astype." if not array.dtype.isnative else ""
         raise ArrayArgumentError(f"Kernels have no type for arrays of {array.dtype}.{hint}")
     flags, address = array.flags, array.__array_interface__["data"][0]
     if flags.c_contiguous:
-        strides, span = None, (address, address + array.nbytes - 1)
+        strides, span, is_writable = None, (address, address + array.nbytes - 1), flags.writeable
     else:
         strides = tuple([stride // dtype.size for stride in array.strides])
         span = byte_span(address, array.shape, array.strides, dtype.size)
-    if device.is_host and flags.aligned:
-        return ArrayView(dtype, array.shape, strides, address, array, 0, flags.writeable, span)
-    return ArrayView(dtype, array.shape, None, None, array, 0, flags.writeable, span)
+        is_writable = not _repeats_elements(array.shape, strides) and flags.writeable
+    return ArrayView(dtype, array.shape, strides, address, array, 0, is_writable, span)
+
+
+def view_of_numpy(array: np.ndarray, device: Device) -> ArrayView:
+    return view_in_place(array) if device.is_host and array.flags.aligned else Copied(array).view()
+
+
+class Copied:
+    """The owner of an array that the device cannot use where it is."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def view(self) -> ArrayView:
+        return replace(view_in_place(self.array), strides=None, handle=None, owner=self)
+
+    def elements(self) -> np.ndarray:
+        return self.array
+
+    def take_back(self, memory: Memory) -> None:
+        array = self.array
+        result = array if array.flags.c_contiguous else np.empty(array.shape, array.dtype)
+        memory.read(0, result.reshape(-1).view(np.uint8))
+        if result is not array:
+            array[...] = result
 
 
 @contextmanager
 def staged(device: Device, views: Sequence[tuple[ArrayView, bool]]) -> Iterator[None]:
-    """Copies host arrays to the device for one launch, and copies back those that it may write."""
-    copies: list[tuple[ArrayView, Memory]] = []
-    written: set[Memory] = set()
+    """Around one launch, for arrays that have no handle or have a stream. Each comes with whether it is written."""
+    streams = {view.stream for view, _ in views if view.stream is not None}
+    copies = _copy_in(device, [(view, is_written) for view, is_written in views if view.handle is None])
+    _order(device, [(stream, DEFAULT_STREAM) for stream in streams])
+    try:
+        yield
+    finally:  # a kernel that fails has stored what it has, as it would in place
+        _order(device, [(DEFAULT_STREAM, stream) for stream in streams])
+        for copy in copies:
+            if copy.is_written and copy.owner.array.size:
+                copy.owner.take_back(copy.memory)
+
+
+def _order(device: Device, pairs: Sequence[tuple[int, int]]) -> None:
+    for first, then in pairs:
+        if UNKNOWN_STREAM in (first, then):
+            device.synchronize()
+        else:
+            device.order_streams(first, then)
+
+
+@dataclass
+class _Copy:
+    owner: Copied
+    memory: Memory
+    is_written: bool
+
+
+def _copy_in(device: Device, views: Sequence[tuple[ArrayView, bool]]) -> list[_Copy]:
+    """Arguments that are the same array share a copy."""
+    copies: dict[object, _Copy] = {}
     for view, is_written in views:
-        array = view.owner
-        same = (memory for other, memory in copies if other.owner.__array_interface__ == array.__array_interface__)
-        memory = next(same, None)
-        if memory is None:
-            if any((is_written or m in written) and np.shares_memory(array, other.owner) for other, m in copies):
-                raise ArrayArgumentError(
-                    "Two array arguments are different views of the same memory, and one is written. That works only "
-                    "where arrays are used in place. Pass a copy of one."
-                )
-            memory = device.allocate(max(array.nbytes, 16))
+        array = view.owner.array
+        key = view.span, array.shape, array.strides, array.dtype
+        if key not in copies:
+            copies[key] = _Copy(view.owner, device.allocate(max(array.nbytes, 16)), False)
             if array.size:
-                memory.write(0, np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-            copies.append((view, memory))
-        view.handle = memory.handle
+                copies[key].memory.write(0, np.ascontiguousarray(view.owner.elements()).reshape(-1).view(np.uint8))
+        view.handle = copies[key].memory.handle
         if is_written:
-            written.add(memory)
-    yield
-    for view, memory in copies:
-        array = view.owner
-        if memory in written and array.size:
-            result = array if array.flags.c_contiguous else np.empty(array.shape, array.dtype)
-            memory.read(0, result.reshape(-1).view(np.uint8))
-            if result is not array:
-                array[...] = result
+            copies[key].owner, copies[key].is_written = view.owner, True
+    for one, other in itertools.combinations(copies.values(), 2):
+        if (one.is_written or other.is_written) and np.shares_memory(one.owner.array, other.owner.array):
+            raise ArrayArgumentError(
+                "Two array arguments are different views of the same memory, and one is written. That works only "
+                "where arrays are used in place. Pass a copy of one."
+            )
+    return list(copies.values())

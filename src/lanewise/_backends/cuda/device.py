@@ -7,7 +7,8 @@ The context is never released: starting one takes far longer than `ti.init` shou
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from cuda.bindings import driver
 from ..._errors import TaichiRuntimeError, UnavailableError
 from ..._ir.analysis import called_functions
 from ..._ir.nodes import Buffer, Program
-from ..interface import SLACK, Device, DeviceRequest, Memory
+from ..interface import CUDA, SLACK, Device, DeviceRequest, Memory
 from .compiler import CudaTarget
 from .driver import checked
 from .iteration import MOST_THREADS
@@ -91,7 +92,8 @@ class CudaDevice(Device):
     target: CudaTarget
 
     def __init__(self, request: DeviceRequest) -> None:
-        gpu = _find_gpu(request.index or 0)
+        self._ordinal = request.index or 0
+        gpu = _find_gpu(self._ordinal)
 
         def attribute(name: str) -> int:
             which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -140,6 +142,38 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         checked(driver.cuCtxSetCurrent(self._context))
         checked(driver.cuCtxSynchronize())
+
+    @contextmanager
+    def _event(self, flags: Any = driver.CUevent_flags.CU_EVENT_DEFAULT) -> Iterator[Any]:
+        checked(driver.cuCtxSetCurrent(self._context))
+        event = checked(driver.cuEventCreate(flags))
+        try:
+            yield event
+        finally:
+            driver.cuEventDestroy(event)  # the driver keeps it for as long as a stream waits for it
+
+    def timed(self, launch: Callable[[], None]) -> float:
+        with self._event() as begin, self._event() as end:
+            checked(driver.cuEventRecord(begin, 0))
+            launch()
+            checked(driver.cuEventRecord(end, 0))
+            checked(driver.cuEventSynchronize(end))
+            return checked(driver.cuEventElapsedTime(begin, end)) / 1e3
+
+    @property
+    def dlpack_device(self) -> tuple[int, int]:
+        return CUDA, self._ordinal
+
+    def order_streams(self, first: int, then: int) -> None:
+        # DLPack's 1 and 2 are the driver's own handles for the legacy and the per-thread default stream.
+        with self._event(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING) as event:
+            checked(driver.cuEventRecord(event, first))
+            checked(driver.cuStreamWaitEvent(then, event, 0))
+
+    def ordinal_of(self, address: int) -> int:
+        checked(driver.cuCtxSetCurrent(self._context))
+        ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return checked(driver.cuPointerGetAttribute(ordinal, address))
 
     def close(self) -> None:
         self._fresh_lists.clear()
