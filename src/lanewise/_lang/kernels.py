@@ -166,7 +166,10 @@ class Kernel(Decorated):
                 return self._specialisations[key]
             session = current()
             target = session.device.target
-            compiled = self._compile(prepared, call, target.capabilities, session.options)
+            name = f"{self.__name__}.grad" if self._mode == "reverse" else self.__name__
+            with session.timings.compiling(name, "tasks"):
+                compiled = self._compile(prepared, call, target.capabilities, session.options)
+            compiled.program.name = name
             found = Specialisation(self, key, compiled, call)
             if cfg.print_ir:
                 print(format_program(compiled.program, [target.launch_shape(task) for task in compiled.program.tasks]))

@@ -18,6 +18,7 @@ from .._ir.nodes import OUTPUT, SCRATCH, STATUS, Buffer, Message, Program
 from .cache import DiskCache, no_cache
 from .config import CPU, GPU, Arch, Config, backend_name, cfg, named_arch, parse
 from .messages import flush_output, raise_failure
+from .timings import Timings
 
 #: Held around every compilation, launch and transfer.
 LOCK = threading.RLock()
@@ -37,6 +38,7 @@ class Session:
         self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()
         #: Whether a kernel that may print, or one that may fail, has been launched since the last look.
         self.may_have_printed = self.may_have_failed = False
+        self.timings, self._times_launches = Timings(), config.kernel_profiler
         self._messages: dict[int, Message] = {}
         self._own: list[Memory] = []
         self._seed = config.random_seed * 0x632BE5AB
@@ -51,7 +53,10 @@ class Session:
 
     def load(self, program: Program) -> Callable[..., None]:
         self._messages.update((message.number, message) for message in program.messages)
-        return self.device.load(program, {buffer: self.memory(buffer) for buffer in program.buffers})
+        memories = {buffer: self.memory(buffer) for buffer in program.buffers}
+        with self.timings.compiling(program.name, "code"):
+            launch = self.device.load(program, memories)
+        return self.timings.timed(program.name, launch, self.device) if self._times_launches else launch
 
     def next_seed(self) -> int:
         self._seed = (self._seed + 0x9E3779B9) & 0xFFFFFFFF

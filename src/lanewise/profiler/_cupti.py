@@ -1,0 +1,36 @@
+"""Taichi's names for NVIDIA's hardware counters, which lanewise does not read."""
+
+from typing import Any, NoReturn
+
+from .._errors import TaichiRuntimeError
+
+
+def _refuse(name: str) -> NoReturn:
+    raise TaichiRuntimeError(
+        f"ti.profiler.{name} is not supported, because lanewise does not use CUPTI. Kernel times need only "
+        "ti.init(kernel_profiler=True). For hardware counters, run the program under Nsight Compute."
+    )
+
+
+class CuptiMetric:
+    def __init__(self, *args: Any, **options: Any) -> None:
+        _refuse("CuptiMetric")
+
+
+def get_predefined_cupti_metrics(name: str = "") -> NoReturn:
+    _refuse("get_predefined_cupti_metrics")
+
+
+def set_kernel_profiler_metrics(metric_list: Any = None) -> NoReturn:
+    _refuse("set_kernel_profiler_metrics")
+
+
+def collect_kernel_profiler_metrics(metric_list: Any = None) -> NoReturn:
+    _refuse("collect_kernel_profiler_metrics")
+
+
+def set_kernel_profiler_toolkit(toolkit_name: str = "default") -> bool:
+    """Only the default one exists."""
+    if toolkit_name != "default":
+        _refuse(f"set_kernel_profiler_toolkit({toolkit_name!r})")
+    return True
