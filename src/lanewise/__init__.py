@@ -46,8 +46,9 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
 #: Loaded at their first use, to keep the import quick: each name's module, and its name there if it is not the module.
 _LAZY = {
-    **{name: (name, None) for name in ("ad", "algorithms", "linalg", "math", "simt", "tools")},
+    **{name: (name, None) for name in ("ad", "algorithms", "linalg", "math", "mpi", "profiler", "simt", "tools")},
     **{name: ("_gui", name) for name in ("GUI", "hex_to_rgb", "rgb_to_hex")},
+    **{name: ("_checkpoints", name) for name in ("load", "save")},
     "raw_kernel": ("_lang.raw_kernels", "raw_kernel"),
     "eig": ("_library.eigen", "eig"),
     "sym_eig": ("_library.eigen", "sym_eig"),
