@@ -53,6 +53,7 @@ class Body(Lanes):
         end = None
         for op in region:
             kind = op.kind
+            self.w.end_long_block()
             if EFFECT[kind] == "pure" and op.args and kind != "pick":
                 self._arithmetic(op)
             elif kind in ("load", "store", "atomic"):
