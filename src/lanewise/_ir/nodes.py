@@ -112,6 +112,8 @@ class Window(Place):
     buffer: Buffer
     start: int
     length: int
+    #: The `Address.owner` by which a task may reach the same elements, if that is not this window.
+    owner: object = None
     rank = 1
 
 

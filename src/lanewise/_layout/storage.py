@@ -108,7 +108,7 @@ def _assign(
     if node.kind == "hash":
         entries, start = _hash_entries(node), node.offset // 4
         keys = Window("keys", i32, buffer, start + entries, entries * len(node.shape))
-        node.table = HashTable(entries, keys, Window("slots", i32, buffer, start, entries))
+        node.table = HashTable(entries, keys, Window("slots", i32, buffer, start, entries, owner=node))
     if node.is_pooled:
         node.pool = _pool(node, capacities[node], tables, f"{buffers[0].name}.pool{len(buffers)}")
         buffer, cells = node.pool.buffer, node.pool.capacity * node.chunk
@@ -138,7 +138,7 @@ def _pool(node: Node, capacity: int, tables: _Tables, name: str) -> Pool:
         _block_size(node),
         capacity,
         words=Window("words", u32, buffer, 0, buffer.size // 4),
-        slots=Window("slots", i32, node.buffer, 0, node.buffer.size // 4),
+        slots=Window("slots", i32, node.buffer, 0, node.buffer.size // 4, owner=node),
         coordinates=tables.add("coordinates", blocks * len(node.shape), node.coordinate_type),
         **windows,
     )

@@ -15,7 +15,7 @@ from .topology import listed_node
 
 def window_address(b: Builder, window: Window, position: Op) -> tuple[Address, Op]:
     dtype = index_type(window.buffer.size // window.dtype.size)
-    return Address(window.buffer, window.dtype, window), b.add(b.cast(position, dtype), window.start)
+    return Address(window.buffer, window.dtype, window.owner or window), b.add(b.cast(position, dtype), window.start)
 
 
 @contextmanager

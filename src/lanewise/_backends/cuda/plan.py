@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..._ir.analysis import resources, walk_calls
-from ..._ir.nodes import Buffer, Op, Region, Task
+from ..._ir.nodes import Buffer, Op, Region, Task, Window
 from ..._ir.target import Options
 from ..privatise import Privatiser, small_targets
 from .coarsen import coarsen
@@ -71,8 +71,7 @@ def plan_task(task: Task, options: Options, architecture: int, aliased: bool) ->
 
     accesses = [op for op in walk_calls(body) if op.kind in ("load", "store", "atomic")]
     in_memory = [op for op in accesses if op.attr.buffer.space in ("device", "argument")]
-    read_only = set() if aliased else {op.attr.owner for op in in_memory}
-    read_only -= {op.attr.owner for op in in_memory if op.kind != "load"}
+    read_only = set() if aliased else _read_only_owners(in_memory)
     buffers, params = resources(body)
     views = [View(buffer, False) for buffer in buffers]
     views += dict.fromkeys(View(op.attr.buffer, True) for op in in_memory if op.attr.owner in read_only)
@@ -80,6 +79,13 @@ def plan_task(task: Task, options: Options, architecture: int, aliased: bool) ->
     parameters: list[View | Op] = [*views, *params]
     loop = _parallel_loop(body)
     return Plan(body, loop, block_size, cells, lockstep, read_only, parameters, restricted, in_step, task.simt)
+
+
+def _read_only_owners(accesses: list[Op]) -> set[object]:
+    writes = [op.attr for op in accesses if op.kind != "load"]
+    # A collection clears a pool's blocks through a window, whoever owns their bytes.
+    cleared = {address.buffer for address in writes if address.buffer.is_pool and isinstance(address.owner, Window)}
+    return {op.attr.owner for op in accesses if op.attr.buffer not in cleared} - {address.owner for address in writes}
 
 
 def shared_buffers(body: Region) -> list[Buffer]:
