@@ -19,6 +19,7 @@ from ..._ir.dtypes import DType, i32, i64, u1, u8
 from ..._ir.nodes import Address, Buffer, Op, Region, Task, Variable
 from ..._ir.operations import EFFECT
 from ..._ir.rewriter import Rewriter
+from ..extents import fills_groups
 
 #: A value that takes no more operations than this is computed again after a barrier, which keeps its pattern.
 _REPEATED = 12
@@ -90,7 +91,9 @@ class _Blocks(Rewriter):
             thread = b.add(b.mul(self._subgroup, self._width), self._queries["lane_id"])
             self._queries["thread_id"] = thread
             self._number = b.add(b.mul(self._block, self._block_dim), b.cast(thread, self._block.dtype))
-            yield b.both(b.op("lt", thread, self._block_dim), b.op("lt", self._number, self._total))
+            exists = b.true if self._block_dim % self._width == 0 else b.op("lt", thread, self._block_dim)
+            is_full = fills_groups(self._loop, self._block_dim)
+            yield exists if is_full else b.both(exists, b.op("lt", self._number, self._total))
 
     def _bind_indices(self) -> None:
         b, rest = self.b, self._number
