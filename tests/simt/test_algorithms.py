@@ -164,6 +164,23 @@ def test_a_kernel_may_get_another_subgroup_size_than_the_host_saw(arch, monkeypa
     check_all_algorithms(20_001)
 
 
+def test_a_tape_passes_over_the_algorithms_unless_a_gradient_would_be_lost(arch):
+    x, loss = ti.field(ti.f32, 8, needs_grad=True), ti.field(ti.f32, (), needs_grad=True)
+    weights = held_in("field", np.ones(8, np.int32))
+
+    @ti.kernel
+    def weigh():
+        for i in x:
+            loss[None] += x[i] * weights[i]
+
+    with ti.ad.Tape(loss):
+        algorithms.inclusive_scan(weights)
+        weigh()
+        with pytest.raises(ti.TaichiRuntimeError, match="x has a grad"):
+            algorithms.inclusive_scan(x)
+    assert x.grad.to_numpy().tolist() == list(range(1, 9))
+
+
 def test_bad_arguments_are_refused(arch):
     ints, floats = np.zeros(8, np.int32), np.zeros(8, np.float32)
     frozen = np.zeros(8, np.int32)

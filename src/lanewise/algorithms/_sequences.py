@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from .._errors import TaichiRuntimeError
 from .._frontend.annotations import MatrixType
 from .._ir.dtypes import FROM_NUMPY, DType
 from .._lang.declarations import ndarray
 from .._lang.fields import MatrixField, ScalarField
 from .._lang.ndarrays import Ndarray
+from .._lang.recording import paused, recording
 from .._runtime import session
 from ..simt._lanes import MOST_LANES
 
@@ -60,6 +62,15 @@ class Sequence:
         if self.data is other.data or (are_numpy and np.shares_memory(self.data, other.data)):
             raise ValueError(f"{self.name} and {other.name} overlap in memory. Pass a copy of one.")
 
+    def require_no_derivative(self) -> None:
+        for kind in ("grad", "dual"):
+            twin = getattr(self.data, kind, None)
+            if self.dtype.is_float and twin is not None and (isinstance(twin, Ndarray) or twin._is_placed()):
+                raise TaichiRuntimeError(
+                    f"{self.name} has a {kind}, and ti.algorithms cannot be differentiated. "
+                    "Call it outside the Tape or FwdMode, or on data that has none."
+                )
+
 
 def scratch(role: str, element_type: Any, length: int) -> Ndarray:
     """At least this many elements, with any contents. They are kept for the next call, until `ti.reset`."""
@@ -73,9 +84,12 @@ def scratch(role: str, element_type: Any, length: int) -> Ndarray:
 def on_device(*sequences: Sequence) -> Iterator[list[Any]]:
     """What kernels should take for each. A NumPy array goes to a GPU once, and not for each kernel.
 
-    Other threads wait meanwhile, since there is one set of scratch memory.
+    Other threads wait meanwhile, since there is one set of scratch memory. A tape does not see the kernels.
     """
-    with session.LOCK:
+    if recording.recorder:
+        for each in sequences:
+            each.require_no_derivative()
+    with session.LOCK, paused():
         copies: dict[int, Ndarray] = {}
         for each in sequences:
             if (
