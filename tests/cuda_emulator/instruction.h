@@ -18,7 +18,7 @@ using std::bit_cast;
   X(mov) X(pack) X(unpack) X(selp) X(setp) X(set) X(cvt) X(add) X(sub) X(mul) X(mad) X(fma) X(div) X(rem) X(neg)     \
   X(abs) X(min) X(max) X(and) X(or) X(xor) X(not) X(shl) X(shr) X(shf) X(popc) X(clz) X(brev) X(bfind) X(bfe) X(bfi) \
   X(prmt) X(copysign) X(rcp) X(sqrt) X(rsqrt) X(ex2) X(lg2) X(sin) X(cos) X(testp) X(cvta) X(ld) X(st) X(atom)       \
-  X(red) X(membar) X(bra) X(brx) X(call) X(ret) X(trap) X(bar) X(syncwarp) X(vote) X(shfl) X(redux)
+  X(red) X(membar) X(bra) X(brx) X(call) X(ret) X(trap) X(bar) X(syncwarp) X(vote) X(shfl) X(redux) X(dp2a) X(dp4a)
 #define MODES(X)                                                                                                     \
   X(none) X(lo) X(hi) X(wide) X(eq) X(ne) X(lt) X(le) X(gt) X(ge) X(num) X(add) X(min) X(max) X(and) X(or) X(xor)    \
   X(cas) X(exch) X(inc) X(dec) X(idx) X(up) X(down) X(bfly) X(ballot) X(any) X(all) X(popc) X(l) X(r) X(to) X(full)  \
@@ -210,6 +210,13 @@ inline u64 bit_operation(const Instruction& in, u64 a, u64 b, u64 c, u64 d) {
         result |= (u64)(selector & 8 ? (chosen & 128 ? 255 : 0) : chosen) << 8 * byte;
       }
       return result;
+    case op_dp2a: case op_dp4a: {  // halves or bytes of `a`, times bytes of `b`
+      const u8 bits = in.opcode == op_dp2a ? 16 : 8;
+      if (in.mode == mode_hi) b >>= 16;
+      for (int part = 0; part < 32 / bits; ++part)
+        c += Type{type.kind, bits}.fit(a >> bits * part) * Type{in.source.kind, 8}.fit(b >> 8 * part);
+      return c;
+    }
     default: fail("opcode %d is not emulated for integers", in.opcode);
   }
 }

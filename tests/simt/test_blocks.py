@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as ti
+from lanewise._runtime.session import current
 from lanewise.simt import block, grid
 
 
@@ -142,6 +143,45 @@ def test_a_shared_array_may_pass_48_kb(arch):
 
     reverse()
     assert out.to_numpy().tolist() == list(range(63, -1, -1))
+
+
+def test_shared_arrays_may_fill_the_devices_limit(arch):
+    if arch not in (ti.cpu, ti.cuda):
+        pytest.skip("this back end keeps shared bytes in whole words")
+    limit, out = current().device.target.capabilities.shared_memory, ti.field(ti.i32, 2)
+
+    @ti.raw_kernel
+    def fill():
+        odd, wide = block.SharedArray(3, ti.u8), block.SharedArray(2, ti.i64)
+        large = block.SharedArray(limit - 19, ti.u8)
+        t = block.thread_idx()
+        odd[t], large[limit - 20 - t], wide[t] = ti.u8(t + 1), ti.u8(10), 100
+        block.sync()
+        out[t] = ti.i32(odd[1 - t] + large[limit - 21 + t] + wide[1 - t])
+
+    fill[1, 2]()
+    assert out.to_numpy().tolist() == [112, 111]
+
+
+def test_a_struct_for_gives_each_block_of_the_tree_to_one_block_of_threads(arch):
+    x, threads, counts = ti.field(ti.i32), ti.field(ti.i32, (32, 32)), ti.field(ti.i32, (32, 32))
+    ti.root.pointer(ti.ij, 4).bitmasked(ti.ij, 8).place(x)
+    rows, columns = np.random.default_rng(0).integers(8, 32, (2, 150))
+    active = np.zeros((32, 32), bool)
+    active[rows, columns] = True
+    for cell in zip(rows, columns):
+        x[cell] = 1
+
+    @ti.kernel
+    def look():
+        ti.loop_config(block_dim=64)
+        for i, j in x:
+            threads[i, j], counts[i, j] = block.thread_idx(), block.reduce_add(x[i, j])
+
+    look()
+    np.testing.assert_array_equal(threads.to_numpy()[rows, columns], rows % 8 * 8 + columns % 8)
+    per_block = active.reshape(4, 8, 4, 8).sum((1, 3))
+    np.testing.assert_array_equal(counts.to_numpy()[rows, columns], per_block[rows // 8, columns // 8])
 
 
 def test_the_last_block_to_finish_sees_what_the_others_wrote(arch):

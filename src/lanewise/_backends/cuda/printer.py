@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from importlib import resources
 from typing import NamedTuple
 
@@ -58,10 +59,11 @@ def print_program(program: Program, options: Options, architecture: int) -> Prin
 def _place_shared(unit: Unit, body: list[Op]) -> int:
     """Lay out a task's shared buffers. Returns where they end."""
     end = REDUCTION_BYTES
-    for buffer in shared_buffers(body):
+    # In this order each is as well aligned as its size allows, with no padding to count against the device's limit.
+    for buffer in sorted(shared_buffers(body), key=lambda buffer: -math.gcd(buffer.size, WIDEST)):
         unit.shared_offsets[buffer] = end
-        end += -(-buffer.size // WIDEST) * WIDEST
-    return end
+        end += buffer.size
+    return -(-end // WIDEST) * WIDEST  # NVRTC may widen a load past the last element
 
 
 def _parameter(printer: StatementPrinter, parameter: View | Op, restricted: bool = False) -> str:
