@@ -37,6 +37,7 @@ Texture, Format, texture, rw_texture = (
 Mesh, MeshInstance, mesh_local, mesh_patch_idx = (
     Unsupported(f"ti.{name}", _NO_MESHES) for name in ("Mesh", "MeshInstance", "mesh_local", "mesh_patch_idx")
 )
+to_paddle, from_paddle = (Unsupported(f"{way}_paddle", f"Use {way}_numpy.") for way in ("to", "from"))
 quant, BitpackedFields, quant_array = (
     Unsupported(f"ti.{name}", _NO_QUANTISATION) for name in ("types.quant", "BitpackedFields", "SNode.quant_array")
 )

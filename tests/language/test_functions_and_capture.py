@@ -1,6 +1,7 @@
 """Kernels, the three kinds of function, their arguments and results, and what they capture."""
 
 import enum
+import functools
 import math
 import warnings
 
@@ -436,6 +437,87 @@ def test_real_func_returns_early_and_takes_references(arch):
     assert x.to_numpy().tolist() == [10000 * d + 100 * (n // d) + n + 1 for n, d in factors.items()]
 
 
+def test_references_to_shared_data_lose_no_update(arch):
+    x = ti.field(ti.i32, shape=3)
+
+    @ti.real_func
+    def bump(target: ti.ref(ti.i32), times: ti.u8) -> ti.i32:
+        for k in range(times):
+            if k == 2:
+                return 1
+            target += 1
+        return 0
+
+    @ti.kernel
+    def run() -> (ti.i32, vec2):
+        count, early = 0, vec2(0)
+        for i in range(900):
+            bump(count, 257)
+            early.y += bump(x[i % 3], i % 3 + 1)
+        bump(x[0], 9)
+        return count, early
+
+    count, early = run()
+    assert (count, early.y, x.to_numpy().tolist()) == (900, 300, [302, 600, 600])
+
+
+def test_two_references_may_be_one_variable(arch):
+    @ti.real_func
+    def add(a: ti.ref(ti.i32), b: ti.ref(ti.i32)):
+        a += 1
+        b += 10 * a
+
+    @ti.kernel
+    def run(k: ti.i32) -> ti.types.vector(4, ti.i32):
+        v = ti.Vector([1, 1, 1, 1])
+        add(v.x, v.x)
+        add(v[k], v.y)
+        add(v.z, v.w)
+        return v
+
+    assert run(1).to_list() == [22, 22, 2, 21]
+
+
+def test_references_that_cannot_work_are_refused():
+    ti.init(ti.cpu)
+
+    @ti.real_func
+    def count(total: ti.ref(ti.i32), n: ti.i32):
+        if n > 0:
+            total += n
+            count(total, n - 1)
+
+    @ti.kernel
+    def run(case: ti.template()) -> ti.i32:
+        total, real = 0, 0.0
+        for i in range(5):
+            own = 0
+            count(own if ti.static(case == "own") else total if ti.static(case == "shared") else real, i)
+            total += own
+        return total
+
+    assert run("own") == 20
+    with pytest.raises(ti.TaichiSyntaxError, match="recursive"):
+        run("shared")
+    with pytest.raises(ti.TaichiTypeError, match="reference"):
+        run("of another type")
+
+
+def test_a_decorator_beneath_the_kernels_is_skipped_with_a_warning():
+    def doubled(function):
+        return functools.wraps(function)(lambda n: 2 * function(n))
+
+    with pytest.warns(UserWarning, match="Put that decorator first"):
+
+        @doubled
+        @ti.kernel
+        @doubled
+        def run(n: ti.i32) -> ti.i32:
+            return n + 1
+
+    assert run(2) == 6
+
+
 def test_loops_in_a_real_func_are_serial(arch):
     x = ti.field(ti.i32, shape=100)
 
@@ -502,6 +584,8 @@ def test_argpacks(arch):
     run(pack)
     assert target.to_numpy().tolist() == [0, 0.5, 1, 0]
     assert (pack.scale, pack.inner.count, pack.keys) == (0.5, 3, ["scale", "inner", "target"])
+    assert run(Outer(inner={"shift": [3, 4]}, target=target)) == 7
+    assert Inner(5, 2.9).to_dict()["count"] == 2
 
 
 def test_kernels_keep_their_name_and_docstring():

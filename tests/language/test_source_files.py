@@ -2,6 +2,11 @@
 
 import importlib.util
 import linecache
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -145,6 +150,19 @@ def test_source_that_a_notebook_keeps_in_the_line_cache(monkeypatch):
     scope = {"ti": ti}
     exec(compile(CELL, name, "exec"), scope)
     assert scope["run"](2) == 3
+
+
+@pytest.mark.parametrize("magic", ["", "%%time\n", "%%timeit -n1 -r1\n"])
+def test_cells_of_ipython(magic, tmp_path):
+    pytest.importorskip("IPython")
+    cells = [
+        "import lanewise as ti",
+        *(f"{magic}\n{CELL.replace('+ 1', n)}print('is', run(2))" for n in ("+ 1", "* 9")),
+    ]
+    program = f"import IPython; shell = IPython.InteractiveShell(); [shell.run_cell(cell) for cell in {cells!r}]"
+    environment = {**os.environ, "IPYTHONDIR": str(tmp_path), "PYTHONPATH": str(Path(ti.__file__).parent.parent)}
+    shown = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True).stdout
+    assert re.findall(r"(?m)^is (\d+)$", shown) == ["3", "18"]
 
 
 def test_where_python_keeps_no_source_the_error_says_what_to_do():

@@ -241,3 +241,15 @@ def test_type_names_and_predicates():
     assert [ti.types.is_signed(t) for t in (ti.i8, ti.u32)] == [True, False]
     assert not ti.types.is_tensor(ti.f32)
     assert (str(ti.f32), ti.u8.to_string()) == ("f32", "u8")
+
+
+def test_f16_division_is_rounded_correctly(arch):
+    @ti.kernel
+    def thirds(values: ti.types.ndarray()):
+        for i in values:
+            values[i] /= 3
+
+    values = np.linspace(1, 50, 99).astype(np.float16)
+    expected = values / np.float16(3)
+    thirds(values)
+    np.testing.assert_array_equal(values, expected)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import types
 from collections.abc import Callable
 from typing import Any
@@ -26,9 +27,9 @@ from .annotations import (
 from .matrix import Matrix
 from .source import Source
 from .statements import Statements
-from .tracer import Tracer, state, tracing
-from .values import Expr, describe, leaves, load, to_op
-from .variables import assign, declare
+from .tracer import LoopConfig, Tracer, state, tracing
+from .values import Expr, Ref, describe, leaves, load, to_op
+from .variables import assign, declare, private_storage
 
 MOST_INLINED = 128
 
@@ -79,7 +80,7 @@ class Func(Decorated):
 
     def __init__(self, function: Callable[..., Any], runs_in_python: bool = False) -> None:
         super().__init__(function)
-        self._runs_in_python = runs_in_python
+        self._runs_in_python, self._in_python = runs_in_python, function
 
     @functools.cached_property
     def _by_reference(self) -> frozenset[int]:
@@ -96,7 +97,7 @@ class Func(Decorated):
                     f"{self.__name__} can be called only from a kernel or a ti.func. Use ti.pyfunc for a function "
                     "that Python calls too."
                 )
-            return self._source.function(*args, **named)
+            return self._in_python(*args, **named)
         if context.inlining_depth >= MOST_INLINED:
             raise TaichiSyntaxError(
                 f"Calls are nested more than {MOST_INLINED} deep. A ti.func is inlined, so its recursion must end at "
@@ -139,14 +140,19 @@ class Func(Decorated):
 
 
 class RealFunc(Func):
-    """Compiled once for each set of template arguments, and called. A reference is copied in, and back out."""
+    """Compiled once for each set of template arguments, and called.
+
+    A reference is copied in, and back out. Where anything could see the difference, the function is inlined.
+    """
 
     _convert = staticmethod(converted)
 
     def _call(self, context: Tracer, arguments: dict[str, Any]) -> Any:
+        if not self._can_copy_references(arguments):
+            return self._inline(context, arguments)
         b, statics, args, references = context.b, {}, [], []
         for name, value in arguments.items():
-            if self._is_static(name) or hasattr(value, "_space"):
+            if self._is_compiled_in(name, value):
                 if any(isinstance(leaf, Expr) for leaf in leaves(value)):
                     raise TaichiTypeError(f"A real_func cannot take a variable as the template {name}. Use ti.ref.")
                 statics[name] = value
@@ -161,6 +167,49 @@ class RealFunc(Func):
             assign(target, built(self._value_type(name), picks))
         results = [built(annotation, picks) for annotation in self._results]
         return tuple(results) if result_types(self._result_type) else results[0] if results else None
+
+    def _is_compiled_in(self, name: str, value: Any) -> bool:
+        return self._is_static(name) or hasattr(value, "_space")
+
+    def _references(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in arguments.items() if isinstance(self._annotations[name], Reference)}
+
+    def _can_copy_references(self, arguments: dict[str, Any]) -> bool:
+        storages = []
+        for name, target in self._references(arguments).items():
+            wanted, scalars = self._value_type(name), list(leaves(target))
+            if [scalar.dtype if isinstance(scalar, Ref) else None for scalar in scalars] != dtypes_of(wanted):
+                raise TaichiTypeError(
+                    f"The argument {name} of {self.__name__} is a reference, so it must be a variable or an element "
+                    f"of the type {wanted}. This is {describe(target)}, and not one."
+                )
+            storages.append(private_storage(scalars))
+        return all(one is not None for one in storages) and not any(
+            one & other for one, other in itertools.combinations(filter(None, storages), 2)
+        )
+
+    def _inline(self, context: Tracer, arguments: dict[str, Any]) -> Any:
+        outer, config, references = context.inlined_real_functions, context.loop_config, self._references(arguments)
+        if self in outer:
+            raise TaichiSyntaxError(
+                f"{self.__name__} is recursive, so each of its references must be a different variable of the calling "
+                "iteration. Pass a new variable, and combine it with the shared one after the call."
+            )
+        context.inlined_real_functions, context.loop_config = (*outer, self), LoopConfig()
+        context.depth += 1  # which makes its loops serial
+        body = self._body(context)
+        for name, value in arguments.items():
+            is_copied = name not in references and not self._is_compiled_in(name, value)
+            body.scopes[0][name] = declare(name, converted(self._value_type(name), load(value))) if is_copied else value
+        result = self._checked_result(body.run())
+        context.depth -= 1
+        context.inlined_real_functions, context.loop_config = outer, config
+        return result
+
+    def _checked_result(self, result: Any) -> Any:
+        if result is not None and self._result_type is None:
+            raise TaichiSyntaxError(f"The real_func {self.__name__} returns a value, so it needs a result annotation.")
+        return super()._checked_result(result)
 
     def _value_type(self, name: str) -> Any:
         annotation = self._annotations[name]
@@ -190,10 +239,6 @@ class RealFunc(Func):
             body, given = self._body(context), map(Expr, params)
             body.scopes[0] |= statics | {name: declare(name, built(one, given)) for name, one in types_.items()}
             result = self._checked_result(body.run())
-            if result is not None and self._result_type is None:
-                raise TaichiSyntaxError(
-                    f"The real_func {self.__name__} returns a value, so it needs a result annotation."
-                )
             outputs = [*(body.scopes[0][name] for name in references), *([] if result is None else [result])]
             context.b.emit("return", void, [to_op(leaf) for leaf in leaves(outputs)])
         context.refuse_leaks(function.body, set(params))

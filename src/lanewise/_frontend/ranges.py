@@ -100,6 +100,10 @@ class NdRange(Space):
     def __length_hint__(self) -> int:
         return min(math.prod(len(range(*pair)) for pair in self.bounds), 1 << 62)
 
+    @property
+    def dimensions(self) -> list[Any]:
+        return [end - begin for begin, end in self.bounds]
+
     def grouped(self) -> Grouped:
         return Grouped(self)
 

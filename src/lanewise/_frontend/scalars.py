@@ -111,7 +111,8 @@ def binary(kind: str, x: Any, y: Any) -> Any:
     if kind in _COMPARISONS:
         return Expr(b.op(_COMPARISONS[kind], *((second, first) if kind in ("gt", "ge") else (first, second))))
     if kind == "div":
-        return Expr(b.op("div", first, second, attr=True if left.is_int and right.is_int else None))
+        is_exact = (left.is_int and right.is_int) or dtype.bits == 16  # an f16 has no bits to spare for a reciprocal
+        return Expr(b.op("div", first, second, attr=is_exact or None))
     if kind in ("floordiv", "mod", "raw_div", "raw_mod"):
         return Expr(_divide(b, kind, first, second))
     if kind == "add" and dtype.is_float and context.options.fast_math:

@@ -11,6 +11,7 @@ import linecache
 import sys
 import warnings
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from .._errors import TaichiCompilationError, TaichiNameError, TaichiSyntaxError
@@ -46,14 +47,31 @@ def defining_scope() -> tuple[dict[str, Any], dict[str, Any]]:
     return frame.f_globals, scope
 
 
+def _timed_cell() -> list[str]:
+    """The lines of the cell that IPython's %%time or %%timeit is running, which it keeps out of the line cache."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_name != "run_cell_magic":
+        frame = frame.f_back
+    return frame.f_locals["self"].transform_cell(frame.f_locals["cell"]).splitlines(keepends=True) if frame else []
+
+
 class Source:
     def __init__(self, function: Callable[..., Any]) -> None:
         if not inspect.isfunction(function):
             raise TaichiSyntaxError(f"Only a function that is written with def can be compiled, not {function!r}.")
+        if inspect.isfunction(inner := inspect.unwrap(function)) and inner is not function:
+            warnings.warn(
+                f"{inner.__name__} is compiled from its own source, so kernels skip the decorator beneath lanewise's. "
+                "Put that decorator first.",
+                stacklevel=5,
+            )
+            function = inner
         self.function, self.name, self.file = function, function.__name__, function.__code__.co_filename
         # The lines are taken now, since the file may be edited before the first call.
         linecache.checkcache(self.file)
         self._lines = linecache.getlines(self.file, function.__globals__)
+        if self.file in ("<timed exec>", "<magic-timeit>"):
+            self._lines = _timed_cell()
         if not self._lines:
             with contextlib.suppress(OSError):
                 self._lines = inspect.findsource(function)[0]
@@ -68,7 +86,7 @@ class Source:
             return _definitions("".join(self._lines))[code.co_firstlineno, code.co_name]
         raise TaichiCompilationError(
             f"Python has kept no source for {self.name}, so it cannot be compiled. Define it with def in a file, in "
-            "Jupyter or IPython, or in the shell of Python 3.13 or later, and not through exec or python -c."
+            "Jupyter or IPython, or in the shell of Python 3.13 or later, and not in a string for exec."
         )
 
     @property

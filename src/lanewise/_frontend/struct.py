@@ -119,7 +119,8 @@ class Struct(Compound, Operand):
         for name in self._members:
             self[name] = val
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, include_methods: bool = False, include_ndim: bool = False) -> dict[str, Any]:
+        """The members alone. The options ask Taichi for its internals, and do nothing."""
         return {
             name: value.to_dict()
             if isinstance(value, Struct)

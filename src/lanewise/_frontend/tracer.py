@@ -47,6 +47,8 @@ class Tracer:
     #: "grad" or "dual", if the kernel is going to be differentiated.
     derivative: str | None = None
     inlining_depth: int = 0
+    #: The real functions that are being inlined.
+    inlined_real_functions: tuple[Any, ...] = ()
     unrolled: int = 0
     warned: set[tuple[str, str, int]] = field(default_factory=set)
     #: Whether a Python container or function has had the chance to keep a run-time value.

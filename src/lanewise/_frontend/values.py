@@ -72,6 +72,10 @@ class Ref(Expr):
         """Atomically, where another thread could see it. Gives the old value."""
         raise NotImplementedError
 
+    def private_storage(self) -> set[object] | None:
+        """The variables that it may stand for. None if another thread or a called function can reach it."""
+        return None
+
 
 class Compound:
     """A vector, matrix or struct. Its parts are numbers, run-time values, references or compounds."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
@@ -27,6 +27,9 @@ class VariableRef(Ref):
 
     def write(self, value: Op) -> None:
         self._context.b.set(self.variable, value)
+
+    def private_storage(self) -> set[object] | None:
+        return {self.variable} if self._home is self._context.parallel else None
 
     def update(self, operator: str, *operands: Op) -> Op:
         if self._home is not self._context.parallel:
@@ -63,12 +66,24 @@ class LocalArrayRef(PlaceRef):
         super().__init__(place, (position,))
         self._home = home
 
+    def private_storage(self) -> set[object] | None:
+        return {self.place} if self._home is tracer().parallel else None
+
     def update(self, operator: str, *operands: Op) -> Op:
         if self._home is not tracer().parallel:
             return super().update(operator, *operands)
         old = self.read()
         self.write(updated_value(tracer().b, operator, old, operands))
         return old
+
+
+def private_storage(references: Iterable[Ref]) -> set[object] | None:
+    found: set[object] = set()
+    for reference in references:
+        if (storage := reference.private_storage()) is None:
+            return None
+        found |= storage
+    return found
 
 
 def chosen(options: Sequence[Any], index: Op, dtype: DType) -> Op:
@@ -88,6 +103,9 @@ class ChosenRef(Ref):
 
     def read(self) -> Op:
         return chosen(self._options, self._index, self.dtype)
+
+    def private_storage(self) -> set[object] | None:
+        return private_storage(self._options)
 
     def write(self, value: Op) -> None:
         b = tracer().b

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from .._errors import TaichiSyntaxError
+from .._frontend.annotations import converted, is_value_type
 
 
 class ArgPack(SimpleNamespace):
@@ -35,4 +36,11 @@ class ArgPackType:
         given = dict(zip(self.members, args))
         if len(args) > len(given) or named.keys() & given.keys() or named.keys() - self.members.keys():
             raise TaichiSyntaxError(f"These arguments do not match the members {', '.join(self.members)}.")
-        return ArgPack(**{name: (given | named).get(name, 0) for name in self.members})
+        given |= named
+        return ArgPack(**{name: _member(annotation, given.get(name, 0)) for name, annotation in self.members.items()})
+
+
+def _member(annotation: Any, value: Any) -> Any:
+    if isinstance(annotation, ArgPackType) and isinstance(value, dict):
+        return annotation(**value)
+    return converted(annotation, value) if is_value_type(annotation) else value

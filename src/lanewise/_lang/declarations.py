@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import operator
 from typing import Any
 
 from .._errors import TaichiRuntimeError, TaichiSyntaxError
@@ -14,7 +13,7 @@ from .._frontend.tracer import state
 from .._frontend.values import scalar_type
 from .._layout.tree import AXIS_NAMES
 from .fields import Field, MatrixField, ScalarField, StructField
-from .ndarrays import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
+from .ndarrays import Ndarray, new_ndarray
 from .snodes import axes, root
 
 
@@ -112,19 +111,10 @@ def field(
 
 def ndarray(dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Ndarray:
     """An array of zeros, for kernels to take as an argument."""
-    extents = _as_tuple(shape)
-    if not all(hasattr(extent, "__index__") and extent > 0 for extent in extents):
-        raise TaichiRuntimeError(f"Every size must be a positive integer, and these are {shape}.")
-    extents = tuple(map(operator.index, extents))
-    result: Ndarray
-    if isinstance(dtype, MatrixType):
-        fixed = MatrixType(dtype.get_shape(), scalar_type(dtype.dtype))
-        result = (VectorNdarray if dtype.ndim == 1 else MatrixNdarray)(fixed, extents)
-    else:
-        result = ScalarNdarray(scalar_type(dtype), extents)
+    result = new_ndarray(dtype, shape)
     if (needs_grad or needs_dual) and not result.dtype.is_float:
         raise TaichiRuntimeError(f"An ndarray of {dtype} cannot have derivatives. They need a floating-point type.")
-    result.grad, result.dual = (ndarray(dtype, extents) if wanted else None for wanted in (needs_grad, needs_dual))
+    result.grad, result.dual = (ndarray(dtype, shape) if wanted else None for wanted in (needs_grad, needs_dual))
     return result
 
 
@@ -132,12 +122,14 @@ def _vector_field(n: int, dtype: Any, *args: Any, **options: Any) -> MatrixField
     return field(MatrixType((n,), dtype), *args, **options)
 
 
-def _matrix_field(n: int, m: int, dtype: Any, *args: Any, **options: Any) -> MatrixField:
-    return field(MatrixType((n, m), dtype), *args, **options)
+def _matrix_field(n: int, m: int, dtype: Any, *args: Any, ndim: int = 2, **options: Any) -> MatrixField:
+    return field(MatrixType((n,) if (m, ndim) == (1, 1) else (n, m), dtype), *args, **options)
 
 
-def _struct_field(members: dict[str, Any], methods: Any = None, shape: Any = None, **options: Any) -> StructField:
-    return field(StructType(members, methods), shape, **options)
+def _struct_field(
+    members: dict[str, Any], methods: Any = None, shape: Any = None, name: str = "", *args: Any, **options: Any
+) -> StructField:
+    return field(StructType(members, methods), shape, options.pop("order", None), name, *args, **options)
 
 
 # The front end's classes cannot import this package, so they get their declarations here.

@@ -20,9 +20,9 @@ def kernel(fn: Callable[..., Any]) -> Kernel:
     return Kernel(fn)
 
 
-def func(fn: Callable[..., Any]) -> Func:
+def func(fn: Callable[..., Any], is_real_function: bool = False) -> Func:
     """A function that kernels call. It is inlined."""
-    return Func(fn)
+    return RealFunc(fn) if is_real_function else Func(fn)
 
 
 def pyfunc(fn: Callable[..., Any]) -> Func:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _unsupported
 from .._errors import TaichiIndexError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
 from .._frontend.annotations import MatrixType, StructType, converted
 from .._frontend.matrix import Matrix, flat_indices, in_memory
@@ -41,6 +42,7 @@ class Field(FieldExchange):
     _scalars: Sequence[ScalarField]
     grad: Any = None
     dual: Any = None
+    to_paddle, from_paddle = _unsupported.to_paddle, _unsupported.from_paddle
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,11 +51,27 @@ class NdarrayType:
         self.dtype, self.ndim, self.needs_grad, self.boundary = dtype, ndim, needs_grad, boundary
 
 
+class ArrayDescription(NamedTuple):
+    """What `get_type` gives. In a kernel the shape is None, since it is not known at compile time."""
+
+    element_type: DType | MatrixType
+    shape: tuple[int, ...] | None
+    needs_grad: bool
+
+
+class _ElementShape(tuple):
+    """Taichi has an attribute for this in Python, and a method in a kernel. This is both."""
+
+    def __call__(self) -> tuple[int, ...]:
+        return tuple(self)
+
+
 class TracedArray:
     """An array argument, inside a kernel."""
 
     def __init__(self, place: Array, element_shape: tuple[int, ...], grad: TracedArray | None) -> None:
-        self._place, self.element_shape, self.dtype, self._grad = place, element_shape, place.dtype, grad
+        self._place, self.dtype, self._grad = place, place.dtype, grad
+        self.element_shape = _ElementShape(element_shape)
         self._extents = place.extents[: place.rank - len(element_shape)]
 
     @property
@@ -67,6 +84,10 @@ class TracedArray:
             raise TaichiTypeError("This array has no gradient. Make it with needs_grad=True.")
         return self._grad
 
+    def get_type(self) -> ArrayDescription:
+        element = MatrixType(self.element_shape, self.dtype) if self.element_shape else self.dtype
+        return ArrayDescription(element, None, self._grad is not None)
+
     def _description(self) -> str:
         return "an array"
 
@@ -76,7 +97,7 @@ class TracedArray:
         return space
 
     def __getitem__(self, index: Any) -> Any:
-        b, indices, shape = tracer().b, flat_indices(index), self.element_shape
+        b, indices, shape = tracer().b, flat_indices(index), self.element_shape()
         if any(isinstance(item, slice) for item in indices):
             raise TaichiSyntaxError("An array cannot be sliced in a kernel. Loop over the indices.")
         if len(indices) != len(self._extents):
@@ -102,8 +123,12 @@ class TracedArray:
 class Ndarray(NdarrayExchange):
     """A dense array on the device. A kernel takes it as an argument, and is not compiled again for another shape."""
 
-    def __init__(self, element: DType | MatrixType, shape: Sequence[int]) -> None:
-        self._type, self.shape = element, tuple(shape)
+    def __init__(self, element: DType | MatrixType, shape: Any) -> None:
+        extents = tuple(shape) if hasattr(shape, "__len__") else (shape,)
+        if not all(hasattr(extent, "__index__") and extent > 0 for extent in extents):
+            raise TaichiRuntimeError(f"Every size must be a positive integer, and these are {shape}.")
+        self._type = self.element_type = element
+        self.shape = tuple(map(operator.index, extents))
         self.dtype: DType = element if isinstance(element, DType) else element.dtype
         self.element_shape = () if isinstance(element, DType) else element.get_shape()
         self.grad: Ndarray | None = None
@@ -115,6 +140,9 @@ class Ndarray(NdarrayExchange):
                 max(math.prod(self._whole_shape) * self.dtype.size, 16)
             )
         self._session.dependents.add(self)
+
+    def get_type(self) -> ArrayDescription:
+        return ArrayDescription(self._type, self.shape, self.grad is not None)
 
     def release(self, reason: str) -> None:
         self._held, self._ended = None, reason
@@ -202,7 +230,7 @@ class Ndarray(NdarrayExchange):
         library.find("transfer.copy_array")(self, other)
 
     def __deepcopy__(self, memo: Any = None) -> Ndarray:
-        result = type(self)(self._type, self.shape)
+        result = new_ndarray(self._type, self.shape)
         result.copy_from(self)
         return result
 
@@ -211,18 +239,25 @@ class Ndarray(NdarrayExchange):
 
 
 class ScalarNdarray(Ndarray):
-    pass
-
-
-class MatrixNdarray(Ndarray):
-    @property
-    def n(self) -> int:
-        return self.element_shape[0]
-
-    @property
-    def m(self) -> int:
-        return self.element_shape[1]
+    def __init__(self, dtype: Any, arr_shape: Any) -> None:
+        super().__init__(scalar_type(dtype), arr_shape)
 
 
 class VectorNdarray(Ndarray):
-    n = MatrixNdarray.n
+    def __init__(self, n: int, dtype: Any, shape: Any) -> None:
+        super().__init__(MatrixType((n,), scalar_type(dtype)), shape)
+        self.n = n
+
+
+class MatrixNdarray(Ndarray):
+    def __init__(self, n: int, m: int, dtype: Any, shape: Any) -> None:
+        super().__init__(MatrixType((n, m), scalar_type(dtype)), shape)
+        self.n, self.m = n, m
+
+
+def new_ndarray(element: Any, shape: Any) -> Ndarray:
+    if not isinstance(element, MatrixType):
+        return ScalarNdarray(element, shape)
+    if element.ndim == 1:
+        return VectorNdarray(element.n, element.dtype, shape)
+    return MatrixNdarray(element.n, element.m, element.dtype, shape)

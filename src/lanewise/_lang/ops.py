@@ -46,7 +46,7 @@ def _atomic(operator: str) -> Callable[..., Any]:
 abs, acos, asin, cos, exp, log = map(_unary, ("abs", "acos", "asin", "cos", "exp", "log"))
 rsqrt, sin, sqrt, tan, tanh, popcnt, clz = map(_unary, ("rsqrt", "sin", "sqrt", "tan", "tanh", "popcnt", "clz"))
 floor, ceil, round = map(_rounding, ("floor", "ceil", "round"))
-atan2, pow = _binary("atan2"), _binary("pow")
+atan2 = _binary("atan2")
 raw_div, raw_mod = _binary("raw_div", "Division that truncates."), _binary("raw_mod", "The remainder of raw_div.")
 bit_shr = _binary("bit_shr", "A right shift that brings in zeros, whatever the sign.")
 atomic_add, atomic_sub, atomic_mul, atomic_min, atomic_max = map(_atomic, ("add", "sub", "mul", "min", "max"))
@@ -57,6 +57,10 @@ atomic_and, atomic_or, atomic_xor, atomic_exchange = map(_atomic, ("and", "or", 
 def atomic_cas(x: Any, expected: Any, desired: Any) -> Any:
     """Store `desired` if `x` has the bits of `expected`, atomically. Gives the old value."""
     return variables.update("cas", x, expected, desired)
+
+
+def pow(base: Any, exponent: Any) -> Any:
+    return operators.binary("pow", base, exponent)
 
 
 def min(*args: Any) -> Any:

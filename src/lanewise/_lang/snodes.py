@@ -299,6 +299,24 @@ class FieldsBuilder(_Root):
     def _trees(self) -> list[Allocation]:
         return self._allocations
 
+    @property
+    def empty(self) -> bool:
+        return not self._allocations
+
+    # Taichi's builder has other names for these arguments than its nodes have.
+
+    def dense(self, indices: Any, dimensions: Any) -> SNode:
+        return super().dense(indices, dimensions)
+
+    def bitmasked(self, indices: Any, dimensions: Any) -> SNode:
+        return super().bitmasked(indices, dimensions)
+
+    def pointer(self, indices: Any, dimensions: Any) -> SNode:
+        return super().pointer(indices, dimensions)
+
+    def dynamic(self, index: Any, dimension: int, chunk_size: int | None = None) -> SNode:
+        return super().dynamic(index, dimension, chunk_size)
+
     def finalize(self, raise_warning: bool = True) -> SNodeTree:
         if self.finalized:
             raise TaichiRuntimeError("finalize() has been called on this FieldsBuilder already.")
