@@ -11,8 +11,8 @@ def unit(vector):
     return tuple((np.asarray(vector) / np.linalg.norm(vector)).tolist())
 
 
-EYE = (scene.MIDDLE, scene.TABLE_HEIGHT + 235, scene.MIDDLE + 440)
-FORWARD = unit(np.subtract((scene.MIDDLE, scene.TABLE_HEIGHT + 30, scene.MIDDLE), EYE))
+EYE = (scene.MIDDLE, scene.TABLE_HEIGHT + 188, scene.MIDDLE + 352)
+FORWARD = unit(np.subtract((scene.MIDDLE, scene.TABLE_HEIGHT + 34, scene.MIDDLE), EYE))
 RIGHT = (1.0, 0.0, 0.0)
 UP = unit(np.cross(RIGHT, FORWARD))
 FOCAL_LENGTH = 1.35  # In widths of the picture.
@@ -65,7 +65,7 @@ def shadow_coordinates(position):
 @ti.data_oriented
 class LiquidRenderer:
     def __init__(self, width, particle_volume):
-        self.width, self.height = width, max(width * 5 // 8, 1)
+        self.width, self.height = width, max(width * 11 // 16, 1)
         self.particle_volume = particle_volume
         self.image = ti.Vector.field(3, ti.f32, (self.width, self.height))
         self.tiles = self.width // TILE + 1, self.height // TILE + 1
@@ -74,11 +74,11 @@ class LiquidRenderer:
         # Both hold an amount of liquid, and that amount times its dye.
         self.shadow = ti.Vector.field(2, ti.f32, (SHADOW_SIZE, SHADOW_SIZE))
         self.volume = ti.Vector.field(2, ti.f32)
-        self.regions = ti.root.pointer(ti.ijk, scene.GRID // 32)
-        self.regions.pointer(ti.ijk, 8).dense(ti.ijk, 4).place(self.volume)
+        self.blocks = ti.root.pointer(ti.ijk, scene.GRID // 8)
+        self.blocks.dense(ti.ijk, 8).place(self.volume)
 
     def render(self, positions, dyes, count):
-        self.regions.deactivate_all()
+        self.blocks.deactivate_all()
         self.shadow.fill(0)
         self.nearest.fill(int(FAR))
         self.farthest.fill(0)
@@ -151,7 +151,7 @@ class LiquidRenderer:
         to_line = abs((position.xz + 8) % 16 - 8).min()
         paint = mix(paint, vec3(0.16, 0.19, 0.25), 0.22 * (1 - smoothstep(0.0, 1.0, to_line)))
         light = 0.3 * vec3(0.85, 0.92, 1.1) + 0.75 * saturate(normal.dot(vec3(SUN))) * self.sunlight(position)
-        color = paint * light / (1 + ((position.xz - scene.MIDDLE).norm_sqr() / 230**2) ** 2)
+        color = paint * light / (1 + ((position.xz - scene.MIDDLE).norm_sqr() / 184**2) ** 2)
 
         for nozzle in ti.static(scene.NOZZLES):
             entry = sphere_crossings(origin, direction, vec3(nozzle), scene.NOZZLE_RADIUS).x

@@ -1,7 +1,7 @@
 """Three jets of coloured liquid collide above a basin, on a sparse 512^3 grid.
 
 The liquid is particles, which exchange momentum through the grid (the material point method). Only the blocks of the
-grid that hold liquid exist: well under 1% of its 134 million cells.
+grid that hold liquid exist: about 1% of its 134 million cells.
 """
 
 import math
@@ -13,14 +13,14 @@ from lanewise._examples._liquid_renderer import LiquidRenderer
 from lanewise._examples._shading import mix, vec3, vec4
 
 # Lengths are in cells, and times in substeps. Liquid at rest has the density 1.
-GRAVITY = 4.4e-4
-STIFFNESS = 0.2  # The square of the speed of sound, which has to stay under a cell a substep.
-COHESION = 4e-4  # The most tension that the liquid bears before it tears.
+GRAVITY = 7.9e-4
+STIFFNESS = 0.27  # The square of the speed of sound, which has to stay under a cell a substep.
+COHESION = 6e-4  # The most tension that the liquid bears before it tears.
 PARTICLE_VOLUME = 0.5
-JET_SPEED = 0.33
+JET_SPEED = 0.395
 JET_ELEVATION = math.radians(57)
-POURING_SUBSTEPS = 2100
-SUBSTEPS_A_FRAME = 32
+POURING_SUBSTEPS = 1500
+SUBSTEPS_A_FRAME = 20
 
 
 @ti.func
@@ -39,7 +39,7 @@ def collide(position, velocity):
     depth_in_wall = inward.norm() - scene.SPHERE_RADIUS
     depth_in_table = scene.TABLE_HEIGHT - position.y
     if depth_in_wall > 0 and depth_in_table > 0:
-        normal, slip = inward.normalized(), 0.999
+        normal, slip = inward.normalized(), 0.998
         if depth_in_table < depth_in_wall:
             normal, slip = vec3(0, 1, 0), 0.97
         velocity = slip * (velocity - ti.min(velocity.dot(normal), 0.0) * normal)
@@ -63,8 +63,8 @@ class Fountain:
 
         # A cell holds momentum, which `update_grid` turns into velocity, and then mass.
         self.grid = ti.Vector.field(4, ti.f32)
-        self.regions = ti.root.pointer(ti.ijk, scene.GRID // 32)
-        self.regions.pointer(ti.ijk, 8).dense(ti.ijk, 4).place(self.grid)
+        self.blocks = ti.root.pointer(ti.ijk, scene.GRID // 8)
+        self.blocks.dense(ti.ijk, 8).place(self.grid)
 
     @ti.kernel
     def pour(self, first: ti.i32, last: ti.i32, time: ti.f32):
@@ -129,7 +129,7 @@ class Fountain:
         if poured > self.count:
             self.pour(self.count, poured, self.substeps)
             self.count = poured
-        self.regions.deactivate_all()
+        self.blocks.deactivate_all()
         self.particles_to_grid(self.count)
         self.update_grid()
         self.grid_to_particles(self.count)
@@ -146,7 +146,7 @@ def frames(particles, width):
 
 def main(argv=None):
     parser = _animation.make_parser("sparse_mpm", __doc__, frames=120, size=640)
-    parser.add_argument("--particles", type=_animation.positive, default=220_000, help="how much liquid is poured")
+    parser.add_argument("--particles", type=_animation.positive, default=130_000, help="how much liquid is poured")
     options = _animation.start(parser, argv)
     _animation.record(frames(options.particles, options.size), options)
 
