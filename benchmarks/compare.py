@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-SUITES = ["workloads", "applications"]
+SUITES = ["workloads", "applications", "idioms"]
 NUMBA_SUITE = "numba_workloads"
 START_UP_RUNS = 5
 

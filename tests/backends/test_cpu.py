@@ -80,6 +80,38 @@ def test_regular_accesses_need_no_gather():
     assert "gather" not in report.source
 
 
+def test_walks_along_rows_widen_the_inner_loop():
+    ti.init(ti.cpu)
+
+    @ti.kernel
+    def run(rows: array, sums: array, careful_sums: array, prefixes: array):
+        for i in sums:
+            for j in range(rows.shape[1]):
+                sums[i] += rows[i, j]
+        for i in sums:
+            total, lost = 0.0, 0.0
+            for j in range(rows.shape[1]):
+                term = rows[i, j] - lost
+                larger = total + term
+                lost, total = (larger - total) - term, larger
+            careful_sums[i] = total
+        for i in sums:
+            for j in range(1, rows.shape[1]):
+                prefixes[i, j] += prefixes[i, j - 1]
+
+    rows = np.random.default_rng(0).random((37, 5003), dtype=np.float32)
+    rows[:, 0] = 2.0**25  # a plain sum would lose all later terms
+    sums, careful_sums, prefixes = np.zeros(37, np.float32), np.zeros(37, np.float32), np.ones(rows.shape, np.int32)
+    run(rows, sums, careful_sums, prefixes)
+    exact = rows.sum(axis=1, dtype=np.float64)
+    np.testing.assert_allclose(sums, exact, rtol=1e-4)
+    np.testing.assert_allclose(careful_sums, exact, atol=4, rtol=0)
+    np.testing.assert_array_equal(prefixes, np.ones_like(prefixes).cumsum(axis=1))
+    report = ti.inspect(run, rows, sums, careful_sums, prefixes)
+    assert "one iteration at a time" in report.ir
+    assert report.source.count("reassoc") == 1
+
+
 @pytest.mark.parametrize("threads", [2, 7])
 @pytest.mark.parametrize("size", [3, 5000, 300_001])
 def test_scattered_additions_leave_their_neighbours_alone(threads, size):

@@ -15,12 +15,12 @@ import lanewise as ti
 SOURCE = """
 @ti.kernel
 def run(shift: ti.i32, table: ti.types.ndarray(), counts: ti.types.ndarray()):
-    for i, j in {space}:
-        if {condition}:
-            read = source[{a}, {b}] + table[({c}) % {size}]
-            out[i, j] = read * 2 + source[{b2}, {a2}][{component}]
-            sums[{a2}, {b}] += read
-            counts[({c}) % {size}] += 1
+    {loops}
+            if {condition}:
+                read = source[{a}, {b}] + table[({c}) % {size}]
+                out[i, j] = read + read + source[{b2}, {a2}][{component}]
+                sums[{a2}, {b}] += read
+                counts[({c}) % {size}] += 1
 """
 
 
@@ -51,6 +51,10 @@ def index(rng, size):
             i,
             f"max({i} - {rng.randrange(1, 4)}, 0)",
             f"({i} + shift) % {size}",
+            f"min({i} + 2, shift + {size - 6})",
+            f"abs({i} - shift)",
+            f"({i} + shift) & 15",
+            f"({i} + 1 if {i} + shift < {size + 4} else 0)",
             f"{size - 1} - {i}",
             f"{i} // {rng.choice([2, 3, 4, 16])}",
             f"({i} & 7) + {rng.randrange(size - 8)}",
@@ -66,16 +70,18 @@ def index(rng, size):
 def check(seed):
     rng = random.Random(seed)
     size, n = rng.choice([16, 24, 48, 96]), rng.choice([1, 2, 3, 4, 6])
-    dtype = rng.choice([ti.i32, ti.f32])
+    dtype = rng.choice([ti.i32, ti.f32, ti.i32, ti.f32, ti.u8, ti.i16])
     source, out, sums = (layout(rng, ti.Vector.field(n, dtype), size) for _ in range(3))
     box = [sorted(rng.sample(range(size + 1), 2)) if rng.random() < 0.6 else [0, size] for _ in range(2)]
     parts = {name: index(rng, size) for name in ("a", "b", "a2", "b2", "c")}
     parts |= {"size": size, "component": rng.choice(["0", f"j % {n}", f"shift % {n}"])}
     parts["condition"] = rng.choice(["True", "True", "(i + j) % 3", "j > shift", "i < 5 or j % 16 == 15"])
     bounds = [f"({low} + shift - 5, {high})" if rng.random() < 0.3 else f"({low}, {high})" for low, high in box]
-    parts["space"] = f"ti.ndrange({', '.join(bounds)})"
-    if rng.random() < 0.3:
-        box, parts["space"] = [[0, size]] * 2, "source"
+    parts["loops"] = f"for i, j in ti.ndrange({', '.join(bounds)}):"
+    if (shape := rng.random()) < 0.25:
+        box, parts["loops"] = [[0, size]] * 2, "for i, j in source:"
+    elif shape < 0.45:
+        parts["loops"] = f"for i in range{bounds[0]}:\n        for j in range{bounds[1]}:"
     text, name = SOURCE.format(**parts), f"<addressing {seed}>"
     linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
     scope = {"ti": ti, "source": source, "out": out, "sums": sums}
@@ -99,7 +105,7 @@ def check(seed):
             v = {name: eval(part, {"i": i, "j": j, "shift": 5}) for name, part in code.items()}
             if v["condition"]:
                 read = values[v["a"], v["b"]] + table[v["c"] % size]
-                expected_out[i, j] = read * 2 + values[v["b2"], v["a2"], v["component"]]
+                expected_out[i, j] = read + read + values[v["b2"], v["a2"], v["component"]]
                 expected_sums[v["a2"], v["b"]] += read
                 expected_counts[v["c"] % size] += 1
     np.testing.assert_array_equal(out.to_numpy(), expected_out, text)

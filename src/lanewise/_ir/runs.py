@@ -24,8 +24,8 @@ class Run(NamedTuple):
         return self.members.index(self.anchor)
 
 
-def find_runs(region: Region, used: set[Op], longest: int, aliased: bool) -> dict[Op, Run]:
-    """The run of each operation that has one, in this region but not in nested ones."""
+def find_runs(region: Region, used: set[Op], longest: int, aliased: bool, narrowest: int = 32) -> dict[Op, Run]:
+    """The run of each operation that has one, in this region but not in nested ones. `narrowest` is in bits."""
     if aliased:
         return {}
     runs: dict[Op, Run] = {}
@@ -59,7 +59,7 @@ def find_runs(region: Region, used: set[Op], longest: int, aliased: bool) -> dic
                 or (other[0] == "load" and kind != "load" and other[1] is address.buffer)
             ]
         )
-        if kind != "atomic" and address.buffer.space in ("device", "argument") and address.dtype.bits >= 32:
+        if kind != "atomic" and address.buffer.space in ("device", "argument") and address.dtype.bits >= narrowest:
             open_groups.setdefault(key, {})[offset] = op
             if len(open_groups) > 16 or len(open_groups[key]) >= 256:  # keeps this linear
                 close([next(iter(open_groups)) if len(open_groups) > 16 else key])

@@ -54,7 +54,7 @@ def select(w: Writer, condition: str, condition_width: int, type_name: str, then
     return w(f"select {type_of(u1, condition_width)} {condition}, {type_name} {then}, {type_name} {otherwise}")
 
 
-def spell(w: Writer, op: Op, width: int, args: Sequence[str], fast_math: bool) -> str:
+def spell(w: Writer, op: Op, width: int, args: Sequence[str], fast_math: bool, in_any_order: bool = False) -> str:
     kind, dtype, source = op.kind, op.dtype, op.args[-1].dtype
     type_name = type_of(dtype, width)
     match kind:
@@ -80,6 +80,7 @@ def spell(w: Writer, op: Op, width: int, args: Sequence[str], fast_math: bool) -
     flags = ""
     if fast_math and dtype.is_float:
         flags = " contract" if kind in ("add", "sub", "mul") else " arcp" if kind == "div" and not op.attr else ""
+        flags += " reassoc" * in_any_order
     return combine(w, kind, source, width, *args, flags=flags)
 
 

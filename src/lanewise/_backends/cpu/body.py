@@ -16,6 +16,7 @@ from .atomics import add_privately, atomic
 from .collectives import collective
 from .lanes import Lanes, Module, argument_type
 from .memory import Memory
+from .running_sums import running_sums
 from .text import record_of, type_of, vector_constant
 
 #: A branch with no more operations than this, and no access to memory, is cheaper to run than to skip.
@@ -38,6 +39,7 @@ class Body(Lanes):
         super().__init__(module, width, found, module.options.fast_math and not is_library)
         self._divergent = self._uniformity.divergent if self._uniformity else set()
         self._used = used_values(region)
+        self._running_sums = running_sums(region) if width == 1 else set()
         self._memory = Memory(self)
         self._slots: dict[Variable, str] = {}
         self._path: list[Op] = []
@@ -49,7 +51,7 @@ class Body(Lanes):
         self.is_function = False
 
     def region(self, region: Region) -> None:
-        runs = find_runs(region, self._used, 16, self.module.program.aliased) if self.width > 1 else {}
+        runs = find_runs(region, self._used, 16, self.module.program.aliased, 8) if self.width > 1 else {}
         end = None
         for op in region:
             kind = op.kind
@@ -83,7 +85,8 @@ class Body(Lanes):
         elif op.kind == "rsqrt" and op.dtype is f32 and width >= 16 and self.fast_math and self.module.has_avx512:
             self.text[op] = estimated_rsqrt(self.w, self.vector(op.args[0]), width)
         else:
-            self.text[op] = spell(self.w, op, width, [self.operand(arg, width) for arg in op.args], self.fast_math)
+            operands = [self.operand(arg, width) for arg in op.args]
+            self.text[op] = spell(self.w, op, width, operands, self.fast_math, op in self._running_sums)
 
     def _access(self, op: Op, run: Run | None) -> None:
         is_private = op in self.private
@@ -157,7 +160,7 @@ class Body(Lanes):
         loop, head, mask = _Loop(w.label("latch"), w.label("endloop")), w.label("loop"), self.mask
         index = op.attr.indices[0] if op.kind == "for" else None
         if index:
-            width = self.width_of(index)
+            width, self.patterns.first_values[index] = self.width_of(index), op.args[0]
             counter_type = type_of(index.dtype, width)
             counter = w.slot(counter_type, self.operand(op.args[0], width))
         if op in self._divergent:

@@ -46,8 +46,8 @@ class Machine:
         module.verify()  # broken IR would abort the process further on
         if optimise:
             tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-            tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
-            tuning.loop_unrolling = False
+            tuning.loop_vectorization = tuning.loop_interleaving = True  # for the inner loops of code with one lane
+            tuning.slp_vectorization = tuning.loop_unrolling = False
             builder = llvm.create_pass_builder(machine, tuning)
             builder.getModulePassManager().run(module, builder)
         return module

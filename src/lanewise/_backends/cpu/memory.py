@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ..._ir.bounds import split_constant
 from ..._ir.dtypes import i32, u1
 from ..._ir.nodes import Buffer, Op
 from ..._ir.runs import Run
@@ -17,6 +18,8 @@ from .text import constant, record_of, type_of, vector_constant
 
 #: Past this many in a function, gathers and scatters go through shared helpers.
 _INLINE_GATHERS = 96
+#: Past this many in a function, no more accesses get a second form for their likely pattern.
+_GUESSES = 64
 #: The most shuffles worth spending on one access.
 _MOST_SHUFFLES = 32
 
@@ -135,7 +138,7 @@ def _is_one_to_one(chunks: Sequence[_Chunk]) -> bool:
 class Memory:
     def __init__(self, lanes: Lanes) -> None:
         self.lanes, self.w = lanes, lanes.w
-        self._gathers = 0
+        self._gathers = self._guesses = 0
 
     def _may_inline(self, access: Access) -> bool:
         self._gathers += 1
@@ -147,6 +150,39 @@ class Memory:
         indices = f"{type_of(access.index.dtype, width)} {access.indices(member)}"
         pointers = self.w(f"getelementptr {access.element}, ptr {access.pointer}, {indices}")
         return f"<{width} x ptr> align {access.dtype.size} {pointers}"
+
+    def _by_guess(
+        self,
+        access: Access,
+        if_right: Callable[[list[_Chunk]], list[str] | None],
+        otherwise: Callable[[], list[str] | None],
+    ) -> list[str]:
+        """Tests at run time whether the lanes have their likely pattern. Gives the vectors of the form that ran."""
+        lanes, w, (moving, constant_part) = self.lanes, self.w, split_constant(access.index)
+        may_guess = moving is not None and not access.is_per_lane and self._guesses < _GUESSES
+        offsets = lanes.patterns.likely_offsets(moving) if moving and may_guess else None
+        first, b = Op("arg", access.index.dtype), lanes.patterns.b
+        chunks = offsets and access.chunks(tuple(b.add(first, offset + constant_part) for offset in offsets))
+        if not (moving and offsets and chunks and _is_one_to_one(chunks)):
+            return otherwise() or []
+        self._guesses += 1
+        element, vector = type_of(first.dtype), type_of(first.dtype, lanes.width)
+        actual = w(f"freeze {vector} {lanes.vector(moving)}")
+        lanes.text[first] = w(f"extractelement {vector} {actual}, i32 0")
+        guessed = w(f"add {vector} {lanes.vector(first)}, {vector_constant(element, offsets)}")
+        misses = lanes.both(lanes.guarded(access.guard), w(f"icmp ne {vector} {actual}, {guessed}"))
+        is_right = w(f"icmp eq i{lanes.width} {lanes.bits(misses)}, 0")
+        missed, done = w.label("missed"), w.label("guessed")
+        w.leave_unless(w(f"call i1 @llvm.expect(i1 {is_right}, i1 true)"), missed)
+        with lanes.scope(lanes.mask):
+            slots = [w.slot(access.vector, value) for value in if_right(chunks) or ()]
+        w.do(f"br label %{done}")
+        w.start(missed)
+        with lanes.scope(lanes.mask):
+            for slot, value in zip(slots, otherwise() or ()):
+                w.do(f"store {access.vector} {value}, ptr {slot}")
+        w.fall_into(done)
+        return [w(f"load {access.vector}, ptr {slot}") for slot in slots]
 
     # Loads
 
@@ -160,7 +196,9 @@ class Memory:
         if pattern and self._load_by_class(access, pattern):
             return
         chunks = access.chunks(pattern)
-        values = (chunks and self._load_chunks(access, chunks)) or self._gather(access)
+        values = (chunks and self._load_chunks(access, chunks)) or self._by_guess(
+            access, lambda likely: self._load_chunks(access, likely), lambda: self._gather(access)
+        )
         for member, value in zip(run.members, values):
             if not _always(access.guard):
                 value = lanes.blend(lanes.vector(access.guard), access.vector, value, "zeroinitializer")
@@ -272,7 +310,11 @@ class Memory:
         if chunks and _is_one_to_one(chunks):
             self._store_chunks(access, chunks, values, mask)
         else:
-            self._scatter(access, values, mask)
+            self._by_guess(
+                access,
+                lambda likely: self._store_chunks(access, likely, values, mask),
+                lambda: self._scatter(access, values, mask),
+            )
 
     def _store_scalar(self, access: Access, value: Op) -> None:
         lanes, w, guard = self.lanes, self.w, access.guard

@@ -27,6 +27,8 @@ class Patterns:
         #: Widened on the assumption that the narrow value did not wrap between lanes, which holds for any index that
         #: is in range. Only the arithmetic of an address may build on these.
         self._assumed: set[Op] = set()
+        #: Where the index of each serial loop starts.
+        self.first_values: dict[Op, Op] = {}
 
     def of(self, op: Op, depth: int = 48) -> Pattern | None:
         if op not in self._varying:
@@ -84,6 +86,28 @@ class Patterns:
             lowest = min(other for same, other in parts if same is base)
             lanes.append(b.add(b.cast(b.add(base, lowest), i64), offset - lowest) if base else b.cast(lane, i64))
         return tuple(lanes)
+
+    def likely_offsets(self, op: Op, depth: int = 12) -> tuple[int, ...] | None:
+        """How far each lane is from the first, away from the edges where an index is clamped, mirrored or wrapped."""
+        if pattern := self.of(op):
+            bases, offsets = zip(*map(split_constant, pattern))
+            if len(set(bases)) == 1:
+                return tuple(offset - offsets[0] for offset in offsets)
+        if not depth or not op.dtype.is_int:
+            return None
+        if op in self.first_values:
+            return self.likely_offsets(self.first_values[op], depth - 1)
+        if op.kind in ("add", "sub"):
+            first, second = (self.likely_offsets(arg, depth - 1) for arg in op.args)
+            return first and second and tuple(a + b if op.kind == "add" else a - b for a, b in zip(first, second))
+        moving = [arg for arg in op.args[op.kind == "select" :] if arg in self._varying]
+        if op.kind in ("min", "max", "select", "abs", "cast") or (
+            op.kind in ("rem", "and", "mul") and moving == [op.args[0]]
+        ):
+            factor = 1 if op.kind != "mul" else op.args[1].attr if op.args[1].kind == "const" else 0
+            found = self.likely_offsets(moving[-1], depth - 1) if moving and factor else None
+            return found and tuple(offset * factor for offset in found)
+        return None
 
     def groups(self, pattern: Sequence[Op]) -> dict[Op | None, list[tuple[int, int]]]:
         """For each base, the offset and number of its lanes. The sums are the same with or without wrapping."""

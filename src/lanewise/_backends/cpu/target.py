@@ -13,6 +13,7 @@ from ..._ir.target import Capabilities, Options
 from ..._ir.uniformity import Uniformity
 from ..interface import Target
 from .blocks import as_subgroups
+from .costs import is_faster_alone
 from .llvm import Machine
 from .module import print_module
 from .tiling import Tiling
@@ -60,6 +61,8 @@ class CpuTarget(Target):
         is_ordered = 1 in (loop.attr.threads, options.cpu_max_num_threads) or OUTPUT in buffers
         if is_short or is_deep or is_ordered:
             return 1
+        if is_faster_alone(task.body, loop, Tiling(loop, width).varying[-1], width):
+            return 1
         is_long = None in extents or math.prod(extent or 0 for extent in extents) >= 1 << 14
         return 2 * width if is_long and _waits_on_itself(task, loop) else width
 
@@ -84,4 +87,5 @@ class CpuTarget(Target):
                 f"blocks of {loop.attr.block_dim or self.options.default_cpu_block_dim} in subgroups of {width} lanes"
             )
         tile = "x".join(str(axis.tile) for axis in Tiling(loop, width).axes)
-        return f"{width} lanes as a tile of {tile}, on up to {loop.attr.threads or 'all'} threads"
+        lanes = f"{width} lanes as a tile of {tile}" if width > 1 else "one iteration at a time"
+        return f"{lanes}, on up to {loop.attr.threads or 'all'} threads"

@@ -1,0 +1,107 @@
+"""Estimates whether a loop's iterations run faster side by side or one at a time.
+
+Side by side nearly always wins. It loses where each iteration walks through memory of its own in an inner loop, as
+along a matrix's row: every access then gathers, and one at a time LLVM can widen the inner loop in its place.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ..._ir.analysis import walk
+from ..._ir.bounds import split_constant
+from ..._ir.nodes import Op, Region
+from ..._ir.operations import EFFECT
+from ..._ir.uniformity import Uniformity
+
+# In cycles, as measured on Zen 4.
+_PLAIN = 0.35
+_CYCLES = {"get": 0, "set": 0, "div": 3, "sqrt": 4, "rsqrt": 6, "quot": 4, "rem": 4, "call": 12, "load": 0.5}
+_CYCLES |= {"store": 1, "atomic": 2}
+_MISPREDICTION = 30
+#: For each lane, to reach up to four adjacent elements.
+_SCATTERED = 3
+#: A vector operation against a scalar one.
+_VECTOR = 2
+#: What lanes lose by waiting for the longest of their loops.
+_WAITING = 1.6
+#: The estimates are rough, and being wrong costs far more alone than side by side.
+_MARGIN = 1.4
+#: For a loop whose length is not known, and for one whose length depends on the data.
+_UNKNOWN_TRIPS, _UNEVEN_TRIPS = 64, 8
+#: Elements between neighbouring lanes, up to which an access is a few whole vectors.
+_NEAR = 16
+
+
+def _strides(body: Region, index: Op, varying: set) -> dict[Op, float]:
+    """About how far each value moves when the index moves by one."""
+    strides = {index: 1.0}
+    for op in walk(body):
+        moves = [strides.get(arg, 0.0) for arg in op.args]
+        if op.kind == "for" and op.attr.indices[0] is not index:
+            strides[op.attr.indices[0]] = moves[0]
+        elif op.kind == "load" and getattr(op.attr.owner, "pool", None) and moves[0] <= 1:
+            continue  # neighbours share a few blocks
+        elif EFFECT[op.kind] != "pure" or not op.dtype.is_int:
+            strides[op] = math.inf if any(moves) or (op.kind == "get" and op.attr in varying) else 0.0
+        elif op.kind in ("mul", "shl") and any(moves):
+            factor = abs(op.args[1].attr) if op.args[1].kind == "const" else math.inf
+            strides[op] = max(moves) * (factor if op.kind == "mul" else 2**factor)
+        elif op.kind == "select":
+            strides[op] = max(moves[1:])
+        else:
+            strides[op] = max(moves, default=0.0)
+    return strides
+
+
+def _llvm_can_widen(loop: Op) -> bool:
+    ops = list(walk(loop.regions[0]))
+    if loop.kind != "for" or any(op.kind in ("for", "loop", "break", "atomic") for op in ops):
+        return False
+    strides = _strides(loop.regions[0], loop.attr.indices[0], {op.attr for op in ops if op.kind == "set"})
+    return all(strides.get(op.args[0], 0) <= 4 for op in ops if op.kind in ("load", "store"))
+
+
+class _Estimate:
+    """Each method gives the cycles for one iteration of the parallel loop: alone, and side by side."""
+
+    def __init__(self, body: Region, loop: Op, lane_index: Op, width: int) -> None:
+        self._uniformity, self._width = Uniformity(body, loop.attr.indices), width
+        self._strides = _strides(body, lane_index, self._uniformity.varying)
+
+    def region(self, region: Region) -> tuple[float, float]:
+        alone = together = 0.0
+        reached = set()
+        for op in region:
+            cycles = _CYCLES.get(op.kind, _PLAIN)
+            costs = cycles, cycles * _VECTOR / self._width
+            if op.regions:
+                costs = self._branch(op) if op.kind == "if" else self._loop(op)
+            elif op.kind in ("load", "store", "atomic") and self._strides.get(op.args[0], 0) > _NEAR:
+                base, offset = split_constant(op.args[0])
+                reached.add((op.kind, op.attr.buffer, base, offset // 4))
+            alone, together = alone + costs[0], together + costs[1]
+        return alone, together + _SCATTERED * len(reached)
+
+    def _branch(self, op: Op) -> tuple[float, float]:
+        alone, together = map(sum, zip(*map(self.region, op.regions)))
+        if op in self._uniformity.divergent:
+            return alone / 2 + _MISPREDICTION / 4, together
+        return alone / 2, together / 2
+
+    def _loop(self, op: Op) -> tuple[float, float]:
+        alone, together = self.region(op.regions[0])
+        if op.kind == "loop" or any(self._strides.get(bound) == math.inf for bound in op.args):
+            return _UNEVEN_TRIPS * alone + _MISPREDICTION, _UNEVEN_TRIPS * together * _WAITING
+        is_known = all(bound.kind == "const" for bound in op.args)
+        trips = max(1, op.args[1].attr - op.args[0].attr) if is_known else _UNKNOWN_TRIPS
+        if trips >= 2 * self._width and _llvm_can_widen(op):
+            alone *= _WAITING * _VECTOR / self._width
+        return trips * alone, trips * together
+
+
+def is_faster_alone(body: Region, loop: Op, lane_index: Op, width: int) -> bool:
+    if not any(op.kind in ("for", "loop") for op in walk(loop.regions[0])):
+        return False
+    alone, together = _Estimate(body, loop, lane_index, width).region(loop.regions[0])
+    return _MARGIN * alone < together
