@@ -247,3 +247,18 @@ def test_what_a_killed_save_left_long_ago_is_removed(tmp_path):
     os.utime(old, (0, 0))
     ti.save(tmp_path / "a[1].npz", x=ti.field(ti.i32, 1))
     assert (old.exists(), recent.exists()) == (False, True)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links, pipes and permissions")
+def test_a_save_keeps_links_and_permissions_and_replaces_only_files(tmp_path):
+    x, file, link, pipe = ti.field(ti.i32, ()), tmp_path / "a.npz", tmp_path / "latest.npz", tmp_path / "pipe"
+    file.touch(mode=0o600)
+    link.symlink_to(file)
+    ti.save(link, x=x)
+    assert (link.is_symlink(), file.stat().st_mode & 0o777, file.read_bytes()[:2]) == (True, 0o600, b"PK")
+    os.mkfifo(pipe)
+    for path in (pipe, tmp_path):
+        with pytest.raises(OSError, match="not a regular file"):
+            ti.save(path, x=x)
+    with pytest.raises(FileNotFoundError, match=r"missing/a\.npz'"):
+        ti.save(tmp_path / "missing" / "a.npz", x=x)

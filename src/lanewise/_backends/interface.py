@@ -24,7 +24,7 @@ HOST, CUDA, WEBGPU, DEFAULT_STREAM = (1, 0), 2, 15, 1
 
 class Cache(Protocol):
     def __call__(self, key: str, build: Callable[[], bytes]) -> bytes:
-        """What `build` gave for this key, now or in an earlier process. The key holds all that the result depends on."""
+        """What `build` gave for this key, now or in an earlier process. The key holds all that it depends on."""
 
 
 @dataclass(frozen=True)

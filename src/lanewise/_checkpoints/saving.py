@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import shutil
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -22,12 +24,16 @@ def save(path: str | os.PathLike[str], /, **fields: Any) -> None:
     The file is replaced only once the new one is complete, and not at all if an earlier kernel has failed.
     """
     target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():  # a rename would put a file in place of a device or a pipe
+        raise OSError(f"{os.fspath(path)} is not a regular file, so a checkpoint cannot replace it.")
     with LOCK:
         parts = parts_of(fields, "save")
         current().synchronize()
         remove_abandoned(target)
         try:
             with replacing(target, is_durable=True) as file, zipfile.ZipFile(file, "w") as archive:
+                with contextlib.suppress(OSError):  # there may be no old file, or no permissions on this file system
+                    shutil.copymode(target, file.name)
                 _write_parts(archive, parts)
         except OSError as error:  # it may name the partial file, which means nothing to the caller
             raise type(error)(error.errno, error.strerror, os.fspath(path)) if error.errno else error from None

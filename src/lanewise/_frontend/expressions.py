@@ -185,7 +185,10 @@ class Expressions:
         return result
 
     def unrolled(self, items: Any) -> Iterator[Any]:
-        size = operator.length_hint(items)
+        try:
+            size = operator.length_hint(items)
+        except OverflowError:
+            size = MOST_UNROLLED + 1
         for item in items if size <= MOST_UNROLLED else [None]:
             self.context.unrolled += 1
             if max(size, self.context.unrolled) > MOST_UNROLLED:

@@ -32,6 +32,7 @@ from .values import Expr, Ref, describe, leaves, load, to_op
 from .variables import assign, declare, private_storage
 
 MOST_INLINED = 128
+MOST_CALLS = 100_000
 
 
 class Decorated:
@@ -102,6 +103,12 @@ class Func(Decorated):
             raise TaichiSyntaxError(
                 f"Calls are nested more than {MOST_INLINED} deep. A ti.func is inlined, so its recursion must end at "
                 "compile time, under ti.static. Use ti.real_func for recursion at run time."
+            )
+        context.inlined_calls += 1
+        if context.inlined_calls > MOST_CALLS:
+            raise TaichiSyntaxError(
+                f"A kernel may inline {MOST_CALLS:,} calls in all, and this one has more. Use a run-time loop or "
+                "ti.real_func."
             )
         was_static, context.is_static = context.is_static, False
         context.inlining_depth += 1

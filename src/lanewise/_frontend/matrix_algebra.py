@@ -8,8 +8,10 @@ from typing import Any
 
 from .._errors import TaichiTypeError
 from . import scalars
+from .tracer import state
 from .values import describe, load, scalar_type
 
+_MOST_PRODUCTS = 64**3
 _add, _sub, _mul = (functools.partial(scalars.binary, kind) for kind in ("add", "sub", "mul"))
 
 
@@ -63,6 +65,8 @@ class Algebra:
         left, right = [self._values()] if self.ndim == 1 else self._rows(), other._rows()
         if len(left[0]) != len(right):
             raise TaichiTypeError(f"@ cannot multiply {describe(self)} by {describe(other)}.")
+        if state.tracer and len(left) * len(right) * len(right[0]) > _MOST_PRODUCTS:
+            raise TaichiTypeError(f"@ is unrolled, and may have {_MOST_PRODUCTS:,} products. Use fields and loops.")
         entries = [_total(map(_mul, row, column)) for row in left for column in zip(*right)]
         if self.ndim == other.ndim == 1:
             return entries[0]

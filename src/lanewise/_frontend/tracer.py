@@ -49,6 +49,7 @@ class Tracer:
     inlining_depth: int = 0
     #: The real functions that are being inlined.
     inlined_real_functions: tuple[Any, ...] = ()
+    inlined_calls: int = 0
     unrolled: int = 0
     warned: set[tuple[str, str, int]] = field(default_factory=set)
     #: Whether a Python container or function has had the chance to keep a run-time value.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import sys
 import threading
 import warnings
 import weakref
@@ -29,10 +30,21 @@ class Dependent(Protocol):
         """Let go of the device's memory and code."""
 
 
+def _default_pool_budget(device: Device) -> int:
+    """Pools on the host are address space, which a batch system often limits, and a program may have several trees."""
+    if device.is_host and sys.platform != "win32":
+        import resource
+
+        limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+        if limit != resource.RLIM_INFINITY:
+            return min(device.pool_budget, limit // 8)
+    return device.pool_budget
+
+
 class Session:
     def __init__(self, device: Device, config: Config) -> None:
         self.device, self.options = device, config.options
-        self.pool_budget = int(config.device_memory_GB * 2**30) or device.pool_budget
+        self.pool_budget = int(config.device_memory_GB * 2**30) or _default_pool_budget(device)
         #: Whoever owns a memory keeps it alive.
         self.memories: weakref.WeakValueDictionary[Buffer, Memory] = weakref.WeakValueDictionary()
         self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -46,7 +58,12 @@ class Session:
     def memory(self, buffer: Buffer) -> Memory:
         memory = self.memories.get(buffer)
         if memory is None:
-            memory = self.memories[buffer] = self.device.allocate(buffer.size, buffer.is_pool)
+            try:
+                memory = self.memories[buffer] = self.device.allocate(buffer.size, buffer.is_pool)
+            except TaichiRuntimeError as error:
+                if buffer.is_pool:
+                    error.add_note("This is for a sparse tree's pools. Lower device_memory_GB in ti.init.")
+                raise
             if buffer in (SCRATCH, STATUS, OUTPUT):
                 self._own.append(memory)
         return memory

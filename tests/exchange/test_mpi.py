@@ -1,0 +1,46 @@
+"""Jobs of several ranks on this machine. MPI is never started in the test's own process."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import REQUIRED
+from PIL import Image
+
+import lanewise as ti
+
+RANKS = Path(__file__).with_name("mpi_ranks.py")
+
+
+def run_job(ranks, *arguments):
+    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+    if not (launcher and importlib.util.find_spec("mpi4py")):
+        (pytest.fail if os.environ.get("LANEWISE_TEST_MPI") else pytest.skip)("needs mpi4py and mpiexec")
+    # `-m mpi4py` ends the whole job when one rank raises.
+    command = [launcher, "-n", ranks, sys.executable, "-m", "mpi4py", *arguments]
+    environment = {**os.environ, "PYTHONPATH": str(Path(ti.__file__).parent.parent), "MPIEXEC_TIMEOUT": "400"}
+    job = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, timeout=420)
+    assert job.returncode == 0, job.stdout + job.stderr
+    return [line.removeprefix("held: ") for line in job.stdout.splitlines() if line.startswith("held: ")]
+
+
+def test_two_ranks_agree_with_one_process(arch):
+    if arch == ti.cuda and "cuda-emulator" in REQUIRED:
+        pytest.skip("the ranks would not have the emulator")
+    checks = ["dense", "sparse", "refusals", "ripples"]
+    assert run_job(2, RANKS, "cpu" if arch == ti.cpu else arch.name, *checks) == checks
+
+
+def test_four_ranks_fill_each_others_corners():
+    assert run_job(4, RANKS, "cpu", "dense", "sparse") == ["dense", "sparse"]
+
+
+def test_the_example_leaves_a_moving_picture(tmp_path):
+    options = ["--arch", "cpu", "--frames", 3, "--size", 64, "--output", tmp_path / "ripples.gif"]
+    run_job(2, "-m", "lanewise", "example", "ripples", *options)
+    with Image.open(tmp_path / "ripples.gif") as gif:
+        assert (gif.width, gif.n_frames) == (64, 3)
