@@ -79,6 +79,23 @@ def test_methods_results_and_arguments_by_value(arch):
     assert model.x.grad.to_numpy().tolist() == [2, 5, 0, 4]
 
 
+def test_a_tape_keeps_argpacks_and_template_lists_as_they_were(arch):
+    x, y, loss = scalars(4, 4, ())
+    Pack = ti.types.argpack(scale=ti.f32, weights=ti.math.vec4)
+
+    @ti.kernel
+    def weigh(pack: Pack, fields: ti.template()):
+        for i in x:
+            loss[None] += pack.scale * pack.weights[i] * fields[0][i]
+
+    pack, fields = Pack(2.0, X.copy()), [x, y]
+    with ti.ad.Tape(loss):
+        weigh(pack, fields)
+        pack.scale, pack.weights[0] = 5.0, 9.0
+        fields.reverse()
+    np.testing.assert_array_equal(x.grad.to_numpy(), 2 * X)
+
+
 @pytest.mark.parametrize("layout", [ti.Layout.AOS, ti.Layout.SOA])
 def test_matrices_and_structs(arch, layout):
     needs = {"needs_grad": True, "needs_dual": True, "layout": layout}
@@ -231,6 +248,16 @@ def test_validation_within_one_kernel(arch):
     x, loss = scalars(4, ())
     with pytest.raises(ti.TaichiAssertionError, match=r"y\[i\] = x\[i\] \* x\[i\]"), ti.ad.Tape(loss, validation=True):
         square(x, x)
+
+
+def test_what_would_lose_a_derivative_is_refused():
+    ti.init(ti.cpu)
+    x, y, loss = scalars(4, 4, ())
+    with pytest.raises(ti.TaichiRuntimeError, match="no_grad"), ti.ad.Tape(loss):
+        ti.linalg.MatrixFreeCG(ti.linalg.LinearOperator(square), x, y)
+    with pytest.raises(ti.TaichiSyntaxError, match="differentiated again"), ti.ad.FwdMode(loss, x, X):
+        square(x, y)
+        square.grad(x, y)
 
 
 def test_mistakes_in_declarations_are_named():

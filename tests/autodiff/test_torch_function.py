@@ -50,3 +50,18 @@ def test_outputs_must_be_tensor_arguments():
         ti.ad.torch_function(accumulate, outputs="z")
     with pytest.raises(TypeError, match="must be a tensor"):
         ti.ad.torch_function(accumulate, outputs="y")(torch.ones(2), np.zeros(2, np.int32), 1, np.zeros(2))
+
+
+def test_a_tape_takes_tensors(arch):
+    x, loss = torch.arange(4.0, requires_grad=True), torch.ones(1, requires_grad=True)
+
+    @ti.kernel
+    def add_squares(x: array, loss: array):
+        for i in x:
+            loss[0] += x[i] ** 2
+
+    with ti.ad.Tape(loss, validation=True):
+        add_squares(x, loss)
+    assert (loss.item(), x.grad.tolist()) == (14, [0, 2, 4, 6])
+    with pytest.raises(ti.TaichiRuntimeError, match="requires_grad"):
+        ti.ad.Tape(torch.ones(1))

@@ -67,6 +67,22 @@ def test_matrix_free_solvers(arch, name, bands):
     assert not x.to_numpy().any()
 
 
+def test_a_matrix_free_solver_on_a_sparse_field_with_an_offset(init):
+    init(debug=True)
+    b, x = ti.field(ti.f32, N, offset=-5), ti.field(ti.f32)
+    ti.root.pointer(ti.i, N).place(x, offset=-5)
+    b.from_numpy(RIGHT_SIDE)
+    x[0] = 1
+
+    @ti.kernel
+    def multiply(x: ti.template(), Ax: ti.template()):
+        for i in x:
+            Ax[i] = 3 * x[i] - (x[i - 1] if i > -5 else 0.0) - (x[i + 1] if i < N - 6 else 0.0)
+
+    assert ti.linalg.MatrixFreeCG(ti.linalg.LinearOperator(multiply), b, x)
+    np.testing.assert_allclose(x.to_numpy(), np.linalg.solve(tridiagonal(-1, 3, -1), RIGHT_SIDE), atol=1e-5)
+
+
 def test_matrix_free_solvers_check_their_fields():
     ti.init(arch=ti.cpu)
     A, b = operator(0, 1, 0), ti.field(ti.f32, N)

@@ -22,6 +22,12 @@ from .parameters import Parameter
 MarkStore = dict[Hashable, tuple[Memory, object]]
 
 
+def has_derivative(thing: Any, kind: str) -> bool:
+    """Whether a field or an array has a `grad` or `dual` with memory behind it."""
+    twin = getattr(thing, kind, None)
+    return twin._is_placed() if isinstance(twin, Field) else twin is not None
+
+
 def stop_grad(x: Any) -> None:
     """From here to the end of the enclosing loop or branch, what is read from this field or array is a constant."""
     if not isinstance(x, Field | TracedArray):

@@ -84,7 +84,14 @@ class Kernel(Decorated):
         if self._mode:
             raise TaichiSyntaxError(f"The gradient of {self.__name__} cannot be differentiated again.")
         variant = copy.copy(self)
-        variant._mode, variant._is_recorded, variant._specialisations, variant._plain = mode, False, {}, None
+        variant._mode, variant._is_recorded, variant._specialisations, variant._plain = (
+            mode,
+            mode == "reverse",
+            {},
+            None,
+        )
+        for cached in ("grad", "_with_duals", "_validating"):
+            vars(variant).pop(cached, None)
         return variant
 
     @functools.cached_property

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
+from .._errors import TaichiRuntimeError
+
 
 class Recorder(Protocol):
     def launch(self, kernel: Any, args: Sequence[Any]) -> Any:
@@ -27,3 +29,12 @@ def paused() -> Iterator[None]:
         yield
     finally:
         recording.recorder = recorder
+
+
+def refuse_derivatives(what: str) -> None:
+    """For library code that a derivative would be lost in."""
+    if recording.recorder:
+        raise TaichiRuntimeError(
+            f"No derivative passes through {what}. Within a Tape or FwdMode, call it from a function that is decorated "
+            "with @ti.ad.no_grad, or give it a gradient with @ti.ad.grad_replaced."
+        )

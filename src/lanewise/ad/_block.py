@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from .._errors import TaichiRuntimeError
 from .._lang import Field, Ndarray, root
+from .._lang.derivatives import has_derivative
 from .._lang.recording import recording
 
 
@@ -14,10 +15,9 @@ def derivative_of(thing: Any, kind: str, role: str) -> Any:
     """The `grad` or `dual` of a field or an ndarray, which must have one."""
     if not isinstance(thing, Field | Ndarray):
         raise TaichiRuntimeError(f"The {role} must be a field or an ndarray, not {type(thing).__name__}.")
-    twin = getattr(thing, kind)
-    if twin is None or (isinstance(twin, Field) and not twin._is_placed()):
+    if not has_derivative(thing, kind):
         raise TaichiRuntimeError(f"The {role} has no {kind}. Declare it with needs_{kind}=True, or call lazy_{kind}().")
-    return twin
+    return getattr(thing, kind)
 
 
 def clear_fields(kind: str) -> None:

@@ -30,7 +30,8 @@ def _restore(saved: Iterable[tuple[Any, np.ndarray]]) -> None:
 
 class GradientCheck:
     def __init__(self, loss: Any, inputs: Any) -> None:
-        self._loss, self._inputs = loss, [inputs] if isinstance(inputs, Field | Ndarray) else list(inputs)
+        self._loss = loss
+        self._inputs: list[Any] = [inputs] if isinstance(inputs, Field | Ndarray) else list(inputs)
         for thing in self._inputs:
             derivative_of(thing, "grad", "item of grad_check")
             if not isinstance(thing, ScalarField | MatrixField | Ndarray):

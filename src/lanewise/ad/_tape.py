@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import TaichiRuntimeError
+from .._frontend.annotations import is_value_type
 from .._frontend.values import mapped
 from .._lang import sync
+from .._lang.argpacks import ArgPack, ArgPackType
 from .._lang.derivatives import MarkStore
 from .._lang.recording import paused
+from .._runtime.foreign import is_tensor
 from ._block import Block, clear_fields, derivative_of
 from ._finite_differences import GradientCheck
 
@@ -40,7 +43,12 @@ class Tape(Block):
     def __init__(
         self, loss: Any = None, clear_gradients: bool = True, validation: bool = False, grad_check: Any = None
     ) -> None:
-        self._seed = derivative_of(loss, "grad", "loss")
+        if not is_tensor(loss):
+            derivative_of(loss, "grad", "loss")
+        elif not (loss.requires_grad and loss.is_leaf):
+            raise TaichiRuntimeError("A tensor that is the loss must be a leaf, made with requires_grad=True.")
+        elif grad_check:
+            raise TaichiRuntimeError("grad_check takes no tensors. Use torch_function and torch.autograd.gradcheck.")
         if math.prod(loss.shape) != 1 or getattr(loss, "n", None) is not None or hasattr(loss, "field_dict"):
             raise TaichiRuntimeError(f"The loss must hold one number, and this is {loss!r} of the shape {loss.shape}.")
         self.loss, self.clear_gradients, self.validation = loss, clear_gradients, validation
@@ -51,15 +59,16 @@ class Tape(Block):
     def _begin(self) -> None:
         if self.clear_gradients:
             clear_all_gradients()
-        self.loss.fill(0)
+        _fill(self.loss, 0)
         if self._check:
             self._check.begin()
 
     def launch(self, kernel: Any, args: Sequence[Any]) -> Any:
-        # The caller may go on to change a vector that it passed by value.
-        kept = [_copied(arg) if one.is_plain else arg for one, arg in zip(kernel._parameters, args)]
-        self.record(kernel, kernel.grad, kept, {})
         with paused():
+            if kernel._mode:  # a gradient that the user calls is no step
+                return kernel(*args)
+            kept = [_kept(one.annotation, arg) for one, arg in zip(kernel._parameters, args)]
+            self.record(kernel, kernel.grad, kept, {})
             return kernel._validating._launch(args, {}, self._marks) if self.validation else kernel(*args)
 
     def record(
@@ -80,7 +89,9 @@ class Tape(Block):
             return
         if self.validation:
             sync()
-        self._seed.fill(1)
+        if is_tensor(self.loss) and self.loss.grad is None:
+            self.loss.grad = self.loss.new_empty(self.loss.shape)
+        _fill(self.loss.grad, 1)
         for step in reversed(steps):
             if step.backward:
                 step.backward(*step.args, **step.named)
@@ -88,5 +99,17 @@ class Tape(Block):
             self._check.compare(lambda: [step.forward(*step.args, **step.named) for step in steps])
 
 
-def _copied(value: Any) -> Any:
-    return value.copy() if isinstance(value, np.ndarray) else mapped(lambda number: number, value)
+def _fill(thing: Any, value: float) -> None:
+    if is_tensor(thing):
+        thing.detach().fill_(value)
+    else:
+        thing.fill(value)
+
+
+def _kept(annotation: Any, value: Any) -> Any:
+    """An argument as it is now, since the caller may go on to change a vector, a list or an argpack."""
+    if isinstance(annotation, ArgPackType) and isinstance(value, ArgPack):
+        return ArgPack(**{name: _kept(annotation.members.get(name), part) for name, part in vars(value).items()})
+    if isinstance(value, np.ndarray) and is_value_type(annotation):
+        return value.copy()
+    return mapped(lambda leaf: leaf, value)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._errors import ArrayArgumentError, TaichiRuntimeError, TaichiRuntimeTypeError
-from .._lang import cfg, sync
+from .._errors import TaichiRuntimeError, TaichiRuntimeTypeError
 from .._lang.kernels import unbound
 from .._lang.recording import paused
-from .._runtime.arrays import ArrayView, byte_span, view_of_numpy
+from .._runtime.arrays import ArrayView
+from .._runtime.foreign import view_of_foreign
 from .._runtime.session import current
 
 
@@ -20,16 +20,8 @@ class _Lent:
         self._tensor, self._grad = tensor.detach(), grad
 
     def _view(self) -> ArrayView:
-        tensor, device = self._tensor, current().device
-        if tensor.device.type == "cpu":
-            view = view_of_numpy(tensor.numpy(), device)
-        elif tensor.device.type == "cuda" == cfg.arch.name:
-            dtype = view_of_numpy(tensor.new_empty(0, device="cpu").numpy(), device).dtype
-            shape, strides, address = tuple(tensor.shape), tuple(tensor.stride()), tensor.data_ptr()
-            span = byte_span(address, shape, [stride * dtype.size for stride in strides], dtype.size)
-            view = ArrayView(dtype, shape, None if tensor.is_contiguous() else strides, address, tensor, span=span)
-        else:
-            raise ArrayArgumentError(f"A kernel on {cfg.arch.name} cannot use a tensor on {tensor.device}.")
+        view = view_of_foreign(self._tensor, current().device, needs_grad=False)
+        assert view is not None
         view.grad = None if self._grad is None else _Lent(self._grad)._view()
         return view
 
@@ -51,12 +43,8 @@ def torch_function(kernel: Any, outputs: str | Sequence[str]) -> Callable[..., A
     written = [names.index(name) for name in wanted]
 
     def launch(variant: Any, args: Sequence[Any], grads: Sequence[Any]) -> None:
-        # PyTorch and lanewise queue their work apart, so each waits for the other.
-        for device in {arg.device for arg in args if torch.is_tensor(arg) and arg.is_cuda}:
-            torch.cuda.current_stream(device).synchronize()
         with paused():
             variant(*[_Lent(arg, grad) if torch.is_tensor(arg) else arg for arg, grad in zip(args, grads)])
-        sync()
 
     class KernelFunction(torch.autograd.Function):
         @staticmethod

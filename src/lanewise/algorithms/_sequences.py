@@ -13,6 +13,7 @@ from .._errors import TaichiRuntimeError
 from .._frontend.annotations import MatrixType
 from .._ir.dtypes import FROM_NUMPY, DType
 from .._lang.declarations import ndarray
+from .._lang.derivatives import has_derivative
 from .._lang.fields import MatrixField, ScalarField
 from .._lang.ndarrays import Ndarray
 from .._lang.recording import paused, recording
@@ -64,8 +65,7 @@ class Sequence:
 
     def require_no_derivative(self) -> None:
         for kind in ("grad", "dual"):
-            twin = getattr(self.data, kind, None)
-            if self.dtype.is_float and twin is not None and (isinstance(twin, Ndarray) or twin._is_placed()):
+            if has_derivative(self.data, kind):
                 raise TaichiRuntimeError(
                     f"{self.name} has a {kind}, and ti.algorithms cannot be differentiated. "
                     "Call it outside the Tape or FwdMode, or on data that has none."

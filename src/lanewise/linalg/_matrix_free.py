@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import _lang as ti
 from .._errors import TaichiRuntimeError, TaichiTypeError
+from .._lang.recording import refuse_derivatives
 from .._library.vector_space import kernels
 
 # Kernels are compiled for each field that they are given, so a solution keeps its working fields for the next solve.
@@ -35,13 +36,18 @@ def _start(A: LinearOperator, b: Any, x: Any, count: int) -> list[Any]:
         raise TaichiTypeError(f"b and x must both be ti.f32 or both ti.f64, but are {b.dtype} and {x.dtype}")
     if b.shape != x.shape:
         raise TaichiRuntimeError(f"b has the shape {b.shape}, but x has the shape {x.shape}")
+    if b._offset != x._offset:
+        raise TaichiRuntimeError(f"b has the offset {b._offset}, but x has the offset {x._offset}")
+    refuse_derivatives("a matrix-free solver")
     fields = _working_fields.setdefault(x, [])
-    fields += [ti.field(x.dtype, x.shape) for _ in range(count + 1 - len(fields))]
+    fields += [ti.field(x.dtype, x.shape, offset=x._offset) for _ in range(count + 1 - len(fields))]
     for field in fields:
         field.fill(0)
     residual = fields[0]
-    A.matvec(x, residual)
     _, combine = kernels(x.dtype)
+    if x._placed().is_sparse:  # every cell is an unknown, so the product must visit them all
+        combine(x, x, 0, residual)
+    A.matvec(x, residual)
     combine(residual, b, -1, residual)
     return fields[: count + 1]
 

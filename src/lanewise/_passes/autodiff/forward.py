@@ -10,6 +10,7 @@ from ..._ir.nodes import Op, Place, Region, Variable, Window
 from ..._ir.rewriter import Rewriter
 from ..ownership import owned_places
 from .activity import find_varying, is_temporary
+from .deactivation import leaves_beneath, zero_beneath
 from .derivatives import RULES, chain, total
 from .refusals import no_derivative, refusal, refused
 
@@ -58,6 +59,12 @@ class _Forward(Rewriter):
         elif op in self._varying and op.dtype.is_float and result is not None:
             self._duals[op] = self._differential(op, args, result)
         return result
+
+    def on_deactivate(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        for leaf in leaves_beneath(op.attr):
+            if leaf.dual and op.attr not in leaf.dual.node.path:  # or else it goes with the cell
+                zero_beneath(self.b, op.attr, args, leaf, leaf.dual)
+        return self.copy(op, args)
 
     def _differential(self, op: Op, args: tuple[Op, ...], result: Op) -> Op:
         b = self.b

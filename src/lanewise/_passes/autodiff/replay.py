@@ -21,6 +21,7 @@ from .refusals import refusal
 
 State = dict[Variable, Op]
 
+_UNREPEATABLE = {"random": "random number", "read": "element of a shared array", "append": "position from an append"}
 _STORE_IT = "Store it in a field in an earlier kernel, and read it here"
 
 
@@ -105,7 +106,7 @@ class Replay:
             return None
         if effect == "collective" or (effect == "reads" and not is_temporary(place)):
             return b.emit(op.kind, op.dtype, args, op.attr).within(op.low, op.high)
-        what = {"random": "random number", "read": "element of a shared array"}.get(op.kind, "result of an atomic")
+        what = _UNREPEATABLE.get(op.kind, "result of an atomic")
         return refusal(b, op.dtype, f"the gradient needs this {what}, which cannot be computed again. {_STORE_IT}")
 
     def _variable(self, op: Op, variable: Variable, args: tuple[Op, ...]) -> Op:

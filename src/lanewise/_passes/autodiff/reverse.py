@@ -17,6 +17,7 @@ from ..._ir.nodes import Op, Place, Region, Variable
 from ..ownership import owned_places
 from .activity import find_varying, is_temporary
 from .checkpoints import Checkpoints
+from .deactivation import leaves_beneath, zero_beneath
 from .derivatives import RULES, chain, total
 from .prepare import Structured
 from .refusals import no_derivative, refusal, refused
@@ -76,6 +77,10 @@ class _Reversal:
         b, seed = self.b, self._adjoints.pop(op, None)
         if op.kind in ("barrier", "subgroup_barrier", "fence"):
             b.emit(op.kind, void, (), op.attr)
+        elif op.kind == "deactivate":
+            for leaf in leaves_beneath(op.attr):
+                if leaf.grad:
+                    zero_beneath(b, op.attr, self.replay.args(op), leaf, leaf.grad)
         elif op.kind == "call" and op in self._varying:
             raise refused(op, no_derivative(op))
         elif seed is None:

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from ..._errors import TaichiAssertionError
 from ..._ir.analysis import walk
 from ..._ir.dtypes import i32, i64, index_type
-from ..._ir.nodes import Array, Buffer, Kernel, Message, Op, Region
+from ..._ir.nodes import Access, Array, Buffer, Kernel, Message, Op, Region
 from ..._ir.rewriter import Rewriter
 from ..._layout.tree import Leaf
+from .deactivation import each_scalar, leaves_beneath
 
 _NEEDED = 1
 # The result of an atomic min or max is needed, but more contenders may still come.
@@ -60,9 +61,10 @@ class _Marking(Rewriter):
             self.marks[place] = marks
         return self.marks[place]
 
-    def _locate(self, op: Op, at: tuple[Op, ...]) -> tuple[Op, tuple[Op, ...]]:
+    def _locate(self, place: Leaf | Array, at: tuple[Op, ...]) -> tuple[Op, tuple[Op, ...]]:
         """Whether the access lies within its place, and the coordinates of its mark."""
-        b, place = self.b, op.attr.place
+        b = self.b
+        extents: tuple[Op | int, ...]
         extents = place.extents if isinstance(place, Array) else (*place.node.shape, place.components)
         inside, flat = b.true, b.const(self._marks_of(place).index_type, 0)
         for coordinate, extent in zip(at, extents):
@@ -73,33 +75,41 @@ class _Marking(Rewriter):
         if isinstance(place, Array):
             return b.true if place.clamp else inside, at
         if _cells(place) > place.length:  # a vast sparse field has marks only for the cells that have memory
-            offset = b.emit("offset_of", i64, at, op.attr)
+            offset = b.emit("offset_of", i64, at, Access(place))
             flat = b.cast(b.op("quot", offset, place.dtype.size), flat.dtype)
         return inside, (flat,)
 
     def on_read(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         if id(op.attr) in self._repeated and isinstance(op.attr.place, Leaf | Array):
-            inside, at = self._locate(op, args)
+            inside, at = self._locate(op.attr.place, args)
             with self.b.when(inside):
                 self.b.write(self._marks_of(op.attr.place), *at, self.b.const(i32, _NEEDED))
         return self.copy(op, args)
 
+    def _check(self, op: Op, place: Leaf | Array, at: tuple[Op, ...], contends: bool = False) -> None:
+        b, marks, (inside, at) = self.b, self._marks_of(place), self._locate(place, at)
+        verb = "deactivates" if op.kind == "deactivate" else "overwrites"
+        text = (
+            f"\n{op.where}\nThis {verb} a value of {place.name} that was read earlier under the tape, and that "
+            "the gradient needs. Give each step its own elements, for example with an axis for time."
+        )
+        with b.when(inside):
+            mark = b.read(marks, *at)
+            is_free = b.op("ne", mark, _NEEDED) if contends else b.op("eq", mark, 0)
+            b.emit("check", args=(is_free,), attr=Message((text,), TaichiAssertionError))
+            if contends:
+                b.write(marks, *at, b.const(i32, _CONTESTED))
+
     def on_write(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        b, place = self.b, op.attr.place
-        result = self.copy(op, args)
+        result, place = self.copy(op, args), op.attr.place
         if isinstance(place, Leaf | Array):
-            marks, (inside, at) = self._marks_of(place), self._locate(op, args[: place.rank])
-            contends = op.attr.operator in ("min", "max") and place.grad is not None
-            text = (
-                f"\n{op.where}\nThis overwrites a value of {place.name} that was read earlier under the tape, and that "
-                "the gradient needs. Give each step its own elements, for example with an axis for time."
-            )
-            with b.when(inside):
-                mark = b.read(marks, *at)
-                is_free = b.op("ne", mark, _NEEDED) if contends else b.op("eq", mark, 0)
-                b.emit("check", args=(is_free,), attr=Message((text,), TaichiAssertionError))
-                if contends:
-                    b.write(marks, *at, b.const(i32, _CONTESTED))
+            self._check(op, place, args[: place.rank], op.attr.operator in ("min", "max") and place.grad is not None)
         return result
 
     on_update = on_write
+
+    def on_deactivate(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        for leaf in leaves_beneath(op.attr):
+            with each_scalar(self.b, op.attr, args, leaf, leaf) as at:
+                self._check(op, leaf, at)
+        return self.copy(op, args)

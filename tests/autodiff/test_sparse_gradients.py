@@ -1,0 +1,75 @@
+"""Derivatives through cells that come and go."""
+
+import numpy as np
+import pytest
+
+import lanewise as ti
+
+X = np.float32([1, 2, 3, 4])
+NEEDS = {"needs_grad": True, "needs_dual": True}
+# For each, the node whose cells are deactivated, and the one that holds the field. All have the shape (4, 16).
+TREES = {
+    "pointers": lambda: (top := ti.root.pointer(ti.i, 4), top.pointer(ti.j, 4).dense(ti.j, 4)),
+    "bitmasked": lambda: (top := ti.root.bitmasked(ti.i, 4), top.bitmasked(ti.j, 16)),
+    "hash": lambda: (top := ti.root.hash(ti.i, 4), top.dynamic(ti.j, 16)),
+    "dynamic": lambda: (top := ti.root.dense(ti.i, 4).dynamic(ti.j, 16), top),
+}
+
+
+@ti.data_oriented
+class Rows:
+    def __init__(self, kind, apart=False):
+        self.x, self.loss = ti.field(ti.f32, 4, **NEEDS), ti.field(ti.f32, (), **NEEDS)
+        self.y = ti.Vector.field(2, ti.f32, name="rows", **NEEDS)
+        self.top, home = TREES[kind]()
+        home.place(self.y)
+        (ti.root.pointer(ti.ij, (4, 16)) if apart else home).place(self.y.grad, self.y.dual)
+        self.x.from_numpy(X)
+
+    @ti.kernel
+    def scatter(self):
+        for i in self.x:
+            self.y[i, 5 * i].y += self.x[i]
+
+    @ti.kernel
+    def drop(self, i: ti.i32):
+        ti.deactivate(self.top, i)
+
+    @ti.kernel
+    def add_up(self, power: ti.template(), rows: ti.i32):
+        for i in range(rows):
+            self.loss[None] += self.y[i, 5 * i].y ** power
+
+
+@pytest.mark.parametrize(("kind", "apart"), [*((kind, False) for kind in TREES), ("pointers", True)])
+def test_no_derivative_passes_through_a_deactivated_cell(arch, kind, apart):
+    rows = Rows(kind, apart)
+
+    def run():
+        rows.top.deactivate_all()
+        rows.scatter()
+        rows.drop(2)
+        rows.scatter()
+        rows.drop(1)
+        rows.add_up(2, 4)
+
+    with ti.ad.Tape(rows.loss):
+        run()
+    expected = 2 * X * np.array([2, 0, 1, 2]) ** 2
+    np.testing.assert_array_equal(rows.x.grad.to_numpy(), expected)
+    with ti.ad.FwdMode(rows.loss, rows.x, X):
+        run()
+    assert rows.loss.dual[None] == expected @ X
+
+
+@pytest.mark.parametrize("kind", ["pointers", "dynamic"])
+def test_validation_finds_a_needed_cell_that_is_deactivated(arch, kind):
+    rows = Rows(kind)
+    rows.scatter()
+    with ti.ad.Tape(rows.loss, validation=True):
+        rows.add_up(2, 3)
+        rows.drop(3)
+    with pytest.raises(ti.TaichiAssertionError, match=r"(?s)self.top, i.*deactivates a value of rows"):
+        with ti.ad.Tape(rows.loss, validation=True):
+            rows.add_up(2, 3)
+            rows.drop(2)
