@@ -350,6 +350,31 @@ def test_a_gpu_that_cannot_be_used_names_the_cause(gpu):
 # The emulator has to notice what it is there to notice.
 
 
+def run_cuda_c(monkeypatch, body, blocks=1):
+    """Runs the body in blocks of 64 threads, with the thread `t` and 1000 zeros `x`, which it returns."""
+    from lanewise._backends.cuda import compiler
+
+    def with_other_body(*args):
+        source, (task,) = printed = print_program(*args)
+        head = f'extern "C" __global__ void {task.name}(i32* x)'
+        prelude = source.partition('extern "C"')[0]
+        source = f"{prelude}{head} {{ i32 t = threadIdx.x; {body} }}"
+        return printed._replace(source=source, tasks=[task._replace(shared_bytes=256)])
+
+    x, print_program = ti.field(ti.i32, 1000), compiler.print_program
+
+    @ti.kernel
+    def replaced():
+        ti.loop_config(block_dim=64)
+        for i in range(64 * blocks):
+            x[i] = 0
+
+    with monkeypatch.context() as patch:
+        patch.setattr(compiler, "print_program", with_other_body)
+        replaced()
+    return x.to_numpy()
+
+
 @pytest.mark.parametrize(
     ("body", "complaint"),
     [
@@ -363,23 +388,20 @@ def test_a_gpu_that_cannot_be_used_names_the_cause(gpu):
     ],
 )
 def test_the_emulator_reports_faults(gpu, monkeypatch, body, complaint):
-    from lanewise._backends.cuda import compiler
-
-    def with_other_body(*args):
-        source, (task,) = printed = print_program(*args)
-        head = f'extern "C" __global__ void {task.name}(i32* x)'
-        prelude = source.partition('extern "C"')[0]
-        source = f"{prelude}{head} {{ i32 t = threadIdx.x; {body} }}"
-        return printed._replace(source=source, tasks=[task._replace(shared_bytes=256)])
-
-    x, print_program = ti.field(ti.i32, 1000), compiler.print_program
-    monkeypatch.setattr(compiler, "print_program", with_other_body)
-
-    @ti.kernel
-    def faulty():
-        ti.loop_config(block_dim=64)
-        for i in range(64):
-            x[i] = 0
-
     with pytest.raises(ti.TaichiRuntimeError, match=complaint):
-        faulty()
+        run_cuda_c(monkeypatch, body)
+
+
+@pytest.mark.parametrize(
+    ("read", "seen"),
+    [
+        ("x[2] = x[0];", 0),
+        ("x[2] = atomic_load(x);", 7),
+        ("__threadfence(); x[2] = x[0];", 7),
+        ("__threadfence(); x[2] = __ldg(x);", 0),
+    ],
+)
+def test_the_emulators_caches_go_stale(gpu, monkeypatch, read, seen):
+    write = "x[0] = 7; __threadfence(); atomicExch(x + 1, 1);"
+    body = f"if (t) return; if (blockIdx.x) {{ {write} }} else {{ while (!atomic_load(x + 1)); {read} }}"
+    assert run_cuda_c(monkeypatch, body, blocks=2)[2] == seen

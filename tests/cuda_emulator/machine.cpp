@@ -1,9 +1,10 @@
 // Runs a grid of PTX threads, and fails on what real hardware would fault on, hang on or leave undefined.
 //
 // Nothing runs in lockstep. A thread runs until it has to wait, and is often set aside just before an atomic, so code
-// that leans on convergence or on winning a race goes wrong here.
+// that leans on convergence or on winning a race goes wrong here. So does code that leans on a cache being fresh.
 #include <map>
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "instruction.h"
@@ -56,10 +57,18 @@ struct Touch { u32 thread, barriers = ~0u, warp_barriers; };
 
 struct Block {
   u32 index, alive = 0, waiting, barriers;
+  bool has_fenced;
   u32 warp_barriers[32];
   std::vector<Thread> threads;
   std::vector<u8> shared;
   std::vector<Touch> writes, reads;
+};
+
+// A page of global memory that the launch has changed.
+struct Page {
+  static constexpr u32 SIZE = 4096, NOBODY = 0, SEVERAL = ~0u;
+  u8 at_launch[SIZE];
+  u32 users[SIZE] = {};  // for each byte, 1 + the block that has changed it or used an atomic on it
 };
 
 static std::map<u64, u64> allocations;  // start to end
@@ -85,11 +94,13 @@ class Machine {
  private:
   const Launch launch;
   u64 seed = 1, recent[4][2] = {};
+  std::unordered_map<u64, Page> pages;
 
   u32 random() { return (seed = seed * 6364136223846793005 + 1442695040888963407) >> 33; }
 
   void start(Block& block, u32 index) {
     block.index = index, block.alive = launch.block_size, block.waiting = block.barriers = 0;
+    block.has_fenced = false;
     std::fill_n(block.warp_barriers, 32, 0);
     block.shared.assign(launch.shared_bytes, POISON);
     block.writes.assign(launch.shared_bytes, {});
@@ -191,10 +202,32 @@ class Machine {
     if (!is_atomic) (writes ? block.writes : block.reads)[byte] = now;
   }
 
+  void note_use(Block& block, const u8* address, u32 size) {
+    const u64 start = (u64)address % Page::SIZE;
+    auto [found, is_new] = pages.try_emplace((u64)address - start);
+    if (is_new) memcpy(found->second.at_launch, address - start, Page::SIZE);
+    for (u32* user = found->second.users + start; size--; ++user)
+      *user = *user == Page::NOBODY || *user == block.index + 1 ? block.index + 1 : Page::SEVERAL;
+  }
+
+  // The read-only cache misses every change. The ordinary one misses one other block's, until a fence.
+  u64 cached(Block& block, const Instruction& in, const u8* address, u32 size, u64 fresh) {
+    const u64 start = (u64)address % Page::SIZE;
+    const auto found = pages.find((u64)address - start);
+    if (found == pages.end()) return fresh;
+    for (u32 byte = 0; byte < size; ++byte) {
+      const u32 user = found->second.users[start + byte];
+      if (in.has(flag_nc) || (!block.has_fenced && user != block.index + 1 && user != Page::SEVERAL))
+        ((u8*)&fresh)[byte] = found->second.at_launch[start + byte];
+    }
+    return fresh;
+  }
+
   // The address is operand 0. A load's destinations, a store's values and an atomic's result and values follow it.
   void access(Block& block, Thread& thread, const Instruction& in, u64* frame) {
     const u32 size = in.type.bits / 8;
     u8* address = locate(block, thread, in.space, frame[in.operands[0]] + in.offset, size * in.count);
+    const bool is_global = in.space == space_global || (in.space == space_generic && is_allocated((u64)address, size));
     for (u32 element = 0; element < in.count; ++element, address += size) {
       u64& operand = frame[in.operands[1 + element]];
       u64 old = size == 4 ? *(u32*)address : size == 8 ? *(u64*)address : size == 2 ? *(uint16_t*)address : *address;
@@ -205,6 +238,8 @@ class Machine {
       else if (in.opcode == op_atom && in.type.fit(frame[in.operands[2]]) == in.type.fit(old)) value = frame[in.operands[3]];
       const bool changes = in.type.fit(value) != in.type.fit(old);
       if (launch.shared_bytes && (changes || in.opcode == op_ld)) check_race(block, thread, address, changes, in.has(flag_volatile));
+      if (is_global && (in.opcode != op_ld || in.has(flag_volatile))) note_use(block, address, size);
+      else if (is_global) old = cached(block, in, address, size, old);
       if (in.opcode == op_ld || in.opcode == op_atom) operand = in.type.fit(old);
       if (!changes) continue;
       if (size == 4) *(u32*)address = value;
@@ -253,7 +288,7 @@ class Machine {
           thread.was_set_aside = false;
           access(block, thread, in, frame);
           break;
-        case op_membar: break;
+        case op_membar: block.has_fenced = true; break;
         case op_bra: top->next = top->function->code + in.offset; break;
         case op_brx: top->next += (u32)result; break;  // a table of branches follows
         case op_call:  // (where the result goes, where the arguments are)
