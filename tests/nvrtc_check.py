@@ -1,55 +1,71 @@
-"""Compiles each kernel that a test runs on the CPU for NVIDIA GPUs too, down to machine code.
+"""Compiles each kernel that a test runs on the CPU for NVIDIA GPUs too.
 
-LANEWISE_TEST_NVRTC=1 turns this on. NVRTC runs in the background, and its failures are reported at the end.
+With LANEWISE_TEST_NVRTC=1 all go as far as PTX, and one in eight on to machine code. With `machine-code`, all do.
+NVRTC is slow to start, so it gets kernels in batches, between tests. Its error names the test that made the kernel.
 """
 
 import dataclasses
 import os
 import warnings
 import zlib
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
 
 import pytest
 
 from lanewise._backends.cuda.compiler import CudaTarget, run_nvrtc
+from lanewise._backends.cuda.printer import prelude
+from lanewise._errors import TaichiCompilationError
 from lanewise._lang import compilation
 from lanewise._lang.library import Library
 
 #: Each kernel gets one: the oldest, the first with `redux.sync`, the first with vector atomics, and the newest.
 ARCHITECTURES = (75, 80, 90, 120)
+BATCH = 32
+
+
+def compile_batch(sources, flags, as_ptx):
+    """Each of `sources` is a description of a kernel and its CUDA C++."""
+    bodies = (source.removeprefix(prelude()).replace('extern "C" ', "") for _, source in sources)
+    joined = "".join(f"namespace kernel{number} {{\n{body}}}\n" for number, body in enumerate(bodies))
+    try:
+        run_nvrtc(prelude() + joined, list(flags), as_ptx)
+    except TaichiCompilationError:
+        for description, source in sources:
+            try:
+                run_nvrtc(source, list(flags), as_ptx)
+            except TaichiCompilationError as error:
+                pytest.fail(f"{description}, with {flags[0]}: {error}", pytrace=False)
+        raise
 
 
 class NvrtcCheck:
     def __init__(self):
         self._compile_kernel = compilation.compile_kernel
-        self._pool = ThreadPoolExecutor(1)
-        self._jobs = {}
+        self._assembles_one_in = 1 if os.environ["LANEWISE_TEST_NVRTC"] == "machine-code" else 8
+        self._seen, self._batches = set(), defaultdict(list)
         compilation.compile_kernel = self._compile_for_both
 
     def _compile_for_both(self, kernel, capabilities, options, library, *rest):
         copy = dataclasses.replace(kernel)
         program = self._compile_kernel(kernel, capabilities, options, library, *rest)
         if capabilities.name == "cpu" and options.cpu_lanes is None:
-            test = os.environ.get("PYTEST_CURRENT_TEST", "")
-            architecture = ARCHITECTURES[zlib.crc32(kernel.name.encode()) % len(ARCHITECTURES)]
-            target = CudaTarget(options, architecture, shared_memory=capabilities.shared_memory + 1024)
+            turn, choice = divmod(zlib.crc32(kernel.name.encode()), len(ARCHITECTURES))
+            target = CudaTarget(options, ARCHITECTURES[choice], shared_memory=capabilities.shared_memory + 1024)
             with warnings.catch_warnings(action="ignore"):  # the test has seen them once
                 source = target.source(
                     self._compile_kernel(copy, target.capabilities, options, Library(target.capabilities), *rest)
                 )
-            if source not in self._jobs:
-                job = self._pool.submit(lambda: len(run_nvrtc(source, target.flags(as_ptx=False), as_ptx=False)))
-                self._jobs[source] = f"{kernel.name} of {test}, for sm_{architecture}", job
+            if source not in self._seen:
+                self._seen.add(source)
+                as_ptx = turn % self._assembles_one_in != 0
+                description = f"{kernel.name} of {os.environ.get('PYTEST_CURRENT_TEST')}"
+                self._batches[tuple(target.flags(as_ptx)), as_ptx].append((description, source))
         return program
 
-    def pytest_sessionfinish(self, session):
-        self._pool.shutdown(cancel_futures=session.exitstatus != pytest.ExitCode.OK)
-        self._jobs = {source: (what, job) for source, (what, job) in self._jobs.items() if not job.cancelled()}
-        if any(job.exception() for _, job in self._jobs.values()):
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-    def pytest_terminal_summary(self, terminalreporter):
-        failures = [f"{what}: {job.exception()}" for what, job in self._jobs.values() if job.exception()]
-        for failure in failures:
-            terminalreporter.write_line(failure, red=True)
-        terminalreporter.write_line(f"NVRTC was given {len(self._jobs)} kernels, and refused {len(failures)}.")
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, nextitem):
+        result = yield
+        for key in list(self._batches):
+            if nextitem is None or len(self._batches[key]) >= BATCH:
+                compile_batch(self._batches.pop(key), *key)
+        return result

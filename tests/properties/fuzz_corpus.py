@@ -151,7 +151,7 @@ def statics(n: ti.i32, real: ti.f32, a: array):
 def sparse(n: ti.i32, real: ti.f32, a: array):
     for i in range(n):
         cells[i, 2 * i] += 1
-        ti.activate(masked, [5, i])
+        ti.activate(masked, [4, i])
     for index in ti.grouped(cells):
         lists[index.y % 4].append(cells[index + 1] + ti.is_active(blocks, ti.rescale_index(cells, blocks, index)))
     for i, j in blocks:

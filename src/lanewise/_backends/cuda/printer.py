@@ -29,7 +29,7 @@ class PrintedProgram(NamedTuple):
 
 
 @functools.cache
-def _prelude() -> str:
+def prelude() -> str:
     return resources.files(__package__).joinpath("prelude.cuh").read_text(encoding="utf-8")
 
 
@@ -53,7 +53,7 @@ def print_program(program: Program, options: Options, architecture: int) -> Prin
         uses_shared = shared_buffers(plan.body) or any(op.kind == "block_reduce" for op in walk_calls(plan.body))
         tasks.append(PrintedTask(f"task{number}_{stem}", plan, end if uses_shared else 0))
         lines += ["", *_kernel(unit, tasks[-1])]
-    return PrintedProgram(_prelude() + "\n".join(lines) + "\n", tasks)
+    return PrintedProgram(prelude() + "\n".join(lines) + "\n", tasks)
 
 
 def _place_shared(unit: Unit, body: list[Op]) -> int:
