@@ -19,6 +19,9 @@ import numpy as np
 import taichi as ti
 from PIL import Image
 
+SHAPES = ("circle", "line", "triangle", "arrow")
+DRAWING_METHODS = ("clear", "set_image", "contour", "vector_field", "rect", *SHAPES, *(f"{name}s" for name in SHAPES))
+
 
 def fix_options(arch: str, seed: int, serial: bool) -> None:
     original = ti.init
@@ -67,7 +70,38 @@ def fix_clock() -> None:
     sys.modules["builtins"].__import__ = import_with_steady_clock
 
 
-def script_windows(frames: int, drag: bool) -> None:
+class FrameTimer:
+    """The CPU time of each frame, split into the window's drawing and the rest, which is the program's step."""
+
+    def __init__(self) -> None:
+        self.frames: list[tuple[float, float]] = []
+        self.start, self.drawing, self.is_drawing = time.process_time(), 0.0, False
+
+    def as_drawing(self, method):
+        def timed(*arguments, **options):
+            if self.is_drawing:
+                return method(*arguments, **options)
+            self.is_drawing, start = True, time.process_time()
+            result = method(*arguments, **options)
+            self.is_drawing, self.drawing = False, self.drawing + time.process_time() - start
+            return result
+
+        return timed
+
+    def end_frame(self) -> None:
+        now = time.process_time()
+        self.frames.append((now - self.start - self.drawing, self.drawing))
+        self.start, self.drawing = now, 0.0
+
+    def save(self) -> None:
+        """The later half of the frames are steady. What the first takes beyond them is set-up and compiling."""
+        self.end_frame()
+        later = self.frames[max(len(self.frames) // 2, 1) :]
+        step, drawing = np.median(later, axis=0) if later else (0.0, 0.0)
+        np.savetxt("cpu_times", [self.frames[0][0] - step, step, drawing])
+
+
+def script_windows(frames: int, drag: bool, timer: FrameTimer) -> None:
     numbers = itertools.count()
 
     def save(image: np.ndarray) -> None:
@@ -82,12 +116,13 @@ def script_windows(frames: int, drag: bool) -> None:
 
         def show(self, file=None):
             if self.frame + 1 == frames:
-                save(self.get_image())
+                timer.as_drawing(lambda: save(self.get_image()))()
                 raise SystemExit(0)
             if self.keeps_image:
                 self.frame += 1
             else:
-                super().show(file)
+                timer.as_drawing(super().show)(file)
+            timer.end_frame()
 
         def text(self, content, *_, **__):
             # The fonts differ, so the words are compared as printed text.
@@ -111,6 +146,8 @@ def script_windows(frames: int, drag: bool) -> None:
         gui.set_image(image)
         save(gui.get_image())
 
+    for name in DRAWING_METHODS:
+        setattr(ScriptedGUI, name, timer.as_drawing(getattr(ScriptedGUI, name)))
     ti.GUI, ti.tools.imshow = ScriptedGUI, imshow
 
 
@@ -153,14 +190,19 @@ def main() -> None:
     random.seed(0)
     np.random.seed(0)
     fix_options(options.arch, options.seed, options.serial)
-    script_windows(options.frames, options.drag)
+    timer = FrameTimer()
+    script_windows(options.frames, options.drag, timer)
     if "pyplot" in source:
         script_plots(options.frames)
     if "ti.profiler" in source:
         silence_timings()
     fix_clock()
     sys.argv = [options.path]
-    runpy.run_path(options.path, run_name="__main__")
+    timer.start = time.process_time()
+    try:
+        runpy.run_path(options.path, run_name="__main__")
+    finally:
+        timer.save()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,10 @@
 
 The two draw different random numbers, so "alike" is a weak test. --serial makes it a strict one: both then run their
 loops in order, on one shared generator. That leaves out lanewise's vector code, so run both ways.
+
+Times are milliseconds of CPU time, as lanewise's/Taichi's, with no disk cache. "start" is what the first frame takes
+beyond a steady one, which is mostly compiling; for a program with no window it is the whole run. "step" and "drawing"
+are the two parts of a steady frame.
 """
 
 import argparse
@@ -19,7 +23,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -81,13 +84,13 @@ class Run:
 
     @property
     def error(self) -> str | None:
-        if (self.folder / "seconds").exists():
+        if (self.folder / "finished").exists():
             return None
         return ((self.folder / "stderr").read_text(errors="replace").strip().splitlines() or ["killed"])[-1]
 
     @property
-    def seconds(self) -> str:
-        return "-" if self.error else (self.folder / "seconds").read_text()
+    def milliseconds(self) -> np.ndarray:
+        return 1e3 * np.loadtxt(self.folder / "cpu_times")
 
     def results(self) -> list[Path]:
         paths = (path for path in self.folder.rglob("*") if path.suffix in (".png", ".ply") or path.name == "stdout")
@@ -115,7 +118,6 @@ def execute(command: list[str], folder: Path) -> Run:
     # The run has its own working folder, from which a relative search path would find nothing.
     search_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path))
-    start = time.perf_counter()
     with open(folder / "stdout", "w") as out, open(folder / "stderr", "w") as errors:
         try:
             process = subprocess.run(
@@ -125,7 +127,7 @@ def execute(command: list[str], folder: Path) -> Run:
             print(f"took over {TIME_LIMIT} s", file=errors)
         else:
             if process.returncode == 0:
-                (folder / "seconds").write_text(f"{time.perf_counter() - start:.1f}")
+                (folder / "finished").touch()
     return Run(folder)
 
 
@@ -167,6 +169,11 @@ def differences(ours: Run, theirs: Run) -> dict[str, float]:
     return largest
 
 
+def timings(ours: Run, theirs: Run) -> str:
+    parts = zip(("start", "step", "drawing"), ours.milliseconds, theirs.milliseconds, strict=True)
+    return ", ".join(f"{part} {a:.1f}/{b:.1f}" for part, a, b in parts if b)
+
+
 def compare(name: str, path: Path, options: argparse.Namespace) -> tuple[str, str]:
     """The verdict on one example, and the evidence."""
     folder = options.output.resolve() / ("serial" if options.serial else "parallel") / name
@@ -175,7 +182,7 @@ def compare(name: str, path: Path, options: argparse.Namespace) -> tuple[str, st
 
     def reference(seed: int) -> Run:
         earlier = folder / f"taichi{seed}"
-        if options.reuse and (earlier / "seconds").exists():
+        if options.reuse and (earlier / "finished").exists():
             return Run(earlier)
         return execute([sys.executable, *driver, "--arch", "cpu", "--seed", str(seed)], earlier)
 
@@ -186,7 +193,7 @@ def compare(name: str, path: Path, options: argparse.Namespace) -> tuple[str, st
     if ours.error:
         return "FAILS", ours.error
     found = differences(ours, theirs)
-    evidence = f"{ours.seconds} s against {theirs.seconds} s; " + ", ".join(f"{k} {v:.3f}" for k, v in found.items())
+    evidence = f"{timings(ours, theirs)}; " + ", ".join(f"{kind} {value:.3f}" for kind, value in found.items())
     beyond_rounding = [kind for kind, difference in found.items() if not difference <= ROUNDING]
     if not beyond_rounding:
         return "same", evidence

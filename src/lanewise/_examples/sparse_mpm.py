@@ -1,7 +1,7 @@
 """Three jets of coloured liquid collide above a basin, on a sparse 512^3 grid.
 
 The liquid is particles, which exchange momentum through the grid (the material point method). Only the blocks of the
-grid that hold liquid exist: about 1% of its 134 million cells.
+grid that hold liquid exist: a small part of its 134 million cells.
 """
 
 import math
