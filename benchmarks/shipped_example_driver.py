@@ -23,24 +23,43 @@ SHAPES = ("circle", "line", "triangle", "arrow")
 DRAWING_METHODS = ("clear", "set_image", "contour", "vector_field", "rect", *SHAPES, *(f"{name}s" for name in SHAPES))
 
 
-def fix_options(arch: str, seed: int, serial: bool) -> None:
-    original = ti.init
+def fix_options(arch: str, seed: int, serial: bool, shared: bool) -> None:
+    original, own_random = ti.init, ti.random
 
     def init(*_: object, **options: object) -> None:
         options.update(arch=getattr(ti, arch), random_seed=seed, print_ir=False, enable_fallback=False)
         original(**options, **({"cpu_max_num_threads": 1} if serial else {}))
-        if serial:
-            ti.random, ti.randn = shared_generators()
+        if shared:
+            ti.random, ti.randn = shared_generators(own_random)
 
     ti.init = init
+    if shared and not serial:
+        order_random_loops()
 
 
-def shared_generators():
+def order_random_loops() -> None:
+    """Make lanewise run the loops that draw random numbers in order. The others keep their lanes and threads."""
+    from lanewise._ir.analysis import walk
+    from lanewise._lang import compilation
+
+    original = compilation.compile_kernel
+
+    def compile_kernel(kernel, *arguments):
+        for op in kernel.body:
+            if op.kind in ("parallel", "cells") and any(inner.kind == "random" for inner in walk(op.regions[0])):
+                op.attr.threads = 1
+        return original(kernel, *arguments)
+
+    compilation.compile_kernel = compile_kernel
+
+
+def shared_generators(own_random):
     """Stand-ins for `ti.random` and `ti.randn` that give both compilers the same numbers, if loops run in order."""
     state = ti.field(ti.u32, shape=())
 
     @ti.func
     def draw(dtype: ti.template() = float):
+        own_random()  # marks the loop for order_random_loops
         state[None] = state[None] * ti.u32(1664525) + ti.u32(1013904223)
         bits = (state[None] ^ (state[None] >> 16)) * ti.u32(0x45D9F3B)
         scale = ti.static(2.0**-24 if dtype in (float, ti.f32, ti.f64) else 1)
@@ -183,13 +202,14 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--drag", action="store_true")
     parser.add_argument("--serial", action="store_true")
+    parser.add_argument("--shared-random", action="store_true")
     options = parser.parse_args()
     with open(options.path, encoding="utf-8") as file:
         source = file.read()
 
     random.seed(0)
     np.random.seed(0)
-    fix_options(options.arch, options.seed, options.serial)
+    fix_options(options.arch, options.seed, options.serial, options.shared_random)
     timer = FrameTimer()
     script_windows(options.frames, options.drag, timer)
     if "pyplot" in source:

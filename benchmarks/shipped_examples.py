@@ -6,8 +6,9 @@
     DIFFERS  neither of those
     FAILS    lanewise raised an error
 
-The two draw different random numbers, so "alike" is a weak test. --serial makes it a strict one: both then run their
-loops in order, on one shared generator. That leaves out lanewise's vector code, so run both ways.
+Both draw from one generator, so that even random programs must be the same. For that, Taichi runs on one thread, and
+lanewise runs in order the loops that draw; its other loops keep their lanes and threads. With --own-random each uses
+its own generator and all loops are parallel. That is the way to time them and to test a GPU, but "alike" is weak.
 
 Times are milliseconds of CPU time, as lanewise's/Taichi's, with no disk cache. "start" is what the first frame takes
 beyond a steady one, which is mostly compiling; for a program with no window it is the whole run. "step" and "drawing"
@@ -29,7 +30,7 @@ import numpy as np
 from PIL import Image
 
 DRIVER = Path(__file__).resolve().with_name("shipped_example_driver.py")
-TIME_LIMIT = 400
+TIME_LIMIT = 900
 
 OUT_OF_SCOPE = {
     "Taichi's private modules": r"\b(ti|taichi)\._\w",
@@ -44,21 +45,19 @@ OUT_OF_SCOPE = {
 OPTIONAL_UI = {"simulation/implicit_mass_spring"}
 NOT_PROGRAMS = {"patterns"}
 
-DEFAULT_FRAMES = 30
+DEFAULT_FRAMES = 20
 # Fewer for the slow and the chaotic, and more for those where little happens at first.
 FRAMES = {
+    "algorithm/marching_squares": 4,
     "algorithm/mgpcg": 5,
     "features/gui/fullscreen": 3,
     "features/sparse/taichi_bitmasked": 100,
     "machine_learning/differential_evolution": 10,
+    "real_func/algorithm/marching_squares": 4,
     "rendering/sdf_renderer": 2,
-    "simulation/comet": 200,
+    "simulation/comet": 60,
     "simulation/euler": 5,
-    "simulation/fem128": 100,
-    "simulation/fem99": 100,
-    "simulation/mpm128": 100,
-    "simulation/mpm3d": 15,
-    "simulation/mpm99": 100,
+    "simulation/mpm3d": 10,
     "simulation/pbf2d": 22,
     "simulation/stable_fluid": 15,
 }
@@ -176,15 +175,16 @@ def timings(ours: Run, theirs: Run) -> str:
 
 def compare(name: str, path: Path, options: argparse.Namespace) -> tuple[str, str]:
     """The verdict on one example, and the evidence."""
-    folder = options.output.resolve() / ("serial" if options.serial else "parallel") / name
+    folder = options.output.resolve() / ("own" if options.own_random else "shared") / name
     driver = [str(DRIVER), str(path), "--frames", str(FRAMES.get(name, DEFAULT_FRAMES))]
-    driver += ["--drag"] * (name in DRAGGED) + ["--serial"] * options.serial
+    driver += ["--drag"] * (name in DRAGGED) + ["--shared-random"] * (not options.own_random)
 
     def reference(seed: int) -> Run:
         earlier = folder / f"taichi{seed}"
         if options.reuse and (earlier / "finished").exists():
             return Run(earlier)
-        return execute([sys.executable, *driver, "--arch", "cpu", "--seed", str(seed)], earlier)
+        serial = ["--serial"] * (not options.own_random)
+        return execute([sys.executable, *driver, *serial, "--arch", "cpu", "--seed", str(seed)], earlier)
 
     theirs = reference(0)
     if theirs.error:
@@ -197,7 +197,7 @@ def compare(name: str, path: Path, options: argparse.Namespace) -> tuple[str, st
     beyond_rounding = [kind for kind, difference in found.items() if not difference <= ROUNDING]
     if not beyond_rounding:
         return "same", evidence
-    if options.serial or "files" in found:
+    if not options.own_random or "files" in found:
         return "DIFFERS", evidence
     spread = dict.fromkeys(beyond_rounding, 0.0)
     for seed in OTHER_SEEDS:
@@ -214,12 +214,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", help="only the examples whose paths contain one of these")
     parser.add_argument("--arch", default="cpu", help="lanewise's back end; Taichi always runs on the CPU")
-    parser.add_argument("--serial", action="store_true", help="one thread, and the same random numbers for both")
+    parser.add_argument("--own-random", action="store_true", help="each uses its own generator, in parallel")
     parser.add_argument("--output", type=Path, default="build/shipped_examples", help="where the results are kept")
     parser.add_argument("--reuse", action="store_true", help="keep Taichi's results from an earlier run")
     options = parser.parse_args()
-    if options.serial and options.arch != "cpu":
-        parser.error("--serial needs the CPU")
+    if options.arch != "cpu" and not options.own_random:
+        parser.error("a GPU cannot draw in order, so it needs --own-random")
     examples = {n: p for n, p in find_examples().items() if any(part in n for part in options.names or [""])}
     if not examples:
         parser.error(f"no example matches {' or '.join(options.names)}")
