@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import lanewise as ti
 from lanewise._gui import GUI, hex_to_rgb, rgb_to_hex
 
 RES = (48, 32)
@@ -78,6 +79,16 @@ def test_neighbouring_triangles_leave_no_gap():
     assert painted(gui).all()
 
 
+def test_shapes_are_drawn_whatever_the_arch_and_its_state(init, gui):
+    init(default_fp=ti.f64, default_ip=ti.i64, debug=True)
+    gui.circle((0.25, 0.5), radius=3)
+    ti.reset()
+    gui.img = np.asfortranarray(gui.img, np.float64)
+    gui.circle((0.75, 0.5), radius=3)
+    distance = np.minimum(*(np.linalg.norm(PIXELS - centre, axis=2) for centre in [(12, 16), (36, 16)]))
+    assert np.array_equal(painted(gui), distance < 3)
+
+
 def test_a_palette_colours_each_circle(gui):
     gui.circles([(0.25, 0.5), (0.75, 0.5)], radius=3, palette=[0xFF0000, 0x0000FF], palette_indices=np.array([1, 0]))
     np.testing.assert_allclose(rgb(gui)[[12, 36], 16], [(0, 0, 1), (1, 0, 0)], atol=1e-6)
@@ -86,6 +97,7 @@ def test_a_palette_colours_each_circle(gui):
 def test_shapes_that_are_far_away_or_not_finite_are_skipped(gui):
     gui.circles([(np.nan, 0), (np.inf, 0), (1e30, -1e30)], radius=3, color=[1, 2, 3])
     gui.lines([(np.nan, 0), (5, 5)], [(1, 1), (1e30, 9)])
+    gui.triangles([(0, 0), (0, 0)], [(1, np.nan), (np.inf, 0)], [(0, 1), (0, 1)])
     gui.circles(np.empty((0, 2)))
     gui.text("gone", (np.nan, 0))
     gui.text("gone", (-5, 9))

@@ -1,14 +1,15 @@
 """The drawing half of `ti.GUI`. Positions run from (0, 0) at the lower left to (1, 1), and sizes are in pixels."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from lanewise._gui import raster
 from lanewise._gui.colors import as_codes, opaque, plasma
 from lanewise._gui.pixels import ShapeError, as_array, as_image, stretch, to_floats
 from lanewise._gui.text import draw_text
+from lanewise._library import raster
 
 WHITE = 0xFFFFFF
 
@@ -80,7 +81,7 @@ class Canvas:
         (centres,) = self._in_pixels(pos=pos)
         if palette is not None:
             color = _look_up(palette, palette_indices)
-        raster.draw_circles(self.img, centres, _radii(radius, len(centres)), _colors(color, len(centres)))
+        self._draw(raster.draw_strokes, [centres, centres], radius, color)
 
     def line(self, begin: Any, end: Any, radius: Any = 1, color: Any = WHITE) -> None:
         """Draw a segment."""
@@ -89,7 +90,7 @@ class Canvas:
     def lines(self, begin: Any, end: Any, radius: Any = 1, color: Any = WHITE) -> None:
         """Draw segments between two (n, 2) arrays of positions."""
         begin, end = self._in_pixels(begin=begin, end=end)
-        raster.draw_lines(self.img, begin, end, _radii(radius, len(begin)), _colors(color, len(begin)))
+        self._draw(raster.draw_strokes, [begin - 0.5, end - 0.5], radius, color)
 
     def triangle(self, a: Any, b: Any, c: Any, color: Any = WHITE) -> None:
         """Fill a triangle."""
@@ -97,8 +98,8 @@ class Canvas:
 
     def triangles(self, a: Any, b: Any, c: Any, color: Any = WHITE) -> None:
         """Fill triangles, given three (n, 2) arrays of corners."""
-        a, b, c = self._in_pixels(a=a, b=b, c=c)
-        raster.draw_triangles(self.img, a, b, c, _colors(color, len(a)))
+        corners = self._in_pixels(a=a, b=b, c=c)
+        self._draw(raster.draw_triangles, [corner - 0.5 for corner in corners], 0, color)
 
     def rect(self, topleft: Any, bottomright: Any, radius: Any = 1, color: Any = WHITE) -> None:
         """Outline the rectangle that has these opposite corners."""
@@ -148,6 +149,17 @@ class Canvas:
         scaled = vectors[chosen] * (_LONGEST_ARROW / (longest or 1))
         self.arrows(cells[chosen].reshape(-1, 2), scaled.reshape(-1, 2), color=_flat(color))
 
+    def _draw(self, routine: Callable[..., None], points: list[np.ndarray], radius: Any, color: Any) -> None:
+        count = len(points[0])
+        shapes = np.empty((count, 2 * len(points) + 2))
+        for index, point in enumerate(points):
+            shapes[:, 2 * index : 2 * index + 2] = point
+        shapes[:, -2] = _one_or_each(as_array(radius), count, "radius")
+        shapes[:, -1] = _colors(color, count) & WHITE
+        # A program may have assigned to `img`, and the routine checks nothing.
+        self.img = np.require(self.img, np.float32, "CAW").reshape(*self.res, 4)
+        routine(self.img, shapes)
+
     def _in_pixels(self, **arguments: Any) -> list[np.ndarray]:
         return [points * self.res for points in _points(**arguments)]
 
@@ -176,10 +188,6 @@ def _one_or_each(values: np.ndarray, count: int, name: str) -> np.ndarray:
     if values.shape not in ((), (count,)):
         raise ShapeError(f"{name} needs one value, or one for each of {count} shapes, not the shape {values.shape}.")
     return values
-
-
-def _radii(radius: Any, count: int) -> np.ndarray:
-    return np.full(count, _one_or_each(as_array(radius), count, "radius"), np.float64)
 
 
 def _colors(color: Any, count: int) -> np.ndarray:
