@@ -7,7 +7,7 @@ from scalar_types import numpy_type
 import lanewise as ti
 from lanewise import algorithms
 from lanewise._runtime.session import current
-from lanewise.algorithms import _generic, _scan, _sort
+from lanewise.algorithms import _cpu_scan_kernels, _generic, _scan, _sort
 from lanewise.algorithms._sort_kernels import Tiling
 
 pytestmark = pytest.mark.needs("subgroups")
@@ -70,6 +70,29 @@ def test_a_long_f32_scan_stays_accurate(arch):
     exact = values.cumsum(dtype=np.float64)
     algorithms.inclusive_scan(values)
     np.testing.assert_allclose(values, exact, rtol=1e-5)
+
+
+def test_the_cpu_totals_a_tile_again_if_its_thread_is_late(monkeypatch):
+    @ti.func
+    def keep_silent(meanings: ti.template(), values: ti.template(), tile, meaning, value):
+        pass
+
+    ti.init(ti.cpu)
+    monkeypatch.setattr(_cpu_scan_kernels, "_publish", keep_silent)
+    values, out = random_values("i16", 100_001), np.empty(100_001, np.int16)
+    algorithms.inclusive_scan(values, out, op="xor")
+    np.testing.assert_array_equal(out, np.bitwise_xor.accumulate(values))
+
+
+def test_impatient_threads_do_not_total_a_tile_that_is_being_overwritten(monkeypatch):
+    ti.init(ti.cpu, cpu_max_num_threads=4)
+    monkeypatch.setattr(_cpu_scan_kernels, "PATIENCE", 0)
+    values = random_values("i64", 1 << 21)
+    expected = values.copy()
+    for _ in range(5):
+        algorithms.inclusive_scan(values)
+        expected = expected.cumsum()
+    np.testing.assert_array_equal(values, expected)
 
 
 @pytest.mark.parametrize("kind", ["field", "offset", "ndarray", "strided"])

@@ -5,10 +5,11 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from .._ir.dtypes import DType, Number, u1, u64
+from .._ir.dtypes import DType, Number, i32, u1, u64
 from .._ir.operations import COMBINING, identity
 from .._runtime import session
 from . import _scan_kernels as kernels
+from ._cpu_scan_kernels import TILE_BYTES, scan_in_cache
 from ._generic import count_type
 from ._sequences import Sequence, on_device, scratch, subgroup_shape
 
@@ -30,8 +31,15 @@ def _chunk_totals(x: Any, count: int, dtype: DType, op: str, level: int, counts_
 
 def scan_on_device(x: Any, out: Any, count: int, dtype: DType, op: str, exclusive: bool, level: int = 0) -> None:
     lanes, block_dim = subgroup_shape()
+    back_end = session.current().device.target.capabilities.name
+    if back_end == "cpu" and dtype.is_int:
+        length = TILE_BYTES // dtype.size
+        tiles = -(-count // length)
+        meanings, values = scratch("tile meanings", i32, tiles + 1), scratch("tile values", dtype, 2 * tiles)
+        scan_in_cache(x, out, meanings, values, count, op, exclusive, length, lanes)
+        return
     # CUDA promises that a block which has started goes on running, so another may wait for it.
-    if session.current().device.target.capabilities.name == "cuda" and dtype.is_int and dtype.bits == 32:
+    if back_end == "cuda" and dtype.is_int and dtype.bits == 32:
         states = scratch("tile states", u64, -(-count // kernels.TILE) + 1)
         kernels.scan_in_one_pass(x, out, states, count, op, exclusive)
         return

@@ -34,7 +34,7 @@ def _threads(count, most_lanes: ti.template()):
 
 
 @ti.func
-def _term(x: ti.template(), i, count, neutral, counts_flags: ti.template() = False):
+def term_at(x: ti.template(), i, count, neutral, counts_flags: ti.template() = False):
     term = neutral
     if i < count:
         term = ti.cast(element(x, i) != 0, ti.dtype_of(neutral)) if ti.static(counts_flags) else element(x, i)
@@ -42,7 +42,7 @@ def _term(x: ti.template(), i, count, neutral, counts_flags: ti.template() = Fal
 
 
 @ti.func
-def _scan_row(term, carry: ti.template(), op: ti.template(), exclusive: ti.template()):
+def scan_row(term, carry: ti.template(), op: ti.template(), exclusive: ti.template()):
     """Every lane must be here. Adds the row's total to `carry`."""
     through = _lanes.inclusive(op, term)
     scanned = binary(op, carry, through)
@@ -71,7 +71,7 @@ def total_chunks(
         neutral = _lanes.neutral(op, ti.dtype_of(totals[0]))
         total = neutral
         for row in range(rows):
-            total = binary(op, total, _term(x, first + row * subgroup.group_size(), count, neutral, counts_flags))
+            total = binary(op, total, term_at(x, first + row * subgroup.group_size(), count, neutral, counts_flags))
         total = _lanes.reduce(op, total)
         if rows > 0 and subgroup.invocation_id() == 0:
             totals[chunk] = total
@@ -97,9 +97,9 @@ def scan_chunks(
         carry = starts[chunk] if chunk > 0 and rows > 0 else neutral
         for step in range(rows // batch):
             places = [first + (step * batch + row) * lanes for row in range(batch)]
-            terms = [_term(x, i, count, neutral) for i in places]
+            terms = [term_at(x, i, count, neutral) for i in places]
             for row in ti.static(range(batch)):
-                scanned = _scan_row(terms[row], carry, op, exclusive)
+                scanned = scan_row(terms[row], carry, op, exclusive)
                 if places[row] < count:
                     put(out, places[row], scanned)
 
@@ -120,8 +120,8 @@ def copy_selected(
         start = ends[chunk - 1] if chunk > 0 and rows > 0 else 0
         for row in range(rows):
             i = first + row * subgroup.group_size()
-            is_selected = _term(flags, i, count, 0, True)
-            place = _scan_row(is_selected, start, "add", True)
+            is_selected = term_at(flags, i, count, 0, True)
+            place = scan_row(is_selected, start, "add", True)
             if is_selected:
                 put(out, place, element(x, i))
 
@@ -132,7 +132,7 @@ def copy_selected(
 
 _LANES, _WARPS, _ROWS = 32, 8, 16
 TILE = _LANES * _WARPS * _ROWS
-_NOTHING_YET, _OWN_TOTAL, _WHOLE_PREFIX = range(3)
+NOTHING_YET, OWN_TOTAL, WHOLE_PREFIX = range(3)
 
 
 @ti.func
@@ -146,13 +146,13 @@ def _look_back(states: ti.template(), tile, op: ti.template(), neutral):
     """What the tiles before this one combine to. Each lane looks at one of them."""
     prefix, other = neutral, tile - 1 - subgroup.invocation_id()
     while True:
-        meaning, value = _WHOLE_PREFIX, neutral
+        meaning, value = WHOLE_PREFIX, neutral
         if other >= 0:
             state = atomic_load(states[other])
-            while state >> 32 == _NOTHING_YET:
+            while state >> 32 == NOTHING_YET:
                 state = atomic_load(states[other])
             meaning, value = ti.cast(state >> 32, ti.i32), ti.cast(state, ti.dtype_of(neutral))
-        whole = _lanes.ballot(meaning == _WHOLE_PREFIX)
+        whole = _lanes.ballot(meaning == WHOLE_PREFIX)
         prefix = binary(op, prefix, _lanes.reduce(op, ti.select(_lanes.lanes_below(whole) == 0, value, neutral)))
         if whole != 0:
             break
@@ -178,18 +178,18 @@ def scan_in_one_pass(
         block.sync()
         tile = ticket[0]
         first = ti.cast(tile, ti.dtype_of(count)) * TILE + warp * (_ROWS * _LANES) + lane
-        terms = [_term(x, first + row * _LANES, count, neutral) for row in range(_ROWS)]
+        terms = [term_at(x, first + row * _LANES, count, neutral) for row in range(_ROWS)]
         total = neutral
-        scanned = [_scan_row(term, total, op, exclusive) for term in terms]
+        scanned = [scan_row(term, total, op, exclusive) for term in terms]
         if lane == 0:
             warp_starts[warp] = total
         block.sync()
         if warp == 0:
             total = neutral
-            start = _scan_row(warp_starts[lane] if lane < _WARPS else neutral, total, op, True)
-            _publish(states, tile, _OWN_TOTAL, total)
+            start = scan_row(warp_starts[lane] if lane < _WARPS else neutral, total, op, True)
+            _publish(states, tile, OWN_TOTAL, total)
             prefix = _look_back(states, tile, op, neutral)
-            _publish(states, tile, _WHOLE_PREFIX, binary(op, prefix, total))
+            _publish(states, tile, WHOLE_PREFIX, binary(op, prefix, total))
             if lane < _WARPS:
                 warp_starts[lane] = binary(op, prefix, start)
         block.sync()
