@@ -339,6 +339,19 @@ def test_any_thread_may_launch_and_a_float_argument_may_overflow(cuda):
     assert results == [1.5, np.inf]
 
 
+@pytest.mark.parametrize(("fault", "advice"), [("ILLEGAL_ADDRESS", "debug=True"), ("LAUNCH_TIMEOUT", "shorter")])
+@pytest.mark.parametrize("wait", [ti.sync, ti.reset])
+def test_a_fault_is_raised_and_the_program_can_go_on_on_the_cpu(gpu, monkeypatch, fault, advice, wait):
+    x = ti.field(ti.i32, 4)
+    x[0] = 1
+    monkeypatch.setattr(gpu, "lasting_fault", fault)
+    with pytest.raises(ti.TaichiRuntimeError, match=f"{fault}.*{advice}"):
+        wait()
+    with pytest.warns(UserWarning, match=fault):
+        ti.init(ti.cuda)
+    assert ti.cfg.arch == ti.cpu
+
+
 def test_a_gpu_that_cannot_be_used_names_the_cause(gpu):
     with pytest.raises(UnavailableError, match="no CUDA device 3"):
         ti.init(ti.cuda, device=3, enable_fallback=False)

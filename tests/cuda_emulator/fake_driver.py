@@ -13,7 +13,14 @@ from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint32, c_uint6
 from pathlib import Path
 
 import numpy as np
-from cuda.bindings.driver import CUdevice_attribute, CUfunction_attribute, CUlimit, CUpointer_attribute, CUresult
+from cuda.bindings.driver import (
+    CU_STREAM_LEGACY,
+    CUdevice_attribute,
+    CUfunction_attribute,
+    CUlimit,
+    CUpointer_attribute,
+    CUresult,
+)
 
 from . import ptx
 
@@ -60,6 +67,8 @@ class Gpu:
         #: For each time that a stream was made to wait for another: both, and the number of launches before.
         self.waits = []
         self.synchronisations = 0
+        #: Set it to the name of a status, and all work fails with that, as it does on a GPU after a fault.
+        self.lasting_fault = None
         self.events = {}
         self.allocations = {}
         self.modules = {}
@@ -80,6 +89,8 @@ class Gpu:
     def _call(self, method, needs_context, *args):
         try:
             _require(not needs_context or self._stack()[-1] == _CONTEXT, "INVALID_CONTEXT", "no context is current")
+            if needs_context and method is not Gpu.cuCtxPopCurrent:
+                _require(not self.lasting_fault, self.lasting_fault, "an earlier launch has failed")
             method(self, *args)
         except _Refusal as refusal:
             status, description = refusal.args
@@ -293,9 +304,8 @@ class Gpu:
         _require(handle in self.modules, "INVALID_HANDLE", "the module has been unloaded")
         module = self.modules[handle][0]
         entry = module.entries[name]
-        _require(
-            grid_y == grid_z == block_y == block_z == 1 and not stream and not extra, "NOT_SUPPORTED", "not emulated"
-        )
+        is_flat = grid_y == grid_z == block_y == block_z == 1
+        _require(is_flat and stream == CU_STREAM_LEGACY and not extra, "NOT_SUPPORTED", "not emulated")
         _require(0 < blocks < 1 << 31 and 0 < threads <= entry.max_threads, "INVALID_VALUE", "a bad launch shape")
         limit = self._shared_limits.get(function, _PLAIN_SHARED_MEMORY)
         _require(shared <= limit, "INVALID_VALUE", "more shared memory than the function may have")

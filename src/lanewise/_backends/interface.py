@@ -105,6 +105,11 @@ class Device(ABC):
         return time.perf_counter() - begin
 
     @property
+    def is_lost(self) -> bool:
+        """Whether it has raised an error that it will only raise again."""
+        return False
+
+    @property
     def dlpack_device(self) -> tuple[int, int]:
         """The kind of device and its number."""
         return HOST if self.is_host else (WEBGPU, 0)

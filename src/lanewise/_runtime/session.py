@@ -98,9 +98,10 @@ class Session:
 
     def close(self) -> None:
         try:
-            self.device.synchronize()
-            if self.may_have_printed:
-                self.flush()
+            if not self.device.is_lost:
+                self.device.synchronize()
+                if self.may_have_printed:
+                    self.flush()
         finally:
             for dependent in list(self.dependents):
                 dependent.release("was made before the last ti.init or ti.reset")
@@ -168,7 +169,8 @@ def _report_at_exit() -> None:
     if _session and (_session.may_have_printed or _session.may_have_failed) and LOCK.acquire(timeout=1):
         with contextlib.ExitStack() as stack:
             stack.callback(LOCK.release)
-            _session.report()
+            if not _session.device.is_lost:
+                _session.report()
 
 
 def _after_fork_in_child() -> None:

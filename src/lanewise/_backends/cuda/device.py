@@ -17,14 +17,16 @@ from cuda.bindings import driver
 from ..._errors import TaichiRuntimeError, UnavailableError
 from ..._ir.analysis import called_functions
 from ..._ir.nodes import Buffer, Program
-from ..interface import CUDA, SLACK, Device, DeviceRequest, Memory
+from ..interface import CUDA, DEFAULT_STREAM, SLACK, Device, DeviceRequest, Memory
 from .compiler import CudaTarget
-from .driver import checked
+from .driver import checked, raised_faults
 from .iteration import MOST_THREADS
 from .launcher import LoadedTask, make_launcher
 from .printer import PrintedTask
 
 _OLDEST_DRIVER = 13000
+#: No GPU has this many bytes, and the driver might call such a size invalid.
+_TOO_MANY_BYTES = 1 << 40
 #: More shared memory than this has to be asked for.
 _PLAIN_SHARED_MEMORY = 48 << 10
 #: Bytes of stack for each thread, once a program recurses. The driver sizes other programs' stacks itself.
@@ -48,9 +50,9 @@ class CudaMemory(Memory):
         self.size = size
         checked(driver.cuCtxSetCurrent(context))
         padded = size + 2 * SLACK
-        free, total = checked(driver.cuMemGetInfo())
-        result = driver.cuMemAlloc(padded) if padded <= total else (driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY,)
+        result = driver.cuMemAlloc(padded) if padded < _TOO_MANY_BYTES else (driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY,)
         if result[0] is driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            free, _ = checked(driver.cuMemGetInfo())
             raise TaichiRuntimeError(f"Out of GPU memory: cannot allocate {size:,} bytes, with {free:,} free")
         start = int(checked(result))
         _release_with(self, context, driver.cuMemFree, start)
@@ -111,8 +113,13 @@ class CudaDevice(Device):
             free, _ = checked(driver.cuMemGetInfo())
         except TaichiRuntimeError as error:
             raise UnavailableError(f"{self.name} cannot be used ({error})") from None
+        raised_faults.clear()
         # A pool takes its whole size at once, and a program may have several trees.
         self.pool_budget = min(free // 8, 4 << 30)
+
+    @property
+    def is_lost(self) -> bool:
+        return bool(raised_faults)
 
     def allocate(self, size: int, is_pool: bool = False) -> Memory:
         return CudaMemory(self._context, size)
@@ -154,9 +161,9 @@ class CudaDevice(Device):
 
     def timed(self, launch: Callable[[], None]) -> float:
         with self._event() as begin, self._event() as end:
-            checked(driver.cuEventRecord(begin, 0))
+            checked(driver.cuEventRecord(begin, DEFAULT_STREAM))
             launch()
-            checked(driver.cuEventRecord(end, 0))
+            checked(driver.cuEventRecord(end, DEFAULT_STREAM))
             checked(driver.cuEventSynchronize(end))
             return checked(driver.cuEventElapsedTime(begin, end)) / 1e3
 

@@ -12,7 +12,7 @@ from cuda.bindings import driver
 
 from ..._ir.nodes import Buffer, Op, Program
 from ..extents import iterations_in_python
-from ..interface import Memory
+from ..interface import DEFAULT_STREAM, Memory
 from .driver import SUCCESS, failure
 from .plan import View
 from .printer import PrintedTask
@@ -46,7 +46,7 @@ def make_launcher(
         "enter": driver.cuCtxSetCurrent,
         "context": context,
         "run": driver.cuLaunchKernel,
-        "stream": driver.CUstream(0),
+        "stream": driver.CUstream(DEFAULT_STREAM),  # 0 would be each thread's own, under an option of the bindings
         "SUCCESS": SUCCESS,
         "failure": failure,
         "fresh": fresh_lists,
