@@ -73,3 +73,45 @@ def test_validation_finds_a_needed_cell_that_is_deactivated(arch, kind):
         with ti.ad.Tape(rows.loss, validation=True):
             rows.add_up(2, 3)
             rows.drop(2)
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_validation_finds_a_loop_whose_cells_have_changed(arch, apart):
+    x, loss, grid = ti.field(ti.f32, (), **NEEDS), ti.field(ti.f32, (), **NEEDS), ti.field(ti.f32, needs_grad=True)
+    cells = ti.root.bitmasked(ti.ij, (2, 4))
+    cells.place(grid)
+    (ti.root.dense(ti.ij, (2, 4)) if apart else cells).place(grid.grad)
+    x[None] = 3
+
+    @ti.kernel
+    def deposit(t: ti.i32, i: ti.i32):
+        grid[t, i] += x[None]
+
+    @ti.kernel
+    def weigh(now: ti.i32):
+        for t, i in grid:
+            if t == now:
+                loss[None] += (grid[t, i] + 1) * x[None]
+
+    @ti.kernel
+    def peek():
+        loss[None] += grid[0, 3]
+
+    def gradient(afterwards):
+        cells.deactivate_all()
+        with ti.ad.Tape(loss, validation=True):
+            grid.fill(0)
+            deposit(0, 1)
+            weigh(0)
+            afterwards()
+        return x.grad[None]
+
+    assert gradient(lambda: (deposit(1, 2), weigh(1))) == 14, "the first loop does nothing in a later step's cells"
+    error = r"(?s)for t, i in grid.*active cells of root.bitmasked"
+    with pytest.raises(ti.TaichiAssertionError, match=error):
+        gradient(lambda: deposit(0, 2))
+    if apart:
+        assert gradient(peek) == 7
+    else:
+        with pytest.raises(ti.TaichiAssertionError, match=error):
+            gradient(peek)

@@ -65,3 +65,42 @@ def test_a_tape_takes_tensors(arch):
     assert (loss.item(), x.grad.tolist()) == (14, [0, 2, 4, 6])
     with pytest.raises(ti.TaichiRuntimeError, match="requires_grad"):
         ti.ad.Tape(torch.ones(1))
+
+
+@pytest.mark.needs("f64")
+def test_an_output_may_be_a_view(arch):
+    function, picks = ti.ad.torch_function(accumulate, outputs="y"), torch.tensor([2, 1], dtype=torch.int32)
+
+    def fill_a_part(x, start):
+        whole = start.clone()
+        function(x, picks, 0.5, whole[1::2])
+        return whole
+
+    x, start = (torch.linspace(-1, 2, n, dtype=torch.float64).requires_grad_() for n in (3, 4))
+    assert torch.autograd.gradcheck(fill_a_part, (x, start))
+
+
+def test_what_would_give_a_wrong_gradient_is_refused():
+    ti.init(ti.cpu)
+
+    @ti.kernel
+    def two_stages(x: array, middle: array, y: array):
+        for i in x:
+            middle[i] = 2 * x[i]
+        for i in x:
+            y[i] = middle[i] ** 2
+
+    @ti.kernel
+    def square(y: array):
+        for i in y:
+            y[i] = y[i] ** 2
+
+    x, middle = torch.arange(3.0, requires_grad=True), torch.zeros(3)
+    with pytest.raises(ti.TaichiRuntimeError, match="writes to the tensor middle"):
+        ti.ad.torch_function(two_stages, outputs="y")(x, middle, torch.zeros(3))
+    assert not middle.any()
+    y, _ = ti.ad.torch_function(two_stages, outputs=["y", "middle"], validation=True)(x, middle, torch.zeros(3))
+    y.sum().backward()
+    assert x.grad.tolist() == [0, 8, 16]
+    with pytest.raises(ti.TaichiAssertionError, match=r"y\[i\] = y\[i\] \*\* 2"):
+        ti.ad.torch_function(square, outputs="y", validation=True)(x.clone())

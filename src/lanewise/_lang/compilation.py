@@ -95,4 +95,4 @@ def compile_source(
     kernel = Kernel(source.name, params, b.region, 8 * len(results), frozenset(context.no_activate), aliased)
     transform = functools.partial(differentiate, mode=mode, stack_size=options.ad_stack_size) if mode else None
     program = compile_kernel(kernel, capabilities, options, Library(capabilities), transform)
-    return Compiled(program, None if mode == "reverse" else annotation, list(context.allocations))
+    return Compiled(program, None if mode in ("reverse", "validate_reverse") else annotation, list(context.allocations))

@@ -6,19 +6,23 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from .._backends.interface import Device, Memory
-from .._errors import TaichiTypeError
+from .._errors import TaichiAssertionError, TaichiTypeError
 from .._frontend.tracer import tracer
 from .._frontend.values import Expr, describe, load, mapped
-from .._ir.dtypes import i32
+from .._ir.dtypes import i32, u32
 from .._ir.nodes import Array, Buffer
+from .._passes.autodiff.tallies import SparseLoop, Tally
 from .._passes.autodiff.validation import Marks
 from .._runtime.arrays import ArrayView
+from .._runtime.session import LOCK
 from .fields import Field
 from .ndarrays import TracedArray
 from .parameters import Parameter
 
-#: The marks of one tape. Each is held with what it belongs to, so that no other array can take that one's address.
+#: One tape's marks and tallies. Marks are held with their array, so that no other array can take its address.
 MarkStore = dict[Hashable, tuple[Memory, object]]
 
 
@@ -49,17 +53,32 @@ class MarksParameter(Parameter):
 
 
 def mark_handles(device: Device, buffers: Sequence[Buffer], views: Sequence[ArrayView], store: MarkStore) -> list[Any]:
-    """`buffers` are the kernel's arguments: one for each view, and then the marks."""
+    """`buffers` are the kernel's arguments: one for each view, and then the tallies and the marks."""
     handles = []
     for marks in buffers[len(views) :]:
-        assert isinstance(marks, Marks)
-        key: Hashable = marks.place
+        assert isinstance(marks, Marks | Tally)
+        key: Hashable = marks.loop if isinstance(marks, Tally) else marks.place
         owner, size = None, marks.size
-        if isinstance(marks.place, Array):
-            view = views[buffers.index(marks.place.buffer)]
+        if isinstance(key, Array):
+            view = views[buffers.index(key.buffer)]
             owner, size = view.owner, math.prod(view.shape) * i32.size
             key = view.span or id(owner), view.shape, view.strides
         if key not in store:
             store[key] = device.allocate(max(size, 16), is_pool=True), owner
         handles.append(store[key][0].handle)
     return handles
+
+
+def check_tallies(store: MarkStore) -> None:
+    """After a tape's gradients have run."""
+    tally = np.empty(u32.size, np.uint8)
+    for loop, (memory, _) in store.items():
+        if isinstance(loop, SparseLoop):
+            with LOCK:
+                memory.read(0, tally)
+            if tally.any():
+                raise TaichiAssertionError(
+                    f"\n{loop.where}\nThe gradient of this loop is wrong, because the active cells of {loop.node.name} "
+                    "changed after the loop ran. Finish activating them before it. Adding to a gradient activates its "
+                    "cell too, so where a kernel reads inactive cells, place the grad in a tree of its own."
+                )

@@ -32,7 +32,7 @@ class Specialisation:
 
     def __init__(self, kernel: Kernel, key: Hashable, compiled: Compiled, call: Call) -> None:
         session, program = current(), compiled.program
-        marks = [MarksParameter("marks", None)] if kernel._mode == "validate" else []
+        marks = [MarksParameter("marks", None)] if kernel._mode in ("validate", "validate_reverse") else []
         self.launch = make_launcher(session, compiled, [*kernel._parameters, *marks])
         self.device = session.device
         self.buffers = [p for p in program.params if isinstance(p, Buffer)]
@@ -90,7 +90,7 @@ class Kernel(Decorated):
             {},
             None,
         )
-        for cached in ("grad", "_with_duals", "_validating"):
+        for cached in ("grad", "_with_duals", "_validating", "_validating_grad"):
             vars(variant).pop(cached, None)
         return variant
 
@@ -106,6 +106,10 @@ class Kernel(Decorated):
     @functools.cached_property
     def _validating(self) -> Kernel:
         return self._variant("validate")
+
+    @functools.cached_property
+    def _validating_grad(self) -> Kernel:
+        return self._variant("validate_reverse")
 
     @functools.cached_property
     def _parameters(self) -> list[Parameter]:
@@ -140,6 +144,12 @@ class Kernel(Decorated):
             prepared.append(value)
         return (*keys, bool(call.arrays) and call.is_aliased), prepared, call
 
+    def _written_arrays(self, args: Sequence[Any]) -> list[str]:
+        """The names of the array arguments that this call would write."""
+        key, prepared, call = self._prepare(args, {})
+        found = self._specialisations.get(key) or self._specialise(key, prepared, call)
+        return [name for (name, _), is_written in zip(call.arrays, found.writes) if is_written]
+
     def _launch(self, args: Sequence[Any], named: dict[str, Any], marks: MarkStore | None = None) -> Any:
         if state.tracer:
             raise TaichiSyntaxError(f"A kernel cannot call the kernel {self.__name__}. Make that a ti.func.")
@@ -173,7 +183,7 @@ class Kernel(Decorated):
                 return self._specialisations[key]
             session = current()
             target = session.device.target
-            name = f"{self.__name__}.grad" if self._mode == "reverse" else self.__name__
+            name = f"{self.__name__}.grad" if self._mode in ("reverse", "validate_reverse") else self.__name__
             with session.timings.compiling(name, "tasks"):
                 compiled = self._compile(prepared, call, target.capabilities, session.options)
             compiled.program.name = name

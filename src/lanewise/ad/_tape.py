@@ -13,7 +13,7 @@ from .._frontend.annotations import is_value_type
 from .._frontend.values import mapped
 from .._lang import sync
 from .._lang.argpacks import ArgPack, ArgPackType
-from .._lang.derivatives import MarkStore
+from .._lang.derivatives import MarkStore, check_tallies
 from .._lang.recording import paused
 from .._runtime.foreign import is_tensor
 from ._block import Block, clear_fields, derivative_of
@@ -36,8 +36,8 @@ class _Step(NamedTuple):
 class Tape(Block):
     """At the end of the block, each `grad` holds the derivative of the loss, which is zeroed at its start.
 
-    `validation` raises where a kernel overwrites a value that the gradient needs. `grad_check` takes fields whose
-    gradients are then compared with finite differences.
+    `validation` raises where a kernel overwrites a value that the gradient needs, or where the cells that a loop
+    visited have changed. `grad_check` takes fields whose gradients are then compared with finite differences.
     """
 
     def __init__(
@@ -68,8 +68,12 @@ class Tape(Block):
             if kernel._mode:  # a gradient that the user calls is no step
                 return kernel(*args)
             kept = [_kept(one.annotation, arg) for one, arg in zip(kernel._parameters, args)]
-            self.record(kernel, kernel.grad, kept, {})
-            return kernel._validating._launch(args, {}, self._marks) if self.validation else kernel(*args)
+            if not self.validation:
+                self.record(kernel, kernel.grad, kept, {})
+                return kernel(*args)
+            marks = self._marks
+            self.record(kernel, lambda *same: kernel._validating_grad._launch(same, {}, marks), kept, {})
+            return kernel._validating._launch(args, {}, marks)
 
     def record(
         self,
@@ -84,7 +88,8 @@ class Tape(Block):
             self._check.remember([*args, *named.values()])
 
     def _end(self, is_complete: bool) -> None:
-        steps, self._steps, self._marks = self._steps, [], {}
+        steps, marks = self._steps, self._marks
+        self._steps, self._marks = [], {}
         if not is_complete:
             return
         if self.validation:
@@ -95,6 +100,7 @@ class Tape(Block):
         for step in reversed(steps):
             if step.backward:
                 step.backward(*step.args, **step.named)
+        check_tallies(marks)
         if self._check:
             self._check.compare(lambda: [step.forward(*step.args, **step.named) for step in steps])
 

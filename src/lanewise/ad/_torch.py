@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._errors import TaichiRuntimeError, TaichiRuntimeTypeError
+from .._lang import sync
 from .._lang.kernels import unbound
 from .._lang.recording import paused
 from .._runtime.arrays import ArrayView
@@ -26,10 +27,11 @@ class _Lent:
         return view
 
 
-def torch_function(kernel: Any, outputs: str | Sequence[str]) -> Callable[..., Any]:
+def torch_function(kernel: Any, outputs: str | Sequence[str], validation: bool = False) -> Callable[..., Any]:
     """A function with the kernel's arguments, which takes tensors for its arrays and is differentiable in PyTorch.
 
     `outputs` names the arrays that the kernel writes. The function fills those tensors in place, and returns them.
+    `validation` raises where the kernel overwrites a value that its gradient needs.
     """
     try:
         import torch
@@ -38,44 +40,62 @@ def torch_function(kernel: Any, outputs: str | Sequence[str]) -> Callable[..., A
 
     kernel, bound = unbound(kernel, "ti.ad.torch_function")
     names, wanted = [one.name for one in kernel._parameters], [outputs] if isinstance(outputs, str) else list(outputs)
-    if not wanted or not set(wanted) <= set(names):
-        raise TaichiRuntimeError(f"outputs must name arguments of {kernel.__name__}, which has {', '.join(names)}.")
-    written = [names.index(name) for name in wanted]
+    if not wanted or len(set(wanted) & set(names)) != len(wanted):
+        raise TaichiRuntimeError(f"outputs must name arguments of {kernel.__name__}, each once: {', '.join(names)}.")
+    # PyTorch follows a change to a view only if that view is the first operand.
+    operands = [*wanted, *(name for name in names if name not in wanted)]
+    # An annotation may ask for a gradient, though only the way back uses it.
+    asking = {one.name for one in kernel._parameters if getattr(one.annotation, "needs_grad", None)}
 
-    def launch(variant: Any, args: Sequence[Any], grads: Sequence[Any]) -> None:
-        with paused():
-            variant(*[_Lent(arg, grad) if torch.is_tensor(arg) else arg for arg, grad in zip(args, grads)])
+    def lent(args: dict[str, Any], grads: dict[str, Any]) -> list[Any]:
+        return [_Lent(args[name], grads.get(name)) if torch.is_tensor(args[name]) else args[name] for name in names]
+
+    def zeros(args: dict[str, Any], chosen: set[str]) -> dict[str, Any]:
+        return {name: torch.zeros_like(args[name]) for name in chosen if torch.is_tensor(args[name])}
+
+    def run(args: dict[str, Any], needing: set[str]) -> None:
+        changing = {name for name in wanted if args[name].is_floating_point()}
+        arguments = lent(args, zeros(args, asking | needing | changing if validation else asking))
+        for name in kernel._written_arrays(arguments):
+            if name not in wanted and torch.is_tensor(args.get(name)):  # no gradient would pass through it
+                raise TaichiRuntimeError(f"{kernel.__name__} writes to the tensor {name}, so outputs must name it.")
+        if validation:
+            kernel._validating._launch(arguments, {}, {})
+            sync()
+        else:
+            kernel(*arguments)
 
     class KernelFunction(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Any, *args: Any) -> Any:
-            # An annotation may ask for a gradient, though only the way back uses it.
-            asks = [getattr(one.annotation, "needs_grad", None) for one in kernel._parameters]
-            launch(kernel, args, [torch.zeros_like(arg) if ask else None for arg, ask in zip(args, asks)])
-            results = tuple(args[position] for position in written)
+        def forward(ctx: Any, *values: Any) -> Any:
+            ctx.needing = {name for name, need in zip(operands, ctx.needs_input_grad) if need}
+            with paused():
+                run(dict(zip(operands, values)), ctx.needing)
+            results = values[: len(wanted)]
             ctx.mark_dirty(*results)
-            ctx.save_for_backward(*[arg if torch.is_tensor(arg) else None for arg in args])
-            ctx.others, ctx.asks = [None if torch.is_tensor(arg) else arg for arg in args], asks
+            ctx.save_for_backward(*[value if torch.is_tensor(value) else None for value in values])
+            ctx.others = [None if torch.is_tensor(value) else value for value in values]
             return results
 
         @staticmethod
         @torch.autograd.function.once_differentiable
         def backward(ctx: Any, *seeds: Any) -> Any:
-            args = [other if tensor is None else tensor for tensor, other in zip(ctx.saved_tensors, ctx.others)]
-            needs = ctx.needs_input_grad
-            grads = [torch.zeros_like(arg) if need or ask else None for arg, need, ask in zip(args, needs, ctx.asks)]
-            for position, seed in zip(written, seeds):
-                if args[position].is_floating_point():  # the gradient kernel uses these up, and PyTorch may need them
-                    grads[position] = seed.clone(memory_format=torch.contiguous_format)
-            launch(kernel.grad, args, grads)
-            return tuple(grad if need else None for grad, need in zip(grads, needs))
+            saved = zip(operands, ctx.saved_tensors, ctx.others)
+            args = {name: other if tensor is None else tensor for name, tensor, other in saved}
+            grads = zeros(args, (asking | ctx.needing).difference(wanted))
+            for name, seed in zip(wanted, seeds):
+                if args[name].is_floating_point():  # the gradient kernel uses these up, and PyTorch may need them
+                    grads[name] = seed.clone(memory_format=torch.contiguous_format)
+            with paused():
+                kernel.grad(*lent(args, grads))
+            return tuple(grads[name] if name in ctx.needing else None for name in operands)
 
     def function(*args: Any, **named: Any) -> Any:
-        arguments = list(kernel._bind((*bound, *args), named).values())
-        for position in written:
-            if not torch.is_tensor(arguments[position]):
-                raise TaichiRuntimeTypeError(f"The output {names[position]} must be a tensor.")
-        results = KernelFunction.apply(*arguments)
+        arguments = kernel._bind((*bound, *args), named)
+        for name in wanted:
+            if not torch.is_tensor(arguments[name]):
+                raise TaichiRuntimeTypeError(f"The output {name} must be a tensor.")
+        results = KernelFunction.apply(*[arguments[name] for name in operands])
         return results[0] if isinstance(outputs, str) else results
 
     return function

@@ -13,20 +13,25 @@ from .forward import forward_body
 from .prepare import inline_calls, structure
 from .refusals import prune_or_refuse
 from .reverse import reverse_body
+from .tallies import with_tallies
 from .validation import validated
 
-Mode = Literal["reverse", "forward", "validate"]
+Mode = Literal["reverse", "forward", "validate", "validate_reverse"]
 
 
 def differentiate(kernel: Kernel, mode: Mode, stack_size: int = 0) -> Kernel:
     """The kernel that carries adjoints back through this one, or that computes duals along with it.
 
-    To validate is to run the kernel itself, and to fail where it overwrites what the first kind would read.
+    To validate is to run the kernel itself, and to fail where it overwrites what the first kind would read. Such a
+    kernel and its own gradient, `validate_reverse`, also keep tallies of the sparse cells that they visit.
     """
     body = inline_calls(kernel.body)
     if mode == "forward":
         body = prune_or_refuse(forward_body(body, kernel.aliased))
         return dataclasses.replace(kernel, name=f"{kernel.name}_dual", body=body)
+    if mode != "reverse":
+        body, tallies = with_tallies(body)
+        kernel = dataclasses.replace(kernel, params=[*kernel.params, *tallies])
     gradient = prune_or_refuse(reverse_body(structure(body), stack_size))
     if mode == "validate":
         return validated(kernel, body, gradient)

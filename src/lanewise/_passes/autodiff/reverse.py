@@ -22,6 +22,7 @@ from .derivatives import RULES, chain, total
 from .prepare import Structured
 from .refusals import no_derivative, refusal, refused
 from .replay import Replay, State
+from .tallies import is_tally
 
 #: The adjoints of values and variables. One that is missing is zero.
 Adjoints = dict[Op | Variable, Op]
@@ -63,6 +64,9 @@ class _Reversal:
                 self._variable(op, place)
             elif place.dtype.is_float:
                 self._access(op, place)
+            elif is_tally(place):
+                at, amount = self.replay.args(op)
+                self.b.update("add", place, at, self.b.op("neg", amount))
         adjoints, self._adjoints = self._adjoints, outer
         return adjoints
 
