@@ -5,8 +5,6 @@ import pytest
 
 import lanewise as ti
 
-pytestmark = pytest.mark.needs("f64")
-
 
 def assert_derivatives_agree(function, points, outputs):
     """`function` maps a vector to a vector. Each mode must give its derivative along a random direction."""
@@ -38,6 +36,7 @@ def assert_derivatives_agree(function, points, outputs):
     np.testing.assert_allclose(along, (expected * weights).sum(axis=1), rtol=1e-5, atol=1e-6, equal_nan=False)
 
 
+@pytest.mark.needs("f64")
 def test_scalar_operations(init):
     init(default_fp=ti.f64)
 
@@ -52,6 +51,7 @@ def test_scalar_operations(init):
     assert_derivatives_agree(operations, np.random.default_rng(1).uniform(0.1, 0.9, (40, 2)), 28)
 
 
+@pytest.mark.needs("f64")
 @pytest.mark.parametrize("n", [2, 3])
 @pytest.mark.parametrize("name", ["svd", "polar_decompose", "sym_eig"])
 def test_decompositions(init, name, n):
@@ -63,7 +63,7 @@ def test_decompositions(init, name, n):
         result = A
         if ti.static(name == "svd"):
             U, S, V = ti.svd(A)
-            result = U @ (S * S) @ V.transpose()
+            result = U @ (S * S) @ V.transpose() + U * U + 2 * V * V
         elif ti.static(name == "polar_decompose"):
             R, S = ti.polar_decompose(A)
             result = R + 2 * S
@@ -78,6 +78,33 @@ def test_decompositions(init, name, n):
     assert_derivatives_agree(decomposed, points, n * n)
 
 
+@pytest.mark.parametrize("n", [2, 3])
+def test_decompositions_of_a_solid_near_rest(arch, n):
+    """The strains run from none, through rounding noise, to large ones. The stress is linear in small ones."""
+    rng = np.random.default_rng(n)
+    strains = np.repeat([0, *np.logspace(-9, -3, 13)], 8)[:, None, None]
+    turns = np.linalg.qr(rng.normal(size=(len(strains), n, n)))[0]
+    turns *= np.linalg.det(turns)[:, None, None] ** (np.arange(n) == 0)
+    turns[::2] = np.eye(n)
+    F, stress = (ti.Matrix.field(n, n, ti.f32, len(turns), needs_grad=True) for _ in range(2))
+    F.from_numpy(np.float32(turns + strains * rng.normal(size=turns.shape)))
+
+    @ti.kernel
+    def corotated():
+        for i in F:
+            U, S, V = ti.svd(F[i])
+            squares, _ = ti.sym_eig(F[i].transpose() @ F[i])
+            swelling = (S.trace() + ti.sqrt(squares).sum()) / 2 - n
+            stress[i] = U @ S @ V.transpose() - U @ V.transpose() + swelling * U @ V.transpose()
+
+    weights = rng.uniform(-1, 1, turns.shape)
+    stress.grad.from_numpy(np.float32(turns @ weights))
+    corotated.grad()
+    expected = (weights + weights.swapaxes(1, 2)) / 2 + np.einsum("kii->k", weights)[:, None, None] * np.eye(n)
+    np.testing.assert_allclose(F.grad.to_numpy(), turns @ expected, atol=0.02)
+
+
+@pytest.mark.needs("f64")
 def test_a_cast_between_float_types(init):
     init()
     x, loss = ti.field(ti.f32, (), needs_grad=True), ti.field(ti.f64, (), needs_grad=True)

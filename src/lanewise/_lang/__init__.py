@@ -13,7 +13,7 @@ from .._runtime.config import cfg
 from . import types
 from .declarations import Layout, field, ndarray
 from .decorators import data_oriented, dataclass, func, kernel, pyfunc, real_func
-from .derivatives import detach, stop_grad
+from .derivatives import detach, is_differentiating, stop_grad
 from .fields import Field, MatrixField, ScalarField, StructField
 from .hints import (
     assume_in_range,

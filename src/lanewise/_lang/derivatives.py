@@ -45,6 +45,11 @@ def detach(x: Any) -> Any:
     return mapped(lambda leaf: Expr(tracer().b.op("detach", leaf.op)) if isinstance(leaf, Expr) else leaf, load(x))
 
 
+def is_differentiating() -> bool:
+    """Whether the kernel is being compiled for its derivatives, so that library code can state them directly."""
+    return tracer().derivative is not None
+
+
 class MarksParameter(Parameter):
     """Comes last in the launcher of a validating kernel."""
 

@@ -11,6 +11,7 @@ from lanewise._library.small_matrices import (
     place_isolated,
     rotate_pair,
     sort_descending,
+    turn_across,
     unit_sign,
 )
 
@@ -37,6 +38,18 @@ def _sym_eig_3x3(S):
 
 
 @ti.func
+def _with_derivatives(S, values, vectors):
+    """The eigenpairs of S, which come as constants, with the derivatives that perturbation theory gives them."""
+    change = vectors.transpose() @ (S - ti.detach(S)) @ vectors  # zero, with the derivative of S
+    spin = ti.Matrix.identity(ti.dtype_of(S), S.n)
+    for i, j in ti.static(ti.ndrange(S.n, S.n)):
+        if ti.static(i < j):
+            spin[i, j], _ = turn_across(change[i, j], values[j] - values[i])
+            spin[j, i] = -spin[i, j]
+    return values + ti.Vector([change[i, i] for i in ti.static(range(S.n))]), vectors @ spin
+
+
+@ti.func
 def sym_eig(A, dt: ti.template() = None):
     """The eigenvalues of a symmetric matrix, and its orthonormal eigenvectors as the columns of a matrix.
 
@@ -49,7 +62,9 @@ def sym_eig(A, dt: ti.template() = None):
         if ti.static(i < j):
             S[i, j] = (S[i, j] + S[j, i]) / 2
             S[j, i] = S[i, j]
-    values, vectors = decompose(S)
+    values, vectors = decompose(ti.detach(S))
+    if ti.static(ti.is_differentiating()):
+        values, vectors = _with_derivatives(S, values, vectors)
     return values * scale, vectors
 
 

@@ -9,6 +9,8 @@ from lanewise._library.float_formats import FORMATS
 
 # A sum of squares below this is lost in the rounding of a matrix whose entries are near 1.
 NEGLIGIBLE_SQUARE = {ti.f32: 2.0**-54, ti.f64: 2.0**-112}
+# Dividing by a smaller gap between two values would leave a derivative under a third of its digits.
+_LEAST_GAP = {ti.f32: 2.0**-15, ti.f64: 2.0**-35}
 
 
 @ti.func
@@ -61,6 +63,15 @@ def rotation(turn):
 @ti.func
 def rotate_pair(first, second, turn):
     return turn[0] * first + turn[1] * second, turn[0] * second - turn[1] * first
+
+
+@ti.func
+def turn_across(change, gap):
+    """The slight turn of two vectors that makes an off-diagonal change, and the change that no turn can make."""
+    T = ti.static(ti.dtype_of(gap))
+    is_closed = ti.abs(gap) < T(_LEAST_GAP[T])
+    turn = change / ti.select(is_closed, T(1.0), gap)
+    return ti.select(is_closed, T(0.0), turn), ti.select(is_closed, change, T(0.0))
 
 
 @ti.func

@@ -13,6 +13,7 @@ from lanewise._library.small_matrices import (
     rotate_pair,
     rotation,
     sort_descending,
+    turn_across,
     unit_sign,
 )
 
@@ -87,6 +88,28 @@ def _diagonal_matrix(values):
 
 
 @ti.func
+def _with_derivatives(A, U, values, V):
+    """The factors of A, which come as constants, with the derivatives that perturbation theory gives them.
+
+    Where two values meet, U and V would have to turn infinitely fast. They stay, and the zeros of S take that part of
+    the change instead. So U S V^T and U V^T keep their true derivatives, even for a solid at rest.
+    """
+    change = U.transpose() @ (A - ti.detach(A)) @ V  # zero, with the derivative of A
+    S = _diagonal_matrix(values)
+    left = ti.Matrix.identity(ti.dtype_of(A), A.n)
+    right = left
+    for i, j in ti.static(ti.ndrange(A.n, A.n)):
+        if ti.static(i == j):
+            S[i, i] += change[i, i]
+        elif ti.static(i < j):
+            together, shear = turn_across((change[i, j] + change[j, i]) / 2, values[j] - values[i])
+            apart, spin = turn_across((change[i, j] - change[j, i]) / 2, values[j] + values[i])
+            left[i, j], right[i, j], S[i, j] = together + apart, together - apart, shear + spin
+            left[j, i], right[j, i], S[j, i] = -left[i, j], -right[i, j], shear - spin
+    return U @ left, S, V @ right
+
+
+@ti.func
 def svd(A, dt: ti.template() = None):
     """U, S and V with A = U @ S @ V.transpose(), where S is diagonal and falls in magnitude.
 
@@ -96,8 +119,13 @@ def svd(A, dt: ti.template() = None):
     ti.static_assert(A.get_shape() in ((2, 2), (3, 3)), "ti.svd takes a 2x2 or 3x3 matrix")
     decompose = ti.static(_svd_2x2 if A.n == 2 else _svd_3x3)
     scale, scaled = normalise(as_real(A, dt))
-    U, values, V = decompose(scaled)
-    return U, _diagonal_matrix(values * scale), V
+    if ti.static(ti.is_differentiating()):
+        U, values, V = decompose(ti.detach(scaled))
+        U, S, V = _with_derivatives(scaled, U, values, V)
+        return U, S * scale, V
+    else:
+        U, values, V = decompose(scaled)
+        return U, _diagonal_matrix(values * scale), V
 
 
 @ti.func
@@ -112,13 +140,16 @@ def _orthogonal_factor_3x3(A):
     T = ti.static(ti.dtype_of(A))
     fixed = ti.detach(A)
     U, values, V = _svd_3x3(fixed)
-    change = U.transpose() @ (A - fixed) @ V  # zero, with the derivative of A
-    spin = ti.Matrix.identity(T, 3)
-    for i, j in ti.static(((0, 1), (0, 2), (1, 2))):
-        total = values[i] + values[j]
-        spin[i, j] = (change[i, j] - change[j, i]) / ti.select(total * total < T(NEGLIGIBLE_SQUARE[T]), T(1.0), total)
-        spin[j, i] = -spin[i, j]
-    return U @ spin @ V.transpose()
+    if ti.static(ti.is_differentiating()):
+        change = U.transpose() @ (A - fixed) @ V  # zero, with the derivative of A
+        spin = ti.Matrix.identity(T, 3)
+        for i, j in ti.static(((0, 1), (0, 2), (1, 2))):
+            total = values[i] + values[j]
+            divisor = ti.select(total * total < T(NEGLIGIBLE_SQUARE[T]), T(1.0), total)
+            spin[i, j] = (change[i, j] - change[j, i]) / divisor
+            spin[j, i] = -spin[i, j]
+        U = U @ spin
+    return U @ V.transpose()
 
 
 @ti.func
