@@ -64,11 +64,12 @@ class _Marking(Rewriter):
     def _locate(self, place: Leaf | Array, at: tuple[Op, ...]) -> tuple[Op, tuple[Op, ...]]:
         """Whether the access lies within its place, and the coordinates of its mark."""
         b = self.b
-        extents: tuple[Op | int, ...]
-        extents = place.extents if isinstance(place, Array) else (*place.node.shape, place.components)
+        if isinstance(place, Array):
+            ends = [self.value(extent) for extent in place.extents]
+        else:
+            ends = [b.const(index_type(extent), extent) for extent in (*place.node.shape, place.components)]
         inside, flat = b.true, b.const(self._marks_of(place).index_type, 0)
-        for coordinate, extent in zip(at, extents):
-            end = self.value(extent) if isinstance(extent, Op) else b.const(index_type(extent), extent)
+        for coordinate, end in zip(at, ends):
             wide = i64 if i64 in (coordinate.dtype, end.dtype) else i32
             inside = b.both(inside, b.in_range(b.cast(coordinate, wide), b.cast(end, wide)))
             flat = b.add(b.mul(flat, b.cast(end, flat.dtype)), b.cast(coordinate, flat.dtype))
