@@ -154,29 +154,37 @@ class Mutator:
         self.random.choice(kinds)()
 
 
-def _is_kernel(node):
-    return isinstance(node, ast.FunctionDef) and ast.unparse(node.decorator_list[0]) == "ti.kernel"
+def _parts():
+    """The source of each statement of the corpus: the kernels, and the others by name or by line."""
+    kernels, others = [], {}
+    for node in ast.parse(CORPUS).body:
+        if isinstance(node, ast.FunctionDef) and ast.unparse(node.decorator_list[0]) == "ti.kernel":
+            node.name = "run"
+            kernels.append(ast.unparse(node))
+        else:
+            others[node.name if isinstance(node, ast.FunctionDef) else node.lineno] = ast.unparse(node)
+    return kernels, others
+
+
+KERNELS, OTHERS = _parts()
 
 
 def mutant(seed):
     """The source of a module whose only kernel is `run`, and the source of the function that was changed."""
     choices = random.Random(seed)
     while True:
-        module = ast.parse(CORPUS)
-        kernel = choices.choice([node for node in module.body if _is_kernel(node)])
-        kernel.name = "run"
-        module.body = [node for node in module.body if node is kernel or not _is_kernel(node)]
-        named = {node.id for node in ast.walk(kernel) if isinstance(node, ast.Name)}
-        helpers = [node for node in module.body if isinstance(node, ast.FunctionDef) and node.name in named]
-        target = choices.choice([kernel, kernel, *helpers])
+        parts = OTHERS | {"run": choices.choice(KERNELS)}
+        named = {node.id for node in ast.walk(ast.parse(parts["run"])) if isinstance(node, ast.Name)}
+        name = choices.choice(["run", "run", *(key for key in OTHERS if key in named)])
+        target = ast.parse(parts[name]).body[0]
         for _ in range(choices.choice([1, 1, 1, 2, 3])):
             Mutator(choices.random(), target).mutate()
         try:
-            source = ast.unparse(ast.fix_missing_locations(module))
-            compile(source, "mutant", "exec")
+            parts[name] = ast.unparse(ast.fix_missing_locations(target))
+            compile(parts[name], "mutant", "exec")
         except (SyntaxError, ValueError):
             continue
-        return source, ast.unparse(target)
+        return "\n".join(parts.values()) + "\n", parts[name]
 
 
 class _Bounded(ast.NodeTransformer):
