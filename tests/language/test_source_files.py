@@ -170,3 +170,50 @@ def test_where_python_keeps_no_source_the_error_says_what_to_do():
     with pytest.raises(ti.TaichiCompilationError, match=r"(?s)source.*file"):
         exec(compile(CELL, "<nowhere>", "exec"), scope)
         scope["run"](2)
+
+
+def test_postponed_annotations_mean_what_they_did_at_the_definition(tmp_path):
+    source = """\
+from __future__ import annotations
+import lanewise as ti
+
+kernels = []
+for dtype in (ti.i32, ti.f32):
+    @ti.kernel
+    def half(n: ti.i32) -> dtype:
+        return n / 2
+    kernels.append(half)
+"""
+    assert [half(5) for half in load(tmp_path / "loop.py", source.encode()).kernels] == [2, 2.5]
+
+
+@pytest.mark.parametrize("header", ["from __future__ import annotations", ""])
+def test_a_method_may_be_annotated_with_its_own_struct(tmp_path, header):
+    if not header and sys.version_info < (3, 14):
+        pytest.skip("Python evaluates annotations at once")
+    source = f"""{header}
+import lanewise as ti
+
+@ti.dataclass
+class Mass:
+    kg: float
+
+    @ti.func
+    def plus(self, other: Mass) -> Mass:
+        return Mass(self.kg + other.kg)
+
+@ti.kernel
+def run() -> float:
+    return Mass(1).plus(Mass(2)).kg
+"""
+    assert load(tmp_path / "forward.py", source.encode()).run() == 3
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="older shells keep no source")
+def test_the_shell_of_python():
+    typed = "".join(f"{CELL.replace('+ 1', n)}\nprint('is', run(2))\n" for n in ("+ 1", "* 9"))
+    environment = {**os.environ, "PYTHONPATH": str(Path(ti.__file__).parent.parent)}
+    shell = subprocess.run(
+        [sys.executable, "-i"], input=f"import lanewise as ti\n{typed}", env=environment, capture_output=True, text=True
+    )
+    assert re.findall(r"(?m)^is (\d+)$", shell.stdout) == ["3", "18"]

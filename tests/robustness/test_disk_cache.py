@@ -138,3 +138,16 @@ def test_the_command_shows_and_clears(tmp_path, capsys, monkeypatch):
     assert main(["cache", "clear", "--folder", str(tmp_path / "missing")]) == main(["cache", "clear"]) == 0
     assert "Removed 2 entries" in capsys.readouterr().out
     assert [path.name for path in Path(tmp_path).iterdir()] == ["notes.txt"]
+
+
+def test_kernels_with_equal_bodies_are_kept_apart(init, tmp_path):
+    def scaled(result_type):
+        @ti.kernel
+        def run(x: ti.f32) -> result_type:
+            return x * 2.5
+
+        return run(3.0)
+
+    for _ in range(2):
+        init(offline_cache=True, offline_cache_file_path=tmp_path)
+        assert (scaled(ti.i32), scaled(ti.f32)) == (7, 7.5)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import operator
+import re
 import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -44,6 +45,8 @@ _BINARY = {
 }  # fmt: skip
 _UNARY: dict[type, Callable[[Any], Any]] = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}
 _TRANSLATIONS = ((NameError, TaichiNameError), (IndexError, TaichiIndexError), (TypeError, TaichiTypeError))
+#: As Python's own messages name them.
+_RUN_TIME_CLASSES = re.compile(r"'(?:Expr|(?:Variable|Place|LocalArray|Chosen)Ref)'")
 
 
 def _has_call(node: ast.AST) -> bool:
@@ -69,7 +72,9 @@ def common_form(values: Sequence[Any]) -> tuple[Any, list[DType], list[list[Any]
             return [leaf for part, other in zip(shape._parts(), shape._matched(value)) for leaf in flat(part, other)]
         if isinstance(shape, list | tuple) and isinstance(value, list | tuple) and len(shape) == len(value):
             return [leaf for part, other in zip(shape, value) for leaf in flat(part, other)]
-        if any(isinstance(side, list | tuple | Compound) for side in (shape, value)):
+        if isinstance(shape, dict) and isinstance(value, dict) and shape.keys() == value.keys():
+            return [leaf for key, part in shape.items() for leaf in flat(part, value[key])]
+        if any(isinstance(side, list | tuple | dict | Compound) for side in (shape, value)):
             raise TaichiTypeError(f"The alternatives do not match: {describe(shape)} and {describe(value)}.")
         return [value]
 
@@ -328,7 +333,7 @@ class Expressions:
             if (
                 kind in (ast.Is, ast.IsNot, ast.In, ast.NotIn)
                 and not self.context.is_static
-                and is_runtime([left, right])
+                and is_runtime([left, list(right) if isinstance(right, dict) else right])
             ):
                 raise TaichiSyntaxError("`is` and `in` work only on values that are known at compile time.")
             result = _BINARY[kind](left, right)
@@ -396,4 +401,5 @@ def _as_compilation_error(error: Exception) -> TaichiCompilationError:
     if isinstance(error, RecursionError):
         return TaichiSyntaxError("This is nested too deeply to compile.")
     kind = next((ours for theirs, ours in _TRANSLATIONS if isinstance(error, theirs)), TaichiCompilationError)
-    return kind(f"{type(error).__name__}: {error}")
+    text = _RUN_TIME_CLASSES.sub("'run-time scalar'", str(error))
+    return kind(f"{type(error).__name__}: {text}")

@@ -6,7 +6,7 @@ import functools
 import inspect
 import itertools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
@@ -28,7 +28,7 @@ from .matrix import Matrix
 from .source import Source
 from .statements import Statements
 from .tracer import LoopConfig, Tracer, state, tracing
-from .values import Expr, Ref, describe, leaves, load, to_op
+from .values import Expr, Ref, describe, is_runtime, leaves, load, to_op
 from .variables import assign, declare, private_storage
 
 MOST_INLINED = 128
@@ -146,22 +146,31 @@ class Func(Decorated):
         return result
 
 
+def _static_key(value: Any) -> Hashable:
+    """Equal for the templates that are made anew in each call of a recursion."""
+    if isinstance(value, tuple):
+        return type(value), *map(_static_key, value)
+    if isinstance(value, types.MethodType):
+        return id(value.__func__), id(value.__self__)
+    return (type(value), repr(value)) if isinstance(value, int | float | str) else id(value)
+
+
 class RealFunc(Func):
     """Compiled once for each set of template arguments, and called.
 
     A reference is copied in, and back out. Where anything could see the difference, the function is inlined.
+    So it is where a template is a run-time value, such as the struct that a method is called on.
     """
 
     _convert = staticmethod(converted)
 
     def _call(self, context: Tracer, arguments: dict[str, Any]) -> Any:
-        if not self._can_copy_references(arguments):
+        has_variables = any(is_runtime(value) for name, value in arguments.items() if self._is_static(name))
+        if not self._can_copy_references(arguments) or has_variables:
             return self._inline(context, arguments)
         b, statics, args, references = context.b, {}, [], []
         for name, value in arguments.items():
             if self._is_compiled_in(name, value):
-                if any(isinstance(leaf, Expr) for leaf in leaves(value)):
-                    raise TaichiTypeError(f"A real_func cannot take a variable as the template {name}. Use ti.ref.")
                 statics[name] = value
                 continue
             args += [to_op(leaf) for leaf in leaves(converted(self._value_type(name), value))]
@@ -200,7 +209,8 @@ class RealFunc(Func):
         if self in outer:
             raise TaichiSyntaxError(
                 f"{self.__name__} is recursive, so each of its references must be a different variable of the calling "
-                "iteration. Pass a new variable, and combine it with the shared one after the call."
+                "iteration, and neither a template nor `self` can be a run-time value. Pass a new variable as a "
+                "ti.ref, and combine it with the shared one after the call."
             )
         context.inlined_real_functions, context.loop_config = (*outer, self), LoopConfig()
         context.depth += 1  # which makes its loops serial
@@ -230,7 +240,7 @@ class RealFunc(Func):
         return [] if self._result_type is None else result_types(self._result_type) or [self._result_type]
 
     def _function(self, outer: Tracer, statics: dict[str, Any]) -> Function:
-        key = self, tuple(v if isinstance(v, int | float | str) else id(v) for v in statics.values())
+        key = self, tuple(map(_static_key, statics.values()))
         if key in outer.real_functions:
             return outer.real_functions[key][0]
         types_ = {name: self._value_type(name) for name in self._annotations if name not in statics}

@@ -45,12 +45,14 @@ def _unified(entries: list[Any]) -> list[Any]:
 class Matrix(Algebra, Compound, Operand):
     """`ti.Matrix([[1, 2], [3, 4]])`, or a vector from a flat list. `dt` gives the elements' type."""
 
-    __slots__ = ("_entries", "_locate", "_shape")
+    __slots__ = ("_entries", "_locate", "_shape", "_verdict")
     #: Row by row. For an element of a field, from Python, something like a list that goes to memory.
     _entries: list[Any]
     _shape: tuple[int, ...]
     #: For elements that lie in memory: the one at a run-time position.
     _locate: Callable[[Op], Ref] | None
+    #: Gives its truth from its elements.
+    _verdict: Callable[[Any], bool]
 
     def __init__(self, arr: Any, dt: Any = None) -> None:
         rows = _rows_of(arr)
@@ -69,6 +71,7 @@ class Matrix(Algebra, Compound, Operand):
         put(self, "_shape", shape)
         put(self, "_entries", entries)
         put(self, "_locate", None)
+        put(self, "_verdict", bool)
 
     @staticmethod
     def _of(shape: tuple[int, ...], entries: list[Any]) -> Any:
@@ -152,9 +155,10 @@ class Matrix(Algebra, Compound, Operand):
         return f"<{self._description()}>" if any(isinstance(e, Expr) for e in self._entries) else str(self.to_numpy())
 
     def __bool__(self) -> bool:
+        """A comparison of whole values holds or not. Any other vector is true, as in `if self.gravity:`."""
         if state.tracer:
             raise TaichiTypeError(f"A condition is a scalar, not {describe(self)}. Use .any() or .all().")
-        return all(self._entries)
+        return self._verdict(self._entries)
 
     # Indexing
 

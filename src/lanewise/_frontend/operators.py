@@ -44,11 +44,18 @@ def unary(kind: str, x: Any) -> Any:
     return elementwise(functools.partial(scalars.unary, kind), x)
 
 
+#: How the elements of each comparison decide its truth in Python.
+_VERDICTS = {"ne": any, **dict.fromkeys(("eq", "lt", "le", "gt", "ge"), all)}
+
+
 def _method(kind: str, is_reflected: bool) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
         if kind in ("eq", "ne") and not isinstance(other, (Operand, list, tuple, np.ndarray, *NUMBERS)):
             return NotImplemented
-        return binary(kind, other, self) if is_reflected else binary(kind, self, other)
+        result = binary(kind, other, self) if is_reflected else binary(kind, self, other)
+        if kind in _VERDICTS and isinstance(result, Matrix):
+            result._verdict = _VERDICTS[kind]
+        return result
 
     return method
 
@@ -59,7 +66,7 @@ for _class in (Expr, Matrix):
     for _name, _kind in _ARITHMETIC.items():
         setattr(_class, f"__{_name}__", _method(_kind, False))
         setattr(_class, f"__r{_name}__", _method(_kind, True))
-    for _kind in ("eq", "ne", "lt", "le", "gt", "ge"):
+    for _kind in _VERDICTS:
         setattr(_class, f"__{_kind}__", _method(_kind, False))
     for _kind in ("neg", "abs", "invert"):
         setattr(_class, f"__{_kind}__", functools.partialmethod(lambda self, kind: unary(kind, self), _kind))

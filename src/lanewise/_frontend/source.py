@@ -75,8 +75,12 @@ class Source:
         if not self._lines:
             with contextlib.suppress(OSError):
                 self._lines = inspect.findsource(function)[0]
-        is_postponed = any(isinstance(annotation, str) for annotation in function.__annotations__.values())
-        self._scope = defining_scope()[1] if is_postponed else {}
+        self._scope: dict[str, Any] = {}
+        # An annotation means what it does now, unless it names something that is defined later.
+        with contextlib.suppress(Exception):
+            if any(isinstance(annotation, str) for annotation in function.__annotations__.values()):
+                self._scope = defining_scope()[1]
+                self.signature  # noqa: B018
         self._cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
 
     @functools.cached_property

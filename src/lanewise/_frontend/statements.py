@@ -271,7 +271,7 @@ class Statements(Expressions):
                 self.bind_static(
                     node.target, whole if is_grouped or not isinstance(node.target, ast.Name) else values[0]
                 )
-                if isinstance(space, NdRange):  # its variables are copies, which the body may change
+                if is_grouped or isinstance(space, NdRange):  # these variables are copies, which the body may change
                     own = self.scopes[-1]
                     own |= {name: declare(name, own[name]) for name in own if name in self.source.assigned_names}
                 self._block(node.body)

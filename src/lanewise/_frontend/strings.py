@@ -12,7 +12,7 @@ from .._ir.nodes import Message, Op, Slot
 from .matrix import Matrix
 from .struct import Struct
 from .tracer import tracer
-from .values import NUMBERS, Expr, dtype_of
+from .values import NUMBERS, Expr, dtype_of, is_runtime
 
 
 def _python_format(spec: str, dtype: DType) -> str:
@@ -42,8 +42,9 @@ class Text:
             self._add_scalar(value.op, spec)
         elif isinstance(value, Matrix):
             self.add(value.to_list(), spec)
-        elif isinstance(value, Struct):
-            self._add_sequence("{}", [(f"{name!r}: ", member) for name, member in value._members.items()], spec)
+        elif isinstance(value, Struct) or (isinstance(value, dict) and is_runtime(value)):
+            members = value._members if isinstance(value, Struct) else value
+            self._add_sequence("{}", [(f"{name!r}: ", member) for name, member in members.items()], spec)
         elif isinstance(value, list | tuple):
             self._add_sequence("[]", [("", item) for item in value], spec)
         elif isinstance(value, NUMBERS) and not tracer().is_static:

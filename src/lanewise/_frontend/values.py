@@ -94,11 +94,13 @@ class Compound:
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    """The same structure, with the function applied to whatever is not a compound, list or tuple."""
+    """The same structure, with the function applied to whatever is not a compound, list, tuple or dict."""
     if isinstance(value, Compound):
         return value._like([mapped(function, part) for part in value._parts()])
     if type(value) in (list, tuple):
         return type(value)([mapped(function, part) for part in value])
+    if type(value) is dict:
+        return {key: mapped(function, part) for key, part in value.items()}
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make([mapped(function, part) for part in value])
     return function(value)
@@ -108,6 +110,8 @@ def leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, Compound | list | tuple):
         for part in value._parts() if isinstance(value, Compound) else value:
             yield from leaves(part)
+    elif type(value) is dict:
+        yield from leaves(list(value.values()))
     else:
         yield value
 
@@ -122,13 +126,13 @@ def _loaded(value: Any) -> Any:
 
 def load(value: Any) -> Any:
     """The value as it is now, whatever is assigned later."""
-    if isinstance(value, Compound) or (isinstance(value, list | tuple) and is_runtime(value)):
+    if isinstance(value, Compound) or (isinstance(value, list | tuple | dict) and is_runtime(value)):
         return mapped(_loaded, value)
     return _loaded(value)
 
 
 def describe(value: Any) -> str:
-    if hasattr(value, "_description"):
+    if hasattr(type(value), "_description"):
         return value._description()
     if isinstance(value, Expr):
         return f"a scalar of {value.dtype}"

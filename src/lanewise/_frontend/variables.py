@@ -167,6 +167,10 @@ def pairs(target: Any, value: Any) -> list[tuple[Ref, Any]]:
         return [(target, value)]
     if isinstance(target, Compound):
         return [pair for part, other in zip(target._parts(), target._matched(value)) for pair in pairs(part, other)]
+    if isinstance(target, dict):
+        if not isinstance(value, dict) or value.keys() != target.keys():
+            raise TaichiTypeError(f"The target is a dict, and can take only another with the keys {list(target)}.")
+        return [pair for key, part in target.items() for pair in pairs(part, value[key])]
     if isinstance(target, list | tuple) and hasattr(value, "__len__") and len(value) == len(target):
         return [pair for part, other in zip(target, value) for pair in pairs(part, other)]
     if isinstance(target, list | tuple):

@@ -5,11 +5,29 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import Any
 
-from .._errors import TaichiSyntaxError
+from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._frontend.annotations import converted, is_value_type
+from .._frontend.values import Compound, describe
 
 
-class ArgPack(SimpleNamespace):
+class ArgPack(SimpleNamespace, Compound):
+    def _parts(self) -> list[Any]:
+        return list(vars(self).values())
+
+    def _like(self, parts: list[Any]) -> ArgPack:
+        return ArgPack(**dict(zip(vars(self), parts)))
+
+    def _matched(self, other: Any) -> list[Any]:
+        if not isinstance(other, ArgPack) or vars(other).keys() != vars(self).keys():
+            raise TaichiTypeError(f"The members do not match: {describe(self)} and {describe(other)}.")
+        return [other[name] for name in vars(self)]
+
+    def _description(self) -> str:
+        return f"an argpack of {', '.join(vars(self))}"
+
+    def __len__(self) -> int:
+        return len(vars(self))
+
     @property
     def keys(self) -> list[str]:
         return list(vars(self))
@@ -31,6 +49,12 @@ class ArgPack(SimpleNamespace):
 class ArgPackType:
     def __init__(self, members: dict[str, Any]) -> None:
         self.members = members
+
+    def __repr__(self) -> str:
+        return f"argpack({', '.join(self.members)})"
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return isinstance(value, ArgPack) and vars(value).keys() == self.members.keys()
 
     def __call__(self, /, *args: Any, **named: Any) -> ArgPack:
         given = dict(zip(self.members, args))

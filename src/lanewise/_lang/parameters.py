@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
 import types
 from collections.abc import Hashable, Iterator
@@ -108,9 +109,12 @@ class ValueParameter(Parameter):
 
 def template_key(value: Any, objects: list[object]) -> Hashable:
     if value is None or isinstance(value, int | float | str | DType | np.generic | range | type):
-        return "NaN" if value != value else value
+        return "NaN" if value != value else (type(value), value) if isinstance(value, enum.Enum) else value
     if isinstance(value, tuple | list):
-        return tuple([template_key(item, objects) for item in value])
+        names = type(value) if hasattr(value, "_fields") else None  # of a named tuple
+        return names, *[template_key(item, objects) for item in value]
+    if type(value) is dict:
+        return dict, template_key(list(value.items()), objects)
     if isinstance(value, Matrix | Struct):
         if isinstance(value, Matrix):
             return "matrix", repr(value.to_list())
