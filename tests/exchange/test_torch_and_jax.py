@@ -82,6 +82,21 @@ def test_a_kernel_is_a_layer_of_autograd(arch, torch, device):
     assert x.grad.tolist() == [6, 12, 18, 24, 30]
 
 
+def test_autograd_notices_a_write_to_a_tensor_that_it_has_saved(arch, torch, device):
+    weight, x = torch.ones(3, device=device, requires_grad=True), torch.full((3,), 2.0, device=device)
+    loss = (weight * x).sum()
+    square(x, torch.empty_like(x))
+    loss.backward(retain_graph=True)
+    assert weight.grad.tolist() == [2, 2, 2]
+    square(x.clone(), x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        y = torch.empty_like(x)
+        square(x, y)
+    assert y.tolist() == [16, 16, 16]
+
+
 def test_to_torch_and_from_torch_copy(arch, torch, device):
     x, s = ti.Vector.field(2, ti.f32, 3), ti.Struct.field({"a": ti.i32, "b": ti.math.vec2}, shape=3)
     values = torch.arange(6.0, device=device).reshape(2, 3).T
@@ -93,6 +108,8 @@ def test_to_torch_and_from_torch_copy(arch, torch, device):
     assert (s.to_torch()["a"].tolist(), x.to_torch(keep_dims=True).shape) == ([0, 1, 2], (3, 2, 1))
     with pytest.raises(ValueError, match="shape"):
         x.from_torch(values.T)
+    with pytest.raises(TypeError, match="from_numpy"):
+        x.from_torch(np.ones((3, 2)))
 
 
 def test_torch_sees_a_field_at_its_own_address(arch, torch):
@@ -138,3 +155,12 @@ def test_jax_arrays_are_read_and_never_written(arch):
     assert (x.tolist(), y.to_numpy().tolist()) == ([1, 2, 3, 4], [1, 4, 9, 16])
     if arch == ti.cpu:
         assert jax.numpy.from_dlpack(y).unsafe_buffer_pointer() == np.asarray(y).ctypes.data
+
+
+def test_jax_arrays_that_have_no_memory_are_refused():
+    jax = pytest.importorskip("jax")
+    deleted, y = jax.numpy.ones(4), np.zeros(4, np.float32)
+    deleted.delete()
+    for call in (lambda: square(deleted, y), lambda: jax.jit(lambda x: square(x, y))(y)):
+        with pytest.raises(ValueError, match="no memory"):
+            call()

@@ -12,6 +12,7 @@ from .._frontend.tracer import state
 from .._runtime import dlpack
 from .._runtime.allocation import flat_strides
 from .._runtime.arrays import exported_fields
+from .._runtime.foreign import is_tensor
 from .._runtime.session import LOCK, Session, current
 from . import library
 
@@ -115,6 +116,8 @@ class _Exchange:
             for name, member in self.field_dict.items():
                 member.from_torch(arr[name])
             return
+        if not is_tensor(arr):
+            raise TypeError(f"from_torch takes a tensor, not {type(arr).__name__}. Use from_numpy for other arrays.")
         tensor = arr.detach()
         if str(tensor.dtype) == "torch.bfloat16":
             tensor = tensor.float()

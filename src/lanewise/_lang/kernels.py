@@ -162,6 +162,8 @@ class Kernel(Decorated):
         for (name, view), is_written in zip(call.arrays, found.writes):
             if is_written and not view.is_writable:
                 raise ArrayArgumentError(f"The array {name} is read-only, and {self.__name__} writes to it.")
+            if is_written and view.on_write:
+                view.on_write()
             if view.handle is None or view.stream:
                 copied.append((view, is_written))
         if not copied:

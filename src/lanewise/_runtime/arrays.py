@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -42,6 +42,8 @@ class ArrayView:
     dual: ArrayView | None = None
     #: The CUDA stream on which another library uses the array, unless that is ours.
     stream: int | None = None
+    #: Tells the array's library that a kernel writes to it.
+    on_write: Callable[[], None] | None = None
     is_large: bool = field(init=False)
 
     def __post_init__(self) -> None:

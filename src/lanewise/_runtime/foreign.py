@@ -62,10 +62,14 @@ def _view_of_tensor(tensor: Any, device: Device) -> ArrayView:
     strides = [stride * dtype.itemsize for stride in tensor.stride()]
     array = dlpack.array_at(tensor.data_ptr(), dtype, tensor.shape, strides, True, tensor)
     if place.type == "cpu":
-        return view_of_numpy(array, device)
-    if place.type == "cuda" and (CUDA, place.index) == device.dlpack_device:
-        return _view_on_gpu(array, torch.cuda.current_stream(place).cuda_stream or DEFAULT_STREAM)
-    return _RemoteTensor(array, tensor).view()
+        view = view_of_numpy(array, device)
+    elif place.type == "cuda" and (CUDA, place.index) == device.dlpack_device:
+        view = _view_on_gpu(array, torch.cuda.current_stream(place).cuda_stream or DEFAULT_STREAM)
+    else:
+        view = _RemoteTensor(array, tensor).view()
+    # Otherwise autograd would go on with a tensor that it had saved, and give a wrong gradient.
+    view.on_write = lambda: torch.autograd.graph.increment_version(tensor)
+    return view
 
 
 class _RemoteTensor(Copied):
@@ -85,7 +89,10 @@ class _RemoteTensor(Copied):
 
 
 def _view_of_dlpack(value: Any, device: Device) -> ArrayView:
-    kind, number = value.__dlpack_device__()
+    try:
+        kind, number = value.__dlpack_device__()
+    except (AttributeError, TypeError):  # as JAX raises them
+        raise BufferError("It has no memory: it has been deleted, or stands for an array under jax.jit.") from None
     if kind in (HOST[0], _PINNED_HOST):
         return view_of_numpy(dlpack.array_in(_capsule(value, None), False), device)
     _require_our_gpu((CUDA if kind == _CUDA_MANAGED else kind, number), device)
