@@ -65,9 +65,12 @@ def test_a_kill_during_a_save_leaves_a_whole_checkpoint(tmp_path):
             save_next()
 
     save_next()
-    indices, cut_short = np.arange(1 << 19), 0
+    begin = time.monotonic()
+    save_next()
+    span = 3 * (time.monotonic() - begin)  # so that on any machine, kills fall before, at and after a rename
+    indices, cut_short, first = np.arange(1 << 19), 0, step[None]
     for _ in range(KILLS):
-        cut_short += kill_while_writing(save_for_ever, tmp_path, rng.uniform(0, 0.05))
+        cut_short += kill_while_writing(save_for_ever, tmp_path, rng.uniform(0, span))
         ti.load(path, **state)
         assert step[None] - finished.value in (0, 1)
         finished.value = step[None]
@@ -75,7 +78,7 @@ def test_a_kill_during_a_save_leaves_a_whole_checkpoint(tmp_path):
         coords, values = sparse.to_coo()
         np.testing.assert_array_equal(coords[:, 0], indices[indices // 1024 % 3 == step[None] % 3])
         assert (values == step[None]).all()
-    print(f"{cut_short} of {KILLS} kills cut a file short")
+    print(f"{cut_short} of {KILLS} kills cut a file short, and {step[None] - first} saves were finished")
 
 
 def test_a_kill_during_cache_writes_never_gives_a_wrong_result(tmp_path, monkeypatch):
