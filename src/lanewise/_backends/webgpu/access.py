@@ -23,6 +23,17 @@ _SWAP_LOOP = """fn {name}(index: u32, {parameters}) -> {T} {{
   return {old};
 }}"""
 
+# WGSL's own may fail for no reason. A driver whose own never does removes the loop.
+_STRONG_SWAP = """fn {name}(index: u32, expected: {E}, wanted: {E}) -> {E} {{
+  var seen = expected;
+  loop {{
+    let swap = atomicCompareExchangeWeak(&{view}[index], expected, wanted);
+    seen = swap.old_value;
+    if swap.exchanged | (seen != expected) {{ break; }}
+  }}
+  return seen;
+}}"""
+
 _SPLIT_ATOMIC = """fn {name}(index: u32, bits: u64) {{
   let low = u32(bits);
   let old = atomic{operation}(&{view}[2u * index], low);
@@ -61,6 +72,10 @@ class Accessor:
         """An expression that gives the old value."""
         if operator == "load":
             return self.load(index)
+        if operator == "cas" and self._per_element == 1:
+            name = f"{self._view.name}_swap"
+            self._functions[name] = _STRONG_SWAP.format(name=name, view=self._view.name, E=self._view.element)
+            return self._extracted(f"{name}({index}, {', '.join(map(self._as_element, operands))})", index)
         if not self._is_native(operator):
             return f"{self._swap_loop(operator)}({index}, {', '.join(operands)})"
         return self._extracted(self._native_call(operator, index, operands[0]), index)
@@ -76,7 +91,7 @@ class Accessor:
             return f"{name}({index}, {to_bits(self._dtype, operands[0])});"
         if self._is_native(operator):
             return f"{self._native_call(operator, index, operands[0])};"
-        return "" if operator == "load" else f"{self.atomic(operator, index, operands)};"
+        return "" if operator == "load" else f"_ = {self.atomic(operator, index, operands)};"
 
     def _native_call(self, operator: str, index: str, operand: str) -> str:
         return f"atomic{_NATIVE[operator]}(&{self._view.name}[{index}], {self._as_element(operand)})"
