@@ -1,5 +1,6 @@
 """What a user meets on Metal and Vulkan: profiles, their errors, the choice of a device, and `lanewise doctor`."""
 
+import dataclasses
 import os
 import runpy
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from webgpu_rig import open_vulkan
 
 import lanewise as ti
+from lanewise._backends.webgpu import adapters
 from lanewise._cli import main, self_test
 from lanewise._errors import UnavailableError
 from lanewise._runtime.session import current
@@ -113,6 +115,43 @@ def test_a_field_over_the_buffer_limit_is_an_error_that_spares_the_device():
     x = ti.ndarray(ti.i32, 4)
     x.fill(3)
     assert x.to_numpy().tolist() == [3] * 4
+
+
+def test_the_blocks_of_an_f64_sum_do_not_all_swap_one_element():
+    start(saturating_grid_dim=200)
+    if ti.f64 not in current().device.target.capabilities.dtypes:
+        pytest.skip("the device has no f64")
+    totals = ti.field(ti.f64, 3)
+
+    @ti.kernel
+    def run(slot: ti.i32):
+        for i in range(100_000):
+            totals[slot] += ti.cast(i, ti.f64) * 2**-40
+
+    totals.fill(1)
+    for slot in (2, 0, 2):
+        run(slot)
+    once = sum(range(100_000)) * 2**-40
+    assert totals.to_numpy().tolist() == [1 + once, 1, 1 + 2 * once]
+    assert "(block_id)" in ti.inspect(run, 0).source.partition("block_add_f64(v")[2]
+
+
+def test_shaders_for_32_lanes_are_accepted_by_a_driver(monkeypatch):
+    """Those of Apple's and NVIDIA's GPUs. They cannot run where subgroups are smaller."""
+    gpu, adapter, sources = open_vulkan().gpu, adapters.find_adapters("vulkan")[0], []
+    compile_shader = gpu.pipeline
+    monkeypatch.setattr(adapter, "profile", dataclasses.replace(adapter.profile, subgroup_size=32, is_software=False))
+    monkeypatch.setattr(gpu, "dispatch", lambda *arguments: None)
+    monkeypatch.setattr(gpu, "pipeline", lambda source, *rest: sources.append(source) or compile_shader(source, *rest))
+    start("metal")
+    ti.algorithms.sort(np.zeros(9000, np.uint64), np.zeros(9000, np.int64))
+    assert any("subgroupBarrier" in source and source.count("var<workgroup>") > 3 for source in sources)
+
+
+def test_subgroups_that_are_laid_out_otherwise_go_unused(monkeypatch):
+    open_vulkan()
+    monkeypatch.setattr(adapters, "_USABLE_SIZE", adapters._USABLE_SIZE.replace("thread % size", "thread / size"))
+    assert adapters.find_adapters("vulkan")[0]._probe(has_subgroups=True) == 0
 
 
 def test_an_unknown_profile_is_an_error():

@@ -69,9 +69,28 @@ def _subgroups_and_blocks():
     assert_array_equal(out, [np.arange(1000) // 64 * 64, np.ones(1000)])
 
 
+def _reconvergence():
+    """Metal and Vulkan do not promise that lanes meet again after a loop or a branch. `ti.algorithms` needs them to."""
+
+    @ti.kernel
+    def run(out: ti.types.ndarray()):
+        for i in range(out.shape[1]):
+            size = ti.simt.subgroup.group_size()
+            for _ in range(i // size % 3 + 1):
+                for _ in range(i % 5):
+                    if i % 3:
+                        ti.atomic_add(out[0, i % 7], 1)
+                out[1, i] += ti.simt.subgroup.reduce_add(1) != size
+
+    out = np.zeros((2, 1024), np.int32)
+    run(out)
+    assert_array_equal(out[1], 0)
+
+
 CHECKS = {
     "arithmetic": _arithmetic,
     "reductions": _reductions,
     "sparse trees": _sparse_trees,
     "SIMT": _subgroups_and_blocks,
+    "reconvergence": _reconvergence,
 }

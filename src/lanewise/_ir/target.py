@@ -16,6 +16,8 @@ class Capabilities:
     portable: frozenset[tuple[str, DType]] = frozenset()
     #: Atomics, as (operator, dtype), that the back end cannot make even with a compare-and-swap loop.
     missing_atomics: frozenset[tuple[str, DType]] = frozenset()
+    #: Whether an f64 atomic add is a compare-and-swap loop, whose time grows with the square of the contenders.
+    swaps_to_add_f64: bool = False
     #: Kinds of operation, and `device_fence`, that the back end lacks.
     missing_operations: frozenset[str] = frozenset()
     recursion: bool = True
@@ -25,6 +27,9 @@ class Capabilities:
     shared_memory: int = 48 << 10
     #: The largest buffer that a kernel can address.
     max_buffer_size: int = 1 << 46
+    #: The times that a thread looks for what another is about to write, before it does that work itself. This
+    #: outlasts the time for which a system may set a thread aside.
+    patience: int = 1 << 22
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,6 @@ from lanewise._lang.sparse_ops import Cells, block_of
 
 #: In a slot: a thread is fetching its block.
 BUSY = -1
-#: The times that another thread looks at a busy slot before it fetches a block itself. One of the two blocks is
-#: then stranded, so this outlasts the time for which a system may set a thread aside.
-PATIENCE = 1 << 22
 
 
 def at(window, position=0):
@@ -80,15 +77,18 @@ def fill_slot(node: ti.template(), slot, coordinates):
     """The block that the slot refers to from now on, or 0."""
     pool = ti.static(node.pool)
     block = ti.atomic_cas(at(pool.slots, slot), 0, BUSY)
-    # The thread that made the slot busy goes first. After the loop, lanes in lockstep with it would hold it up.
-    if block == 0:
-        block = link_block(node, slot, coordinates)
-    looks = 0
-    while block == BUSY and looks < PATIENCE:
-        block = reloaded(at(pool.slots, slot))
-        looks += 1
-    if block <= 0 and looks > 0:
-        block = link_block(node, slot, coordinates)
+    links = block == 0
+    while True:  # at most twice, for one copy of `link_block`: a GPU's driver repeats this function at each access
+        # The thread that made the slot busy goes first. After the wait, lanes in lockstep with it would hold it up.
+        if links:
+            block = link_block(node, slot, coordinates)
+        looks = 0
+        while block == BUSY and looks < ti.static(tracer().capabilities.patience):
+            block = reloaded(at(pool.slots, slot))
+            looks += 1
+        links = block <= 0 and looks > 0  # one of the two threads' blocks is then stranded
+        if not links:
+            break
     return block
 
 

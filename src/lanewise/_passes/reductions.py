@@ -16,9 +16,9 @@ from .invariance import varying_values
 
 #: Each total takes registers. Past this many, updates stay atomic.
 _MOST_TOTALS = 64
-#: Without f64, a sum is kept short by moving it into a second one after this many terms, and by sharing the blocks'
-#: totals out over this many elements.
+#: Without f64, a sum is kept short by moving it into a second one after this many terms.
 _TERMS = 256
+#: The blocks' totals are shared out over this many elements, unless the device can add them to one f64 in one step.
 _PARTIAL_SUMS = 64
 
 
@@ -161,15 +161,16 @@ class _Privatiser(Rewriter):
             wanted = b.both(wanted, b.op("eq", b.pure("thread_id", i32), 0))
         with b.when(wanted):
             # A CPU has too few workers for their totals to lose precision.
-            if place.dtype in (f16, f32) and operator == "add" and self._capabilities.is_gpu:
+            is_narrow = place.dtype in (f16, f32) and self._capabilities.is_gpu
+            if operator == "add" and (is_narrow or (place.dtype is f64 and self._capabilities.swaps_to_add_f64)):
                 self._add_through_partial_sums(reduction, total)
             else:
                 b.update(operator, place, *reduction.coordinates, b.cast(total, place.dtype))
 
     def _add_through_partial_sums(self, reduction: _Reduction, total: Op) -> None:
-        """Thousands of blocks that each added to an f32 would lose what the threads had kept."""
+        """Thousands of blocks that each added to an f32 would lose what the threads had kept, or queue to swap."""
         b, finish, dtype = self.b, self.finish, total.dtype
-        count = 1 if dtype is f64 else _PARTIAL_SUMS
+        count = 1 if dtype is f64 and not self._capabilities.swaps_to_add_f64 else _PARTIAL_SUMS
         buffer = Buffer("partial_sums", 16 + 8 * (count + len(reduction.coordinates)))
         sums, flag = Window("sums", dtype, buffer, 16 // dtype.size, count), Window("wanted", i32, buffer, 0, 1)
         b.update("add", sums, b.op("and", b.pure("block_id", i32), count - 1), total)

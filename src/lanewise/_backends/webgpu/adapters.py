@@ -32,12 +32,17 @@ _PROBE_TRIPS = 100_000
 _PROBE = """
 @group(0) @binding(0) var<storage, read_write> found: array<u32>;
 @compute @workgroup_size(128)
-fn main(@builtin(local_invocation_index) thread: u32{size_parameter}) {{
+fn main(@builtin(local_invocation_index) thread: u32{parameters}) {{
+  found[2u + thread] = {size};
   if thread == 0u {{
-    found[1] = {size};
-    for (var trip = 0u; trip < found[0]; trip++) {{ found[2] += 1u; }}
+    for (var trip = 0u; trip < found[0]; trip++) {{ found[1] += 1u; }}
   }}
 }}"""
+_SUBGROUP_PARAMETERS = ", @builtin(subgroup_size) size: u32, @builtin(subgroup_invocation_id) lane: u32"
+# Neither API promises that subgroups are full and hold consecutive threads. A ballot of lanewise's has 64 bits.
+_USABLE_SIZE = """select(0u, size,
+    (lane == thread % size) & (subgroupMin(thread) == thread - lane)
+    & (dot(countOneBits(subgroupBallot(true).xy), vec2(1u)) == size))"""
 
 
 class Adapter:
@@ -79,27 +84,25 @@ class Adapter:
         size = self._probe(profile.has_subgroups)
         is_fixed = self.is_software or self._adapter.info["vendor_id"] in _VENDORS_WITH_FIXED_SUBGROUPS
         is_fixed = is_fixed or self.name.startswith("Apple")  # Metal gives no vendor's number
-        # A ballot has 64 bits.
-        return dataclasses.replace(
-            profile, has_subgroups=profile.has_subgroups and size <= 64, subgroup_size=size if is_fixed else None
-        )
+        return dataclasses.replace(profile, has_subgroups=size > 0, subgroup_size=size if is_fixed else None)
 
     def _probe(self, has_subgroups: bool) -> int:
-        """Gives the subgroup size, which wgpu does not report."""
+        """Gives the subgroup size, which wgpu does not report, or 0 if there are no subgroups that can be used."""
         gpu = self.gpu
-        parameter, size = (", @builtin(subgroup_size) size: u32", "size") if has_subgroups else ("", "1u")
-        pipeline = gpu.pipeline(_PROBE.format(size_parameter=parameter, size=size), (True,), 0)
+        parameters, size = (_SUBGROUP_PARAMETERS, _USABLE_SIZE) if has_subgroups else ("", "0u")
+        pipeline = gpu.pipeline(_PROBE.format(parameters=parameters, size=size), (True,), 0)
         trips = _PROBE_TRIPS if self.is_software else 0
-        found, buffer = np.array([trips, 0, 0], np.uint32), gpu.create_buffer(12)
+        found = np.array([trips, 0] + [0] * 128, np.uint32)
+        buffer = gpu.create_buffer(found.nbytes)
         gpu.write(buffer, 0, found.view(np.uint8))
         gpu.dispatch(pipeline, gpu.bind_group(pipeline, [buffer]), b"", 1)
         gpu.read(buffer, 0, found.view(np.uint8))
-        if found[2] != trips:
+        if found[1] != trips:
             raise UnavailableError(
-                f"{self.name} ({self.driver}) silently ends loops after {found[2]:,} trips, so kernels would give "
+                f"{self.name} ({self.driver}) silently ends loops after {found[1]:,} trips, so kernels would give "
                 "wrong results. Install a newer lavapipe, such as conda-forge's mesa-lavapipe 26."
             )
-        return int(found[1])
+        return int(found[2:].min())
 
 
 @functools.cache

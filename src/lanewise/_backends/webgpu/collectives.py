@@ -26,7 +26,9 @@ _SCAN = """fn {name}(x: {T}) -> {T} {{
   return total;
 }}"""
 
+# The first barrier frees the partial results for another use, and brings together lanes that a loop has parted.
 _BLOCK_BY_SUBGROUPS = """fn {name}(x: {T}) -> {T} {{
+  workgroupBarrier();
   var total = {subgroup_total};
   if lane_id == 0u {{ {partials}[subgroup_id] = {bits}; }}
   workgroupBarrier();
@@ -36,7 +38,6 @@ _BLOCK_BY_SUBGROUPS = """fn {name}(x: {T}) -> {T} {{
       total = {combined};
     }}
   }}
-  workgroupBarrier();
   return total;
 }}"""
 

@@ -206,8 +206,8 @@ class _Printer:
     def _split_into_digits(self, name: str, number: str, digits: list[DType]) -> None:
         rest = f"({number})"
         for axis in range(len(digits) - 1, 0, -1):
-            # No grid has 2^31 threads, so the division can be a 32-bit one.
-            base = f"u32(min(extent{axis}, {literal(digits[axis], 1 << 31)}))"
+            # No grid has 2^31 threads, so the division can be a 32-bit one. An empty axis must not be a divisor.
+            base = f"max(u32(min(extent{axis}, {literal(digits[axis], 1 << 31)})), 1u)"
             self._line(f"var {name}{axis} = {digits[axis]}({rest} % {base});")
             self._line(f"let {name}_rest{axis} = {rest} / {base};")
             rest = f"{name}_rest{axis}"

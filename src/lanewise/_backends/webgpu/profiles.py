@@ -54,6 +54,7 @@ class Profile:
             # WGSL bounds the error of sin only within a turn, and leaves the edges of the others undefined.
             portable=frozenset((kind, dtype) for kind in TRANSCENDENTAL for dtype in (f32, f64)),
             missing_atomics=frozenset() if self.has_atomics64 else frozenset(missing),
+            swaps_to_add_f64=True,
             missing_operations=frozenset({"device_fence"}),
             recursion=False,
             # Without subgroups, each thread is a subgroup of its own.
@@ -61,6 +62,8 @@ class Profile:
             max_block_dim=self.max_block_dim,
             shared_memory=self.shared_memory,
             max_buffer_size=self.max_buffer_size,
+            # Neither API promises that the other thread runs meanwhile, and a wait of seconds would reset the GPU.
+            patience=Capabilities.patience if self.is_software else 1 << 15,
         )
 
 
