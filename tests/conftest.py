@@ -1,15 +1,20 @@
 """One suite for every back end.
 
-LANEWISE_TEST_ARCHS names the back ends to run on, and a missing one then fails: cpu, cuda, vulkan, metal,
-cuda-emulator for CUDA without a GPU, and metal-profile or minimal-profile for those limits on a Vulkan device.
-Without it, the tests run on all that are present.
+LANEWISE_TEST_ARCHS names the back ends to run on, and a missing one then fails. Without it, the tests run on those of
+cpu, cuda, vulkan and metal that are present. It may also name:
+
+- cuda-emulator: CUDA without a GPU.
+- metal-profile or minimal-profile: those limits, on a Vulkan device.
+- varying-subgroups: Vulkan as on AMD and Intel GPUs, where only the shader knows the subgroup size.
 """
 
+import dataclasses
 import os
 
 import pytest
 
 import lanewise as ti
+from lanewise._backends.webgpu.adapters import choose_adapter
 from lanewise._errors import UnavailableError
 from lanewise._runtime.session import current
 
@@ -25,6 +30,7 @@ BACK_ENDS = {
     "metal": {"arch": ti.metal},
     "metal-profile": {"arch": ti.vulkan, "device_profile": "metal"},
     "minimal-profile": {"arch": ti.vulkan, "device_profile": "minimal"},
+    "varying-subgroups": {"arch": ti.vulkan},
 }
 REQUIRED = [name for name in os.environ.get("LANEWISE_TEST_ARCHS", "").split(",") if name]
 _missing = {}
@@ -32,6 +38,8 @@ _missing = {}
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*features): skip back ends that lack these types or capabilities")
+    if unknown := [name for name in REQUIRED if name not in BACK_ENDS]:
+        raise pytest.UsageError(f"LANEWISE_TEST_ARCHS names {', '.join(unknown)}. Choose from: {', '.join(BACK_ENDS)}.")
     if "cuda-emulator" in REQUIRED:
         import cuda_emulator
 
@@ -57,11 +65,14 @@ def _has(capabilities, feature):
 
 
 @pytest.fixture(params=REQUIRED or ["cpu", "cuda", "vulkan", "metal"])
-def init(request):
+def init(request, monkeypatch):
     """Call it with the options of ti.init. Gives the arch."""
     name = request.param
     if name in _missing:
         pytest.skip(_missing[name])
+    if name == "varying-subgroups":
+        adapter = choose_adapter("vulkan", None, allow_software=True)
+        monkeypatch.setattr(adapter, "profile", dataclasses.replace(adapter.profile, subgroup_size=None))
 
     def start(**options):
         try:
