@@ -34,7 +34,8 @@ def main(arguments: list[str]) -> int:
     install()
     if arguments == ["--install-only"]:
         return 0
-    return subprocess.call([PYTHON, "-m", "pytest", "-q", "--numprocesses=logical", *arguments], cwd=ROOT)
+    pytest = [PYTHON, "-m", "pytest", "-q", "--numprocesses=logical", "--dist=worksteal"]
+    return subprocess.call([*pytest, *arguments], cwd=ROOT)
 
 
 if __name__ == "__main__":
