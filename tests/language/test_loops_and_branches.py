@@ -219,6 +219,24 @@ def test_continue_in_parallel_loops(arch):
     np.testing.assert_array_equal(x.to_numpy(), expected)
 
 
+def test_a_while_loop_that_all_lanes_continue_together(arch):
+    x = ti.field(ti.i32, shape=21)
+
+    @ti.kernel
+    def run(n: ti.i32):
+        for i in x:
+            if i % 2:
+                k = 0
+                while k < n:
+                    k += 1
+                    if k % 3 == 0:
+                        continue
+                    x[i] += k
+
+    run(7)
+    np.testing.assert_array_equal(x.to_numpy(), np.arange(21) % 2 * (1 + 2 + 4 + 5 + 7))
+
+
 def test_break_leaves_all_dimensions_of_an_ndrange(arch):
     x = ti.field(ti.i32, shape=20)
 

@@ -40,7 +40,8 @@ class Uniformity:
         """As `is_partial`, but false where the lanes that are off have left a loop, and nothing after it reads them."""
         inner = path[len(self._homes[variable]) :]
         if len(inner) == 1 and inner[0].kind in ("for", "loop") and inner[0] in self._readers.get(variable, ()):
-            return any(leaving.kind == "continue" for leaving in exits(inner[0].regions[0]))
+            continues = any(leaving.kind == "continue" for leaving in exits(inner[0].regions[0]))
+            return continues and inner[0] in self.divergent
         return self.is_partial(variable, path)
 
     def _find_homes(self, region: Region, path: tuple[Op, ...]) -> None:
