@@ -99,6 +99,41 @@ def test_a_grouped_index_is_a_copy(arch):
     assert x.to_numpy().tolist() == [[10, 12, 14]] * 2
 
 
+def test_a_function_may_wrap_a_loops_index_in_place(arch):
+    counts = ti.field(int, (2, 3))
+
+    @ti.func
+    def wrap(index: ti.template(), shape):
+        index %= shape
+
+    @ti.kernel
+    def run():
+        for cell in ti.grouped(ti.ndrange(5, 4)):
+            wrap(cell, counts.shape)
+            counts[cell] += 1
+
+    run()
+    np.testing.assert_array_equal(counts.to_numpy(), np.outer([3, 2], [2, 1, 1]))
+
+
+def test_a_method_may_change_a_temporary_or_a_kernels_argument(arch):
+    @ti.dataclass
+    class Counter:
+        state: int
+
+        @ti.func
+        def advance(self):
+            self.state = 3 * self.state + 1
+            return self.state
+
+    @ti.kernel
+    def run(counter: Counter) -> int:
+        counter.advance()
+        return 100 * Counter(counter.state).advance() + counter.state
+
+    assert run(Counter(1)) == 1304
+
+
 def test_a_dict_holds_variables(arch, capfd):
     @ti.func
     def halves(n):

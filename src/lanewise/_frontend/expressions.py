@@ -8,7 +8,7 @@ import operator
 import re
 import types
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,10 @@ from .builtins import REPLACEMENTS, static
 from .matrix import Matrix
 from .source import Source
 from .strings import Text, formatted, percent_formatted
+from .struct import Struct
 from .tracer import Tracer
-from .values import NUMBERS, Compound, Expr, describe, dtype_of, is_runtime, leaves, load, mapped, to_op
+from .values import NUMBERS, Compound, Expr, Ref, describe, dtype_of, is_runtime, leaves, load, mapped, to_op
+from .variables import declare
 
 MOST_UNROLLED = 100_000
 
@@ -53,6 +55,15 @@ def _has_call(node: ast.AST) -> bool:
     if not hasattr(node, "has_call"):
         node.has_call = any(isinstance(inner, ast.Call | ast.NamedExpr) for inner in ast.walk(node))  # type: ignore[attr-defined]
     return node.has_call  # type: ignore[attr-defined]
+
+
+def _takes_reference(function: Any, position: int) -> bool:
+    positions = False if isinstance(function, Compound) else getattr(function, "_by_reference", False)
+    return positions is True or position + isinstance(function, types.MethodType) in (positions or ())  # type: ignore[operator]
+
+
+def _is_dotted_name(node: ast.expr) -> bool:
+    return _is_dotted_name(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
 
 
 def _is_constant(value: Any) -> bool:
@@ -145,6 +156,9 @@ class Expressions:
             raise TaichiTypeError(f"This is {describe(owner)}, which has no attribute {node.attr!r}.")
         if isinstance(owner, str) and node.attr == "format":
             return functools.partial(formatted, owner)
+        if isinstance(owner, Struct) and isinstance(node.value, ast.Call) and node.attr in owner.methods:
+            is_temporary = not any(isinstance(leaf, Ref) for leaf in leaves(owner)) and is_runtime(owner)
+            owner = declare("self", owner) if is_temporary else owner  # the method may change it
         return getattr(owner, self.source.mangled(node.attr))
 
     def on_Subscript(self, node: ast.Subscript) -> Any:
@@ -351,13 +365,24 @@ class Expressions:
         is_plain = isinstance(node, ast.Call) and isinstance(node.func, ast.Name | ast.Attribute)
         return is_plain and not _has_call(node.func) and self.visit(node.func) is static  # type: ignore[attr-defined]
 
+    def lends(self, name: str, statement: ast.stmt) -> bool:
+        """Whether a call within the statement takes the name, or a part of it, by reference."""
+        for call in ast.walk(statement):
+            if not isinstance(call, ast.Call) or not _is_dotted_name(call.func):
+                continue
+            for position, arg in enumerate(call.args):
+                whole = arg.value if isinstance(arg, ast.Subscript | ast.Attribute) else arg
+                if isinstance(whole, ast.Name) and whole.id == name:
+                    with suppress(TaichiCompilationError, TaichiRuntimeError):  # the callee may be a later variable's
+                        if (function := self.visit(call.func)) is not static and _takes_reference(function, position):
+                            return True
+        return False
+
     def on_Call(self, node: ast.Call) -> Any:
         function, context = self.visit(node.func), self.context
         was_static, context.is_static = context.is_static, context.is_static or function is static
-        shift = int(isinstance(function, types.MethodType))
-        by_reference = getattr(function, "_by_reference", False) if not isinstance(function, Compound) else False
-        args = self._items(node.args, lambda k: by_reference is True or k + shift in (by_reference or ()))
-        if by_reference is False and any(_has_call(keyword.value) for keyword in node.keywords):
+        args = self._items(node.args, functools.partial(_takes_reference, function))
+        if not hasattr(function, "_by_reference") and any(_has_call(keyword.value) for keyword in node.keywords):
             args = load(args)
         named: dict[str, Any] = {}
         for keyword in node.keywords:

@@ -272,8 +272,9 @@ class Statements(Expressions):
                     node.target, whole if is_grouped or not isinstance(node.target, ast.Name) else values[0]
                 )
                 if is_grouped or isinstance(space, NdRange):  # these variables are copies, which the body may change
-                    own = self.scopes[-1]
-                    own |= {name: declare(name, own[name]) for name in own if name in self.source.assigned_names}
+                    for name, index in self.scopes[-1].items():
+                        if name in self.source.assigned_names or self.lends(name, node):
+                            self.scopes[-1][name] = declare(name, index)
                 self._block(node.body)
             context.parallel = outer
 

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import TaichiSyntaxError, located
-from .._frontend.annotations import converted_result, is_value_type, result_types
+from .._frontend.annotations import StructType, converted_result, is_value_type, result_types
 from .._frontend.source import Source
 from .._frontend.statements import Statements
-from .._frontend.struct import Struct
 from .._frontend.tracer import Tracer, tracing
 from .._frontend.values import leaves, to_op
 from .._frontend.variables import declare
@@ -79,8 +78,9 @@ def compile_source(
     with tracing(context):
         b.where = source.location(source.tree, None)
         names = {one.name: one.declare(argument, params) for one, argument in zip(parameters, arguments)}
-        for name in source.assigned_names.intersection(names):
-            names[name] = declare(name, names[name]) if isinstance(names[name], Struct) else names[name]
+        for one in parameters:
+            if isinstance(one.annotation, StructType):  # a copy, which the kernel or a method may change
+                names[one.name] = declare(one.name, names[one.name])
         definition, b.where = b.where, None
         body = statements(source, context, names, is_kernel=True)
         body.convert = _unannotated_result if annotation is None else functools.partial(converted_result, annotation)
