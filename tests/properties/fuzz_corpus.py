@@ -29,7 +29,32 @@ blocks = ti.root.pointer(ti.ij, 3)
 masked = blocks.bitmasked(ti.ij, 2)
 masked.place(cells)
 ti.root.dense(ti.i, 4).dynamic(ti.j, 16, chunk_size=4).place(lists)
+far = ti.Vector.field(2, ti.f16)
+buckets = ti.root.hash(ti.i, 2**20, capacity=64)
+buckets.dense(ti.i, 4).place(far, offset=-8)
+pack = ti.types.argpack(gain=ti.f32, shift=vec2)(2, [1, 0])
 table, settings, gravity, weights = [1, 2, 3], {"scale": 0.5}, ti.Vector([0.0, -9.8]), np.array([0.25, 0.75])
+
+
+@ti.data_oriented
+class Tally:
+    def __init__(self):
+        self.counts = ti.field(ti.i32, 4)
+
+    @ti.real_func
+    def count(self, ball: ti.template(), k: ti.i32) -> ti.f16:
+        self.counts[k % 4] += ball.hits
+        return ball.radius
+
+
+tally = Tally()
+
+
+@ti.func
+def wrap(index: ti.template(), options):
+    options.gain += 1
+    index[0] %= 4
+    return {"gain": options.gain, "at": index + options.shift}
 
 
 @ti.func
@@ -158,6 +183,19 @@ def sparse(n: ti.i32, real: ti.f32, a: array):
         if lists[i].length() > j:
             ti.deactivate(blocks, [i, j])
     lists[0].deactivate()
+
+
+@ti.kernel
+def mixed(n: ti.i32, real: ti.f32, a: array):
+    for i in range(n):
+        far[1000 * i - 5] += vec2(tally.count(balls[i], i), Ball(hits=i).grow())
+    for index in ti.grouped(far):
+        half = far[index]
+        found = wrap(index, pack) if ti.static(index.n == 2) else {"gain": half.x, "at": half[::-1]}
+        found["gain"] *= ti.is_active(buckets, [n])
+        ti.atomic_max(total[None], found["gain"] + found["at"].y)
+    for index in ti.grouped(grid):
+        frames[index.y][1, :] += wrap(index, pack)["at"]
 
 
 @ti.kernel

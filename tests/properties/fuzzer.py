@@ -1,5 +1,6 @@
 """Tries mutants in a worker process, so that a signal or a hang is a finding too."""
 
+import contextlib
 import json
 import os
 import runpy
@@ -17,6 +18,7 @@ from mutants import bounded, mutant
 import lanewise as ti
 
 SECONDS_FOR_ONE = 120
+GPUS = ti.cuda, ti.vulkan, ti.metal
 ALLOWED = ("result", "refused", "failed a check")
 
 
@@ -31,7 +33,10 @@ def _outcome(seed, folder):
     arguments = 3, 1.5, np.ones((3, 4), np.float32)
     try:
         # As written it is only compiled: it may loop for ever, and without `debug` it may store anywhere.
-        ti.inspect(_kernel(source, folder / f"mutant_{seed}.py"), *arguments).source  # noqa: B018
+        kernel = _kernel(source, folder / f"mutant_{seed}.py")
+        ti.inspect(kernel, *arguments).source  # noqa: B018
+        with contextlib.suppress(ti.TaichiCompilationError, ti.TaichiRuntimeError):  # a GPU may lack a feature
+            ti.inspect(kernel, *arguments, arch=GPUS[seed % len(GPUS)]).source  # noqa: B018
         _kernel(bounded(source), folder / f"bounded_{seed}.py", debug=True)(*arguments)
         ti.sync()
     except (ti.TaichiCompilationError, ti.TaichiRuntimeTypeError):

@@ -14,6 +14,7 @@ ATOMS = """
     ti.i; ti.f32; ti.u1; ti.u8; ti.i64; int; float; range(2); ti.ndrange(2, n); missing; points[0]; frames[0]; balls[0]
     lists[0]; total[None]; a.shape; n > 1; ti.u8(n); ti.u64(n); ti.f16(real); ti.f64(real); vec2(real); mat2(real)
     ti.Vector([n, n]); ti.Vector([n]) > 0; ti.Vector([]); ti.Struct(x=n); lambda: 0; {1}; np.eye(2); ti.template()
+    far; far[0]; buckets; pack; tally; {'gain': n}
 """
 WRAPPERS = """
     -_; ~_; not _; [_]; (_, _); [_, n]; _[0]; _[n]; _[-1]; _[:1]; _[::-1]; _[None]; _[0, 1]; _[_]; line[_]; grid[_]
@@ -30,7 +31,7 @@ FUNCTIONS = """
     ti.get_addr ti.global_thread_idx ti.grouped ti.i8 ti.is_active ti.length ti.log ti.loop_config ti.max ti.ndrange
     ti.no_activate ti.one ti.pow ti.random ti.randn ti.raw_div ti.raw_mod ti.rescale_index ti.round ti.select ti.sin
     ti.static ti.static_assert ti.stop_grad ti.u1 ti.u32 ti.zero ti.solve ti.sym_eig ti.math.clamp ti.math.mix
-    ti.math.popcnt ti.math.length ti.math.isnan
+    ti.math.popcnt ti.math.length ti.math.isnan wrap tally.count
 """.split()
 ATTRIBUTES = """
     x w xy xx zyx n m shape dtype grad snode centre hits grow sum min any norm dot cross cast fill trace inverse

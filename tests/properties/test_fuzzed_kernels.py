@@ -14,7 +14,7 @@ def test_the_corpus_is_valid():
     ti.init(ti.cpu, debug=True)
     corpus = runpy.run_path(str(Path(__file__).with_name("fuzz_corpus.py")))
     a = np.ones((3, 4), np.float32)
-    for name in "arithmetic loops reductions matrices structs calls statics sparse arrays_and_text".split():
+    for name in "arithmetic loops reductions matrices structs calls statics sparse mixed arrays_and_text".split():
         corpus[name](3, 1.5, a)
     np.testing.assert_array_equal(a, np.full((3, 4), 5.5))
 
