@@ -204,6 +204,23 @@ def test_a_tape_passes_over_the_algorithms_unless_a_gradient_would_be_lost(arch)
     assert x.grad.to_numpy().tolist() == list(range(1, 9))
 
 
+def test_vectors_are_sorted_but_not_selected_by_a_component_of_their_own(arch):
+    values, vectors = random_values("i32", 600).reshape(-1, 2), ti.Vector.field(2, ti.i32, 300)
+    vectors.from_numpy(values)
+    algorithms.sort(vectors.get_scalar_field(1), vectors)
+    np.testing.assert_array_equal(vectors.to_numpy(), values[values[:, 1].argsort()])
+    with pytest.raises(ValueError, match="flags and out overlap"):
+        algorithms.select(ti.Vector.field(2, ti.i32, 300), vectors.get_scalar_field(0), vectors)
+
+
+@pytest.mark.parametrize("kind", ["field", "ndarray"])
+def test_a_numpy_view_of_another_argument_is_refused(kind):
+    ti.init(ti.cpu)
+    x = held_in(kind, np.ones(8, np.int32))
+    with pytest.raises(ValueError, match="overlap"):
+        algorithms.inclusive_scan(x, np.asarray(x)[::-1])
+
+
 def test_bad_arguments_are_refused(arch):
     ints, floats = np.zeros(8, np.int32), np.zeros(8, np.float32)
     frozen = np.zeros(8, np.int32)

@@ -283,6 +283,19 @@ def test_an_impossible_launch_shape_is_refused(arch, shape, message):
         nothing[shape]()
 
 
+def test_a_raw_kernel_is_inspected_with_its_shape():
+    @ti.data_oriented
+    class Marker:
+        @ti.raw_kernel
+        def mark(self, out: ti.types.ndarray()):
+            out[block.thread_idx()] = 12345
+
+    out = np.zeros(8, np.int32)
+    assert "12345" in ti.inspect(Marker().mark[1, 8], out).ir
+    with pytest.raises(ti.TaichiRuntimeTypeError, match=r"mark\[grid, block\]"):
+        ti.inspect(Marker().mark, out)
+
+
 def test_a_raw_kernel_needs_a_shape_and_returns_nothing(arch):
     @ti.raw_kernel
     def answer():

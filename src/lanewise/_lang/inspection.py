@@ -14,6 +14,7 @@ from .._runtime.config import Arch, backend_name, cfg
 from .._runtime.session import LOCK, current
 from .compilation import deep_recursion
 from .kernels import unbound
+from .raw_kernels import RawKernel
 
 
 class Inspection:
@@ -40,6 +41,10 @@ class Inspection:
 
 def inspect(kernel: Any, /, *args: Any, arch: Arch | None = None, **named: Any) -> Inspection:
     """Compile a kernel for these arguments without running it. The machine need not have the arch."""
+    if isinstance(kernel, RawKernel):
+        raise TaichiRuntimeTypeError(f"Inspect a raw kernel with its shape, as {kernel.__name__}[grid, block].")
+    if isinstance(kernel, functools.partial) and not kernel.keywords:  # as a raw kernel that is a method is
+        kernel, args = kernel.func, (*kernel.args, *args)
     kernel, bound = unbound(kernel, "ti.inspect")
     if arch is not None and not isinstance(arch, Arch):
         raise TaichiRuntimeTypeError(f"arch must be one arch, such as ti.cuda, not {arch!r}.")

@@ -18,6 +18,7 @@ from .._lang.fields import MatrixField, ScalarField
 from .._lang.ndarrays import Ndarray
 from .._lang.recording import paused, recording
 from .._runtime import session
+from .._runtime.dlpack import array_at
 from ..simt._lanes import MOST_LANES
 
 _GPU_BLOCK_DIM = 128
@@ -59,9 +60,31 @@ class Sequence:
             raise TypeError(f"{self.name} holds {self.element_type}, and {other.name} holds {other.element_type}.")
 
     def require_apart(self, other: Sequence) -> None:
-        are_numpy = isinstance(self.data, np.ndarray) and isinstance(other.data, np.ndarray)
-        if self.data is other.data or (are_numpy and np.shares_memory(self.data, other.data)):
+        if isinstance(self.data, np.ndarray) or isinstance(other.data, np.ndarray):
+            overlap = np.shares_memory(self._in_host_memory(), other._in_host_memory())
+        else:
+            overlap = not self._parts().isdisjoint(other._parts())
+        if overlap:
             raise ValueError(f"{self.name} and {other.name} overlap in memory. Pass a copy of one.")
+
+    def is_component_of(self, other: Sequence) -> bool:
+        return self._parts() < other._parts()
+
+    def _parts(self) -> set[int]:
+        return {id(self.data), *map(id, self.data._scalars if isinstance(self.data, MatrixField) else ())}
+
+    def _in_host_memory(self) -> np.ndarray:
+        """What a NumPy array could be a view of. Empty if there is nothing."""
+        data = self.data
+        if isinstance(data, np.ndarray):
+            return data
+        if not session.current().device.is_host:
+            return np.empty(0)
+        try:
+            _, memory, offset, strides = data._placement()
+        except BufferError:
+            return np.empty(0)
+        return array_at(memory.handle + offset, self.dtype.numpy, data._array_shape(), strides, False, memory)
 
     def require_no_derivative(self) -> None:
         for kind in ("grad", "dual"):

@@ -35,7 +35,8 @@ def sort(keys: Any, values: Any = None) -> None:
     if values is not None:
         sequences.append(Sequence(values, "values", is_written=True, scalars_only=False))
         sequences[0].require_same_length(sequences[1])
-        sequences[0].require_apart(sequences[1])
+        if not sequences[0].is_component_of(sequences[1]):  # such a key is written twice, to the same place
+            sequences[0].require_apart(sequences[1])
     count = sequences[0].length
     if count < 2:
         return
