@@ -53,6 +53,18 @@ def test_f64_is_refused_under_the_metal_profile_with_the_line():
         run(2.0)
 
 
+def test_a_fence_for_the_whole_device_is_refused():
+    start()
+
+    @ti.kernel
+    def run():
+        for _ in range(64):
+            ti.simt.grid.memfence()
+
+    with pytest.raises(ti.TaichiSyntaxError, match=r"(?s)memfence\(\).*no device fence"):
+        run()
+
+
 def test_a_64_bit_sum_works_under_the_metal_profile():
     start("metal")
 

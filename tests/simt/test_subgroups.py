@@ -257,11 +257,32 @@ def check_warp_operations(folder):
     check(cases, values, folder, result_type=np.uint32)
 
 
-def test_warp_operations_keep_to_their_masks(arch, tmp_path):
+@pytest.fixture
+def any_warp(monkeypatch):
+    """Lets lavapipe run the operations on its 8 lanes."""
+    monkeypatch.setattr(warp, "_FEWEST_LANES_ON_A_GPU", 4)
+
+
+def test_a_warp_has_32_lanes_or_is_refused(arch):
+    @ti.kernel
+    def count() -> ti.i32:
+        most = 0
+        for _ in range(64):
+            ti.atomic_max(most, warp.reduce_add(-1, 1))
+        return most
+
+    if ti.simt.subgroup_size() >= 32:
+        assert count() == 32
+    else:
+        with pytest.raises((ti.TaichiSyntaxError, ti.TaichiRuntimeError), match="needs subgroups of 32 lanes"):
+            count()
+
+
+def test_warp_operations_keep_to_their_masks(arch, any_warp, tmp_path):
     check_warp_operations(tmp_path)
 
 
-def test_the_typed_shuffles_of_taichi_sum_a_warp(arch):
+def test_the_typed_shuffles_of_taichi_sum_a_warp(arch, any_warp):
     size = min(32, ti.simt.subgroup_size())
     sums, firsts = ti.field(ti.f32, size), ti.field(ti.i32, size)
 

@@ -14,7 +14,7 @@ def describe(capabilities: Capabilities) -> dict[str, str]:
         "Types": f"all but {', '.join(missing_types)}" if missing_types else "all",
         "64-bit atomics": "all" if has_wide_atomics else f"integer {', '.join(wide_operators)}",
         "Subgroup size": str(lanes) if lanes else "the driver's choice",
-        "`ti.simt.warp`": "with 32 lanes" if lanes is None else _yes(lanes == 32),
+        "`ti.simt.warp`": "with 32 lanes or more" if lanes is None else _yes(lanes >= 32),
         "`grid.memfence`": _yes("device_fence" not in capabilities.missing_operations),
         "Recursion": _yes(capabilities.recursion),
         "Largest `block_dim`": str(capabilities.max_block_dim),

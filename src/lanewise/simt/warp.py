@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._errors import TaichiTypeError
+from .._errors import TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
 from .._frontend import scalars
+from .._frontend.strings import Text
 from .._frontend.tracer import tracer
 from .._frontend.values import Expr, describe, dtype_of, load, mapped
 from .._frontend.variables import assign, declare
@@ -24,9 +25,27 @@ __all__ = [  # noqa: RUF022
     "reduce_add", "reduce_min", "reduce_max", "reduce_and", "reduce_or", "reduce_xor",
 ]  # fmt: skip
 
+_FEWEST_LANES_ON_A_GPU = 32
+
+
+def _require_whole_warps() -> None:
+    """Code for 32 lanes would give wrong values on fewer. A CPU has fewer only where `cpu_lanes` asks for that."""
+    b, capabilities = tracer().b, tracer().capabilities
+    if not capabilities.is_gpu or b.recall("whole warps"):
+        return
+    b.remember("whole warps", True)
+    cause = f"ti.simt.warp needs subgroups of 32 lanes, and this {capabilities.name} device"
+    advice = "Use ti.simt.subgroup, which works at any size."
+    if capabilities.subgroup_size is None:
+        is_whole = _lanes.size() >= _FEWEST_LANES_ON_A_GPU
+        Text().add(f"{cause} gave the kernel fewer. {advice}").emit("check", is_whole.op, error=TaichiRuntimeError)
+    elif capabilities.subgroup_size < _FEWEST_LANES_ON_A_GPU:
+        raise TaichiSyntaxError(f"{cause} has {capabilities.subgroup_size}. {advice}")
+
 
 def _first_lane() -> Value:
     """Where this thread's warp starts in its subgroup."""
+    _require_whole_warps()
     return 0 if _lanes.mask_type() is u32 else _lanes.lane() & 32
 
 
@@ -35,6 +54,7 @@ def _lane() -> Value:
 
 
 def _mask(mask: Value) -> Value:
+    _require_whole_warps()
     mask = load(mask)
     if dtype_of(mask).is_float:
         raise TaichiTypeError(f"A mask is an integer with a bit for each lane, not {describe(mask)}.")
