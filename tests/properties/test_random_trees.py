@@ -139,7 +139,7 @@ def test_a_random_tree_agrees_with_a_dictionary(arch, seed):
     exercise(seed)
 
 
-@pytest.mark.parametrize("seed, lanes", zip(seeds(100, 104), [1, 4, 8, 32] * 1000))
+@pytest.mark.parametrize("seed, lanes", list(zip(seeds(100, 104), [1, 4, 8, 32] * 1000)))
 def test_random_trees_at_other_vector_widths(seed, lanes):
     ti.init(ti.cpu, cpu_lanes=lanes)
     exercise(seed)

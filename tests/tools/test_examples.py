@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 from PIL import Image
+from webgpu_rig import open_vulkan
 
+import lanewise as ti
 from lanewise._cli import main
 from lanewise._examples import _fountain, active_blocks, galaxies, mandelbrot, smoke, sparse_mpm
 from lanewise._examples._liquid_renderer import LiquidRenderer
@@ -16,6 +18,20 @@ def test_an_example_leaves_a_moving_picture(name, tmp_path):
     with Image.open(output) as gif:
         # Pillow merges frames that are the same.
         assert (gif.width, gif.n_frames) == (64, 3)
+
+
+def test_the_sparse_fountain_looks_the_same_on_vulkan(tmp_path):
+    open_vulkan()
+    pictures = []
+    for name in ("cpu", "vulkan"):
+        output = tmp_path / f"{name}.gif"
+        options = ["--frames", "3", "--size", "96", "--particles", "60000", "--output", str(output)]
+        assert main(["example", "sparse_mpm", "--arch", name, *options]) == 0
+        assert ti.cfg.arch is getattr(ti, name)
+        with Image.open(output) as gif:
+            gif.seek(2)
+            pictures.append(np.asarray(gif.convert("RGB"), int))
+    assert np.abs(pictures[0] - pictures[1]).max() < 40
 
 
 def test_the_jets_keep_their_mass_fly_freely_and_are_seen(arch):
