@@ -23,6 +23,8 @@ class DType:
         self.low = -(1 << bits - 1) if kind == "i" else 0
         self.high = self.low + (1 << bits) - 1 if self.is_int else 0
         self.numpy: np.dtype = np.dtype(f"{kind}{self.size}" if bits > 1 else "?")
+        #: For the `struct` module, in standard sizes.
+        self.struct_code = {"f": "xefd", "i": "bhiq"}.get(kind, "BHIQ")[self.size.bit_length() - 1]
 
     def __repr__(self) -> str:
         return self.name
@@ -42,7 +44,7 @@ class DType:
         if self.is_float:
             if self.bits == 64:
                 return float(value)
-            if -6e4 < value < 6e4:
+            if abs(value) < (3e38 if self.bits == 32 else 6e4):
                 return float(self.numpy.type(value))
             with np.errstate(over="ignore"):
                 return float(self.numpy.type(value))

@@ -22,11 +22,20 @@ from .._frontend.variables import PlaceRef, assign, check_index, index_op
 from .._ir.dtypes import DType, i32, i64
 from .._ir.nodes import Op
 from .._layout.tree import Leaf, Node
-from .._runtime.allocation import Allocation, byte_offset, strided_view
+from .._runtime.allocation import Allocation, byte_offset, flat_strides, strided_view
 from .._runtime.session import LOCK
 from . import library, sparse_ops
 from .exchange import FieldExchange
-from .host_access import StoredMembers, as_array, as_scalars, checked_index, read_scalars, stored_matrix
+from .host_access import (
+    HostElements,
+    StoredMembers,
+    as_array,
+    as_scalars,
+    checked_index,
+    read_scalars,
+    scalars_of,
+    stored_matrix,
+)
 from .recording import recording
 from .snodes import Placement, SNode, use
 
@@ -118,12 +127,31 @@ class Field(FieldExchange):
     def _read(self, index: Any) -> Any:
         raise NotImplementedError
 
-    def _fixed(self, index: Any) -> tuple[int, ...]:
+    @functools.cached_property
+    def _host_elements(self) -> HostElements | None:
+        first = self._scalars[0]
+        leaf = first._placed()
+        if leaf.is_sparse or not (len(self._scalars) == 1 or self._is_whole_leaf()):
+            return None
+        with first._locked(False) as memory:
+            found = None if memory.host is None else flat_strides(leaf)
+        if found is None:
+            return None
+        axes = zip(first._offset, leaf.node.shape, found[1])
+        return HostElements(leaf.dtype, len(self._scalars), found[0] + first._component * leaf.dtype.size, axes)
+
+    def _fixed(self, index: Any) -> Any:
         """A checked copy of an index, for a view to keep."""
+        if (elements := self._host_elements) and elements.offset(index) is not None:
+            self._scalars[0]._allocation.check_alive()
+            return index
         shape, offset = self._use().shape, self._scalars[0]._offset
         return tuple([item + start for item, start in zip(checked_index(index, shape, offset), offset)])
 
     def _read_scalars(self, index: Any) -> list[Any]:
+        if (elements := self._host_elements) and (offset := elements.offset(index)) is not None:
+            with LOCK:
+                return list(elements.read(self._scalars[0]._memory(True).host, offset))
         values: list[Any] = []
         for first, part in self._pieces():
             leaf, count = first._placed(), part.stop - part.start
@@ -139,7 +167,11 @@ class Field(FieldExchange):
         return values
 
     def _write(self, index: Any, value: Any) -> None:
-        values = list(leaves(converted(self._type, value)))
+        values = scalars_of(self._type, value)
+        if (elements := self._host_elements) and (offset := elements.offset(index)) is not None:
+            with LOCK:
+                elements.write(self._scalars[0]._memory(False).host, offset, values)
+            return
         for first, part in self._pieces():
             leaf = first._placed()
             position = checked_index(index, leaf.node.shape, first._offset)
@@ -297,13 +329,17 @@ class ScalarField(Field):
     def _read(self, index: Any) -> Any:
         return self._read_scalars(index)[0]
 
+    def _memory(self, reports: bool) -> Any:
+        """For a caller that holds the lock."""
+        self._allocation.ensure()
+        if reports:
+            self._allocation.session.report()
+        return self._allocation.memories[0]
+
     @contextmanager
     def _locked(self, reports: bool = True) -> Iterator[Any]:
         with LOCK:
-            self._allocation.ensure()
-            if reports:
-                self._allocation.session.report()
-            yield self._allocation.memories[0]
+            yield self._memory(reports)
 
     @contextmanager
     def _dense_view(self, count: int, is_overwritten: bool) -> Iterator[np.ndarray]:

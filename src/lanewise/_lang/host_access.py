@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+import struct
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._backends.interface import Memory
 from .._errors import OutOfRangeError
+from .._frontend.annotations import MatrixType, converted
 from .._frontend.matrix import Matrix, flat_indices
+from .._frontend.values import leaves
 from .._ir.dtypes import DType
+
+_NUMBERS = frozenset((int, float))
 
 
 def checked_index(index: Any, shape: Sequence[int], offset: Sequence[int]) -> tuple[int, ...]:
@@ -30,10 +35,45 @@ def checked_index(index: Any, shape: Sequence[int], offset: Sequence[int]) -> tu
     return position
 
 
+class HostElements:
+    """The short way to one element in the host's memory, for a loop in Python that visits many."""
+
+    def __init__(self, dtype: DType, count: int, first: int, axes: Iterable[tuple[int, int, int]]) -> None:
+        """Each axis is its lowest index, its extent and its stride in bytes."""
+        self._dtype, self._first, self._axes = dtype, first, tuple(axes)
+        self._layout = struct.Struct(f"={count}{dtype.struct_code}")
+        self.read = self._layout.unpack_from
+
+    def offset(self, index: Any) -> int | None:
+        """None unless the index is of Python's integers, and in range."""
+        items = index if type(index) is tuple else () if index is None else (index,)
+        if len(items) != len(self._axes):
+            return None
+        offset = self._first
+        for item, (start, extent, stride) in zip(items, self._axes):
+            if type(item) is not int or not 0 <= item - start < extent:
+                return None
+            offset += (item - start) * stride
+        return offset
+
+    def write(self, data: Any, offset: int, values: Iterable[Any]) -> None:
+        self._layout.pack_into(data, offset, *map(self._dtype.convert, values))
+
+
 def read_scalars(memory: Memory, offset: int, dtype: DType, count: int) -> list[Any]:
     values = np.empty(count, dtype.numpy)
     memory.read(offset, values.view(np.uint8))
     return (values.view(np.uint8) if dtype.bits == 1 else values).tolist()
+
+
+def scalars_of(element_type: Any, value: Any) -> Sequence[Any]:
+    """Of a value that is to be stored as an element. They may still need a cast."""
+    if type(value) in _NUMBERS and type(element_type) is DType:
+        return (value,)
+    is_vector = type(element_type) is MatrixType and element_type.ndim == 1
+    if is_vector and type(value) is list and len(value) == element_type.n and _NUMBERS.issuperset(map(type, value)):
+        return value
+    return list(leaves(converted(element_type, value)))
 
 
 def as_scalars(values: Sequence[Any], dtype: DType) -> np.ndarray:

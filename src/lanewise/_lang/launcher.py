@@ -19,14 +19,7 @@ from .parameters import Parameter, TemplateParameter, ValueParameter
 def _result_reader(session: Session, annotation: Any) -> Callable[[], Any]:
     several = result_types(annotation)
     dtypes = [dtype for one in several or [annotation] for dtype in dtypes_of(one)]
-    codes = ["B" if dtype.bits == 1 else dtype.numpy.char.replace("l", "q").replace("L", "Q") for dtype in dtypes]
-    codes = [
-        code if dtype.size != 4 or dtype.is_float else "i" if dtype.is_signed else "I"
-        for code, dtype in zip(codes, dtypes)
-    ]
-    unpack: Any = struct.Struct(
-        "=" + "".join(f"{code}{8 - dtype.size}x" for code, dtype in zip(codes, dtypes))
-    ).unpack_from
+    unpack: Any = struct.Struct("=" + "".join(f"{dtype.struct_code}{8 - dtype.size}x" for dtype in dtypes)).unpack_from
     memory, data = session.memory(SCRATCH), np.empty(8 * len(dtypes), np.uint8)
 
     def read() -> Any:

@@ -23,7 +23,7 @@ from .._runtime.arrays import ArrayView
 from .._runtime.session import LOCK, current
 from . import library
 from .exchange import NdarrayExchange
-from .host_access import as_array, as_scalars, checked_index, read_scalars, stored_matrix
+from .host_access import as_array, as_scalars, checked_index, read_scalars, scalars_of, stored_matrix
 from .recording import recording
 
 
@@ -192,7 +192,7 @@ class Ndarray(NdarrayExchange):
         )
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._store(self._offset(index), list(leaves(converted(self._type, value))))
+        self._store(self._offset(index), scalars_of(self._type, value))
 
     def __iter__(self) -> Any:
         raise NotImplementedError("A loop over an ndarray works only in a kernel. From Python, use to_numpy().")
