@@ -21,6 +21,13 @@ def test_one_kernel_takes_any_shape_and_type(arch):
         np.testing.assert_array_equal(a, 1 + np.indices(a.shape).sum(axis=0))
 
 
+def test_large_arrays_with_short_last_axes_keep_their_own_shapes(arch):
+    for shape in [(2000, 3), (3001, 3), (3001, 2), (900, 5), (700, 2, 3), (700, 3, 3), (700, 5, 3)]:
+        a = np.ones(shape, np.int32)
+        add_indices(a)
+        np.testing.assert_array_equal(a, 1 + np.indices(shape).sum(axis=0))
+
+
 def test_ndarrays_from_python(arch):
     a, b = ti.ndarray(ti.i32, shape=(3, 4)), ti.ndarray(int, (3, 4))
     assert not a.to_numpy().any()

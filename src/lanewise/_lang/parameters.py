@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import inspect
+import math
 import types
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -138,6 +139,14 @@ class TemplateParameter(Parameter):
         return value
 
 
+def _short_axes(view: ArrayView) -> tuple[int, ...]:
+    """The last extents of a large array where they look like components, as in (n, 3). They are compiled in."""
+    shape = view.shape[: len(view.shape) - view.element_rank]
+    if len(shape) < 2 or shape[-1] > 4 or math.prod(shape) < 4096:
+        return ()
+    return shape[-2:] if len(shape) > 2 and shape[-2] <= 4 else shape[-1:]
+
+
 class ArrayParameter(Parameter):
     annotation: NdarrayType
 
@@ -171,7 +180,7 @@ class ArrayParameter(Parameter):
 
     def _key(self, view: ArrayView) -> Hashable:
         element = view.shape[len(view.shape) - view.element_rank :] if view.element_rank else ()
-        return view.dtype, len(view.shape), element, view.strides is None, view.is_large
+        return view.dtype, len(view.shape), element, view.strides is None, view.is_large, _short_axes(view)
 
     def _check(self, view: ArrayView) -> None:
         wanted, rank = self.annotation, len(view.shape) - view.element_rank
@@ -205,7 +214,8 @@ class ArrayParameter(Parameter):
         extents = [Op("param", dtype, attr=f"{name}.shape{axis}").within(0, dtype.high) for axis in range(rank)]
         strides = [Op("param", dtype, attr=f"{name}.stride{axis}") for axis in range(len(view.strides or ()))]
         params += [buffer, *extents, *strides]
-        extents += [tracer().b.const(dtype, extent) for extent in view.shape[rank:]]
+        varying = rank - len(_short_axes(view))
+        extents[varying:] = [tracer().b.const(dtype, extent) for extent in view.shape[varying:]]
         clamps = self.annotation.boundary == "clamp"
         place = Array(name, view.dtype, buffer, tuple(extents), tuple(strides) or None, dtype, clamps)
         return TracedArray(place, view.shape[rank:], None)
