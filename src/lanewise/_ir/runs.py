@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .bounds import split_constant
-from .nodes import Op, Region
+from .nodes import Buffer, Op, Region
 from .operations import EFFECT
 
 
@@ -24,16 +25,33 @@ class Run(NamedTuple):
         return self.members.index(self.anchor)
 
 
+@dataclass(eq=False)
+class _Group:
+    """Accesses of one kind at known distances from each other."""
+
+    kind: str
+    buffer: Buffer
+    base: Op | None
+    members: dict[int, Op] = field(default_factory=dict)
+    owners: set[object] = field(default_factory=set)
+    #: For loads: the groups that have written to the buffer since the first, which a later member would pass.
+    passed: set[_Group] = field(default_factory=set)
+
+    def may_touch(self, op: Op, base: Op | None, offset: int) -> bool:
+        is_apart = base is self.base and op.attr.buffer is self.buffer and offset not in self.members
+        return op.attr.owner in self.owners and not is_apart
+
+
 def find_runs(region: Region, used: set[Op], longest: int, aliased: bool, narrowest: int = 32) -> dict[Op, Run]:
     """The run of each operation that has one, in this region but not in nested ones. `narrowest` is in bits."""
     if aliased:
         return {}
     runs: dict[Op, Run] = {}
-    open_groups: dict[tuple, dict[int, Op]] = {}
+    open_groups: dict[tuple, _Group] = {}
 
     def close(keys: list[tuple]) -> None:
         for key in keys:
-            _add_runs(runs, open_groups.pop(key), longest)
+            _add_runs(runs, open_groups.pop(key).members, longest)
 
     for op in region:
         if EFFECT[op.kind] == "pure" or op.kind in ("get", "set") or (op.kind == "call" and op.attr.is_pure):
@@ -45,24 +63,24 @@ def find_runs(region: Region, used: set[Op], longest: int, aliased: bool, narrow
         base, offset = split_constant(op.args[0])
         kind = "add" if op.kind == "atomic" and address.operator == "add" and op not in used else op.kind
         key = kind, address.buffer, address.dtype, base, op.args[1]
-        # Loads pass loads, and adds pass adds. Nothing else may pass an access with the same owner.
-        close(
-            [
-                other
-                for other, group in open_groups.items()
-                if (other == key and offset in group)
-                or (
-                    other != key
-                    and (other[0] != kind or kind == "store")
-                    and any(member.attr.owner is address.owner for member in group.values())
-                )
-                or (other[0] == "load" and kind != "load" and other[1] is address.buffer)
-            ]
-        )
-        if kind != "atomic" and address.buffer.space in ("device", "argument") and address.dtype.bits >= narrowest:
-            open_groups.setdefault(key, {})[offset] = op
-            if len(open_groups) > 16 or len(open_groups[key]) >= 256:  # keeps this linear
-                close([next(iter(open_groups)) if len(open_groups) > 16 else key])
+        # Writes move down, and only adds may pass an access to the same element, if that is an add too.
+        writes = [(other, group) for other, group in open_groups.items() if group.kind != "load"]
+        close([k for k, group in writes if not group.kind == kind == "add" and group.may_touch(op, base, offset)])
+        if (own := open_groups.get(key)) and (
+            offset in own.members or any(group.may_touch(op, base, offset) for group in own.passed)
+        ):
+            close([key])
+        own = open_groups.setdefault(key, _Group(kind, address.buffer, base))
+        own.members[offset] = op
+        own.owners.add(address.owner)
+        for group in open_groups.values():
+            if kind != "load" and group.kind == "load" and group.buffer is address.buffer:
+                group.passed.add(own)
+        if kind == "atomic" or address.buffer.space not in ("device", "argument") or address.dtype.bits < narrowest:
+            del open_groups[key]
+        # The limits keep this linear.
+        close([k for k, group in open_groups.items() if len(group.members) >= 256 or len(group.passed) > 16])
+        close(list(open_groups)[:-16])
     close(list(open_groups))
     return runs
 

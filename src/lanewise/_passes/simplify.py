@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from .._ir.analysis import MEMORY, changed, changed_in
-from .._ir.nodes import Op, Region, Variable
+from .._ir.nodes import Array, Op, Region, Variable
 from .._ir.operations import EFFECT, LOOPS, TRANSCENDENTAL
 from .._ir.rewriter import Rewriter
+from .._layout.tree import Leaf
 
 #: The most operations that are run on both sides of a branch to be rid of it.
 _CHEAP = 32
@@ -35,6 +36,12 @@ def _is_cheap(op: Op) -> bool:
     return True
 
 
+def _component(place: Any, coordinates: tuple[Op, ...]) -> int | None:
+    """A constant last coordinate. Accesses that differ in it never meet."""
+    is_exact = isinstance(place, Leaf) or (isinstance(place, Array) and not place.strides and not place.clamp)
+    return coordinates[-1].attr if is_exact and coordinates and coordinates[-1].kind == "const" else None
+
+
 class _Simplifier(Rewriter):
     """A fact holds in the region where it was learnt, and while its variable or place keeps its version."""
 
@@ -57,7 +64,8 @@ class _Simplifier(Rewriter):
 
     def _key(self, thing: Any, coordinates: tuple[Op, ...] = ()) -> tuple:
         memory = 0 if isinstance(thing, Variable) else self._versions.get(MEMORY, 0)
-        return thing, self._versions.get(thing, 0), memory, coordinates
+        part = self._versions.get((thing, _component(thing, coordinates)), 0) if coordinates else 0
+        return thing, self._versions.get(thing, 0), part, memory, coordinates
 
     def _current(self, variable: Variable) -> Op:
         if self._assigned and variable in self._assigned:
@@ -101,7 +109,13 @@ class _Simplifier(Rewriter):
     def on_write(self, op: Op, args: tuple[Op, ...]) -> None:
         place = op.attr.place
         self.b.write(place, *args)
-        self._forget(place)
+        component = _component(place, args[:-1])
+        self._remembered[place] = self._remembered.get(place, 0) + 1
+        if component is None or self._aliased or self._remembered[place] > _REMEMBERED:
+            self._forget(place)
+        else:
+            self._forget((place, component))
+            self._forget((place, None))
         if not place.is_sparse:  # a sparse write may be dropped
             self.b.remember(self._key(place, args[:-1]), args[-1])
 
