@@ -62,6 +62,32 @@ def test_division_by_constants_floors(arch):
     assert out.tolist() == [[list(divmod(value, d)) for d in divisors] for value in values.tolist()]
 
 
+@pytest.mark.parametrize("name", INTEGERS[4:])
+def test_division_is_exact_around_the_multiples_of_a_divisor(arch, name):
+    host, dtype = numpy_type(name), getattr(ti, name)
+    low, high = int(np.iinfo(host).min), int(np.iinfo(host).max)
+    divisors = [d for d in (3, 7, 49, 1000000007, 2**32 + 1, high - 1, high, -1, -3, low + 1) if low <= d <= high]
+    anywhere = [low, high, *np.random.default_rng(0).integers(low, high, 12, host).tolist()]
+    near = {value // d * d + step for value in anywhere for d in divisors for step in (-1, 0, 1)}
+    values = sorted(value for value in near if low <= value <= high)
+
+    @ti.kernel
+    def run(values: array, given: array, out: array):
+        for i in values:
+            for k, divisor in ti.static(enumerate(divisors)):
+                forms = ti.Vector([dtype(divisor), given[k], given[(k + i) % len(divisors)]])
+                for form in ti.static(range(3)):
+                    out[i, k, form, 0], out[i, k, form, 1] = values[i] // forms[form], values[i] % forms[form]
+
+    def expected(value, d):
+        return [(part - low) % (high - low + 1) + low for part in divmod(value, d)]
+
+    out = np.zeros((len(values), len(divisors), 3, 2), host)
+    run(np.array(values, host), np.array(divisors, host), out)
+    for (i, value), (k, d) in itertools.product(enumerate(values), enumerate(divisors)):
+        assert out[i, k].tolist() == [expected(value, one) for one in (d, d, divisors[(k + i) % len(divisors)])]
+
+
 def test_float_division(arch):
     log = Log(ti.f32)
 

@@ -21,6 +21,9 @@ def run(shift: ti.i32, table: ti.types.ndarray(), counts: ti.types.ndarray()):
                 out[i, j] = read + read + source[{b2}, {a2}][{component}]
                 sums[{a2}, {b}] += read
                 counts[({c}) % {size}] += 1
+                for k in ti.static(range(3)):
+                    spread[({a}) * 700 + ({b2}) + k] += i - k
+                ti.atomic_max(peaks[{b}, {a2}], j - i)
 """
 
 
@@ -84,7 +87,8 @@ def check(seed):
         parts["loops"] = f"for i in range{bounds[0]}:\n        for j in range{bounds[1]}:"
     text, name = SOURCE.format(**parts), f"<addressing {seed}>"
     linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
-    scope = {"ti": ti, "source": source, "out": out, "sums": sums}
+    spread, peaks = ti.field(ti.i32, 700 * size), layout(rng, ti.field(rng.choice([ti.i32, ti.f32])), size)
+    scope = {"ti": ti, "source": source, "out": out, "sums": sums, "spread": spread, "peaks": peaks}
     exec(compile(text, name, "exec"), scope)
 
     values = np.random.default_rng(seed).integers(1, 9, (size, size, n)).astype(dtype.numpy)
@@ -99,6 +103,7 @@ def check(seed):
     scope["run"](5, table, counts)
 
     expected_out, expected_sums, expected_counts = np.zeros_like(values), np.zeros_like(values), np.zeros_like(counts)
+    expected_spread, expected_peaks = np.zeros(700 * size), np.zeros((size, size))
     code = {name: compile(parts[name], name, "eval") for name in ("a", "b", "a2", "b2", "c", "component", "condition")}
     for i in range(*box[0]):
         for j in range(*box[1]):
@@ -108,6 +113,10 @@ def check(seed):
                 expected_out[i, j] = read + read + values[v["b2"], v["a2"], v["component"]]
                 expected_sums[v["a2"], v["b"]] += read
                 expected_counts[v["c"] % size] += 1
+                expected_spread[v["a"] * 700 + v["b2"] :][:3] += i - np.arange(3)
+                expected_peaks[v["b"], v["a2"]] = max(expected_peaks[v["b"], v["a2"]], j - i)
+    np.testing.assert_array_equal(spread.to_numpy(), expected_spread, text)
+    np.testing.assert_array_equal(peaks.to_numpy(), expected_peaks, text)
     np.testing.assert_array_equal(out.to_numpy(), expected_out, text)
     np.testing.assert_array_equal(sums.to_numpy(), expected_sums, text)
     np.testing.assert_array_equal(counts, expected_counts, text)

@@ -102,13 +102,13 @@ class Builder:
     # Integer division. A zero divisor gives 0, and the lowest value divided by -1 wraps.
 
     def truncated_division(self, a: Op, b: Op) -> tuple[Op, Op]:
-        by_zero = self.op("eq", b, 0)
-        unsafe = by_zero
-        if a.dtype.is_signed:
-            unsafe = self.op("or", by_zero, self.both(self.op("eq", b, -1), self.op("eq", a, a.dtype.low)))
+        by_zero, may_wrap = self.op("eq", b, 0), a.dtype.is_signed and b.low < 0
+        # The safe divisor does not depend on the dividend, so that lanes and iterations can share its reciprocal.
+        unsafe = self.op("or", by_zero, self.op("eq", b, -1)) if may_wrap else by_zero
         divisor = self.select(self.negate(unsafe), b, 1)
-        quotient = self.op("quot", a, divisor)
-        remainder = self.op("rem", a, divisor)
+        quotient, remainder = self.op("quot", a, divisor), self.op("rem", a, divisor)
+        if may_wrap:
+            quotient = self.select(self.op("eq", b, -1), self.op("neg", a), quotient)
         return self.select(self.negate(by_zero), quotient, 0), remainder
 
     def divmod(self, a: Op, b: Operand) -> tuple[Op, Op]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._ir.dtypes import DType, f16, f32, f64, u1
+from ..._ir.dtypes import DType, f16, f32, u1
 from ..._ir.nodes import Op
 from .text import Writer, constant, type_of
 
@@ -61,7 +61,7 @@ def spell(w: Writer, op: Op, width: int, args: Sequence[str], fast_math: bool, i
         case "select":
             return select(w, args[0], width, type_name, args[1], args[2])
         case "cast":
-            return _cast(w, args[0], source, dtype, width)
+            return cast(w, args[0], source, dtype, width)
         case "bitcast":
             return w(f"bitcast {type_of(source, width)} {args[0]} to {type_name}")
         case "neg":
@@ -69,14 +69,6 @@ def spell(w: Writer, op: Op, width: int, args: Sequence[str], fast_math: bool, i
         case "rsqrt":
             root = combine(w, "sqrt", dtype, width, args[0])
             return combine(w, "div", dtype, width, constant(dtype, 1.0, width), root)
-        case "quot" | "rem" if width and dtype.bits <= 32 and op.args[1].kind != "const":
-            # No vector unit divides integers, but an f64 quotient of these truncates to the exact one.
-            wide = [_cast(w, arg, dtype, f64, width) for arg in args]
-            ratio = combine(w, "div", f64, width, *wide)
-            quotient = w(f"{'fptosi' if dtype.is_signed else 'fptoui'} {type_of(f64, width)} {ratio} to {type_name}")
-            if kind == "quot":
-                return quotient
-            return combine(w, "sub", dtype, width, args[0], combine(w, "mul", dtype, width, quotient, args[1]))
     flags = ""
     if fast_math and dtype.is_float:
         flags = " contract" if kind in ("add", "sub", "mul") else " arcp" if kind == "div" and not op.attr else ""
@@ -98,9 +90,9 @@ def estimated_rsqrt(w: Writer, value: str, width: int) -> str:
     return select(w, w(f"fcmp uno {vector} {better}, {better}"), width, vector, y, better)
 
 
-def _cast(w: Writer, value: str, source: DType, target: DType, width: int) -> str:
+def cast(w: Writer, value: str, source: DType, target: DType, width: int) -> str:
     if f16 in (source, target) and f32 not in (source, target):  # the others would call the compiler's own library
-        return _cast(w, _cast(w, value, source, f32, width), f32, target, width)
+        return cast(w, cast(w, value, source, f32, width), f32, target, width)
     if source.is_float and target.is_int:
         return _saturated(w, value, source, target, width)
     if source.is_float:

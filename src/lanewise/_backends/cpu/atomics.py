@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._ir.bounds import alignment, split_constant
+from ..._ir.dtypes import UNSIGNED
 from ..._ir.nodes import Op
 from ..._ir.operations import COMBINING
 from ..._ir.runs import Run
@@ -10,12 +10,25 @@ from . import lane_helpers
 from .arithmetic import combine
 from .collectives import reduce, scan, shifted_up
 from .lane_helpers import one_atomic
-from .lanes import Lanes
-from .memory import Access
+from .memory import Access, Memory
 from .patterns import MOST_BASES
+from .text import type_of
+
+#: Most updates by these find that there is nothing to change.
+_SETTLING = ("min", "max", "and", "or")
 
 
-def atomic(lanes: Lanes, op: Op, is_used: bool) -> None:
+def _lanes_that_change(memory: Memory, access: Access, operator: str, operand: str, mask: str | None) -> str:
+    """For the others, the look that this takes serves as the whole update."""
+    lanes, w, width = memory.lanes, memory.w, memory.lanes.width
+    old, bits = memory.peek(access), type_of(UNSIGNED[access.dtype.bits], memory.lanes.width)
+    new = combine(w, operator, access.dtype, width, old, operand)
+    old, new = (w(f"bitcast {access.vector} {value} to {bits}") for value in (old, new))
+    return lanes.both(mask, w(f"freeze {lanes.mask_type} {w(f'icmp ne {bits} {old}, {new}')}"))
+
+
+def atomic(memory: Memory, op: Op, is_used: bool) -> None:
+    lanes = memory.lanes
     access, w, operator = Access(lanes, Run((op,), op)), lanes.w, op.attr.operator
     width = lanes.width if lanes.width > 1 else 0
     operands = [access.to_memory(operand, width) for operand in op.args[2:]]
@@ -27,6 +40,8 @@ def atomic(lanes: Lanes, op: Op, is_used: bool) -> None:
             w.do(f"store {access.element} {old}, ptr {result}")
         lanes.text[op] = access.from_memory(w(f"load {access.element}, ptr {result}"), 0)
         return
+    if operator in _SETTLING and not is_used and access.buffer.space != "local":
+        mask = _lanes_that_change(memory, access, operator, operands[0], mask)
     pattern = access.pattern() if operator in COMBINING and access.buffer.space != "local" else None
     if pattern and len(set(pattern)) <= (1 if is_used else min(MOST_BASES, width // 2)):
         result = w.slot(access.vector, "zeroinitializer")
@@ -48,17 +63,3 @@ def atomic(lanes: Lanes, op: Op, is_used: bool) -> None:
         typed = [f"{access.vector} {operand}" for operand in operands]
         olds = w(access.call(access.vector, helper, access.pointer, access.indices(), mask, *typed))
     lanes.text[op] = access.from_memory(olds, width)
-
-
-def add_privately(lanes: Lanes, run: Run, pointer: str, alone: str, header: str | None) -> None:
-    """See `private_copies`. There is no header if the target has no flags."""
-    access = Access(lanes, run)
-    mask, (base, offset) = lanes.guarded(access.guard), split_constant(access.index)
-    for first in range(0, len(run.members), 4):
-        terms = [f"{access.vector} {lanes.vector(member.args[2])}" for member in run.members[first : first + 4]]
-        step = min(4, alignment(base)) if base else 4
-        may_straddle = (offset + first - run.shift) % step + len(terms) > step
-        key = access.shape(len(terms)), () if header is None else (0, len(terms) - 1) if may_straddle else (0,)
-        helper = lanes.module.define("scatter_add", key, lambda name: lane_helpers.scatter_add(name, *key))
-        rest = *terms, f"i1 {alone}", f"ptr {header or 'null'}"
-        lanes.w.do(access.call("void", helper, pointer, access.indices(first), mask, *rest))

@@ -12,10 +12,12 @@ from ..._ir.operations import EFFECT
 from ..._ir.runs import Run, find_runs
 from ..._ir.uniformity import Uniformity
 from .arithmetic import combine, estimated_rsqrt, select, spell
-from .atomics import add_privately, atomic
+from .atomics import atomic
 from .collectives import collective
+from .division import divide
 from .lanes import Lanes, Module, argument_type
 from .memory import Memory
+from .private_additions import add_privately
 from .running_sums import running_sums
 from .text import record_of, type_of, vector_constant
 
@@ -82,6 +84,8 @@ class Body(Lanes):
         if op.kind == "select" and width and op.args[0] not in self.varying:
             sides = map(self.vector, op.args[1:])
             self.text[op] = select(self.w, self.scalar(op.args[0]), 0, type_of(op.dtype, width), *sides)
+        elif op.kind in ("quot", "rem") and width:
+            self.text[op] = divide(self, op)
         elif op.kind == "rsqrt" and op.dtype is f32 and width >= 16 and self.fast_math and self.module.has_avx512:
             self.text[op] = estimated_rsqrt(self.w, self.vector(op.args[0]), width)
         else:
@@ -101,7 +105,7 @@ class Body(Lanes):
         if is_private:
             add_privately(self, run, *self.private[op])
         elif op.kind == "atomic":
-            atomic(self, op, op in self._used)
+            atomic(self._memory, op, op in self._used)
         elif op.kind == "load":
             self._memory.load(run)
         else:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..._ir.dtypes import UNSIGNED, DType, u1, u8
+from ..._ir.dtypes import UNSIGNED, DType, i32, u1, u8
 from .arithmetic import by_class, combine
 from .text import Writer, record_of, type_of
 
@@ -164,6 +164,16 @@ def atomic(name: str, shape: Shape, operator: str, is_shared: bool) -> str:
         w.do(f"store {element} {old}, ptr {w.at(element, results, lane)}")
     result = w(f"load {shape.vector}, ptr {results}")
     return w.function(shape.header(shape.vector, name, shape.members), f"{shape.vector} {result}")
+
+
+def flag_elements(w: Writer, header: str, dtype: DType, start: str, length: int) -> None:
+    """Notes in a private copy's header, if there is one, that up to a stretch of elements has been added to."""
+    with w.when(w(f"icmp ne ptr {header}, null")):
+        last = w(f"call i32 @llvm.sadd.sat(i32 {start}, i32 {length - 1})")
+        w.do(f"store i32 {combine(w, 'max', i32, 0, w(f'load i32, ptr {header}'), last)}, ptr {header}")
+        flags, shift = w.at("i8", header, FLAGS_OFFSET), (DIRTY_BYTES // dtype.size).bit_length() - 1
+        for element in (start, last):
+            w.do(f"store i8 1, ptr {w.at('i8', flags, w(f'ashr i32 {element}, {shift}'), 'i32')}")
 
 
 def scatter_add(name: str, shape: Shape, marks: tuple[int, ...]) -> str:

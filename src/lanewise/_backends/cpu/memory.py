@@ -24,7 +24,7 @@ _GUESSES = 64
 _MOST_SHUFFLES = 32
 
 
-class _Chunk(NamedTuple):
+class Chunk(NamedTuple):
     """Consecutive elements from `base + start`. `users` has the member and the lane of each access to each."""
 
     base: Op | None
@@ -103,7 +103,7 @@ class Access:
         low, high = (base.low, base.high) if base else (0, 0)
         return -slack <= low + start and high + start + length <= size + slack
 
-    def chunks(self, pattern: Pattern | None) -> list[_Chunk] | None:
+    def chunks(self, pattern: Pattern | None) -> list[Chunk] | None:
         if pattern is None:
             return None
         chunks, width, count = [], self.lanes.width, len(self.members)
@@ -118,10 +118,10 @@ class Access:
                 start, users = stretch[0][0], {}  # type: ignore[var-annotated]
                 for offset, member, lane in stretch:
                     users.setdefault(offset - start, []).append((member, lane))
-                chunks.append(_Chunk(base, start, 1 << max(users).bit_length(), users))
+                chunks.append(Chunk(base, start, 1 << max(users).bit_length(), users))
         return chunks if len(chunks) <= 4 * count + 2 and len(chunks) * count <= _MOST_SHUFFLES else None
 
-    def chunk_mask(self, chunk: _Chunk, mask: str | None) -> str | None:
+    def chunk_mask(self, chunk: Chunk, mask: str | None) -> str | None:
         """The elements that a lane which is on uses. None for all."""
         width = self.lanes.width
         if mask is None:
@@ -131,7 +131,7 @@ class Access:
         return self.w.shuffle(self.lanes.mask_type, mask, "zeroinitializer", picks)
 
 
-def _is_one_to_one(chunks: Sequence[_Chunk]) -> bool:
+def _is_one_to_one(chunks: Sequence[Chunk]) -> bool:
     return all(len(users) == 1 for chunk in chunks for users in chunk.users.values())
 
 
@@ -154,7 +154,7 @@ class Memory:
     def _by_guess(
         self,
         access: Access,
-        if_right: Callable[[list[_Chunk]], list[str] | None],
+        if_right: Callable[[list[Chunk]], list[str] | None],
         otherwise: Callable[[], list[str] | None],
     ) -> list[str]:
         """Tests at run time whether the lanes have their likely pattern. Gives the vectors of the form that ran."""
@@ -195,14 +195,20 @@ class Memory:
         pattern = access.pattern()
         if pattern and self._load_by_class(access, pattern):
             return
-        chunks = access.chunks(pattern)
-        values = (chunks and self._load_chunks(access, chunks)) or self._by_guess(
-            access, lambda likely: self._load_chunks(access, likely), lambda: self._gather(access)
-        )
-        for member, value in zip(run.members, values):
+        for member, value in zip(run.members, self._load_vectors(access)):
             if not _always(access.guard):
                 value = lanes.blend(lanes.vector(access.guard), access.vector, value, "zeroinitializer")
             lanes.text[member] = access.from_memory(value, lanes.width)
+
+    def _load_vectors(self, access: Access) -> list[str]:
+        chunks = access.chunks(access.pattern())
+        return (chunks and self._load_chunks(access, chunks)) or self._by_guess(
+            access, lambda likely: self._load_chunks(access, likely), lambda: self._gather(access)
+        )
+
+    def peek(self, access: Access) -> str:
+        """What an atomic's elements hold, in the lanes that are on."""
+        return self._load_vectors(access)[0]
 
     def _load_scalar(self, access: Access, index: Op, offset: int, guard: str | None, wanted: str | None) -> str:
         """Where the guard is false or the value is not wanted, this reads the buffer's start in its place."""
@@ -248,7 +254,7 @@ class Memory:
             lanes.patterns.known[member] = tuple(loaded[pick] for pick in picks)
         return True
 
-    def _load_chunks(self, access: Access, chunks: list[_Chunk]) -> list[str] | None:
+    def _load_chunks(self, access: Access, chunks: list[Chunk]) -> list[str] | None:
         lanes, w, width = self.lanes, self.w, self.lanes.width
         has_slack = access.buffer.space == "device"
         span = (chunks[-1].start + width - chunks[0].start) * access.dtype.size
@@ -328,7 +334,7 @@ class Memory:
                 text = w(f"extractelement {access.vector} {text}, {bits} {last}")
             w.do(f"store {access.element} {text}, ptr {access.address(access.index)}, align {access.dtype.size}")
 
-    def _store_chunks(self, access: Access, chunks: list[_Chunk], values: list[str], mask: str | None) -> None:
+    def _store_chunks(self, access: Access, chunks: list[Chunk], values: list[str], mask: str | None) -> None:
         w, width = self.w, self.lanes.width
         for chunk in chunks:
             merged = "poison"

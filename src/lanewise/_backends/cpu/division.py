@@ -1,0 +1,53 @@
+"""No vector unit divides integers, and LLVM would do it lane by lane. These forms multiply, and are exact."""
+
+from __future__ import annotations
+
+from ..._ir.dtypes import DType, f64, u64
+from ..._ir.nodes import Op
+from .arithmetic import cast, combine, select, spell
+from .lanes import Lanes
+from .text import Writer, constant, type_of
+
+
+def divide(lanes: Lanes, op: Op) -> str:
+    """A `quot` or `rem` that differs between lanes."""
+    w, width, dtype, divisor = lanes.w, lanes.width, op.dtype, op.args[1]
+    operands = [lanes.vector(arg) for arg in op.args]
+    if dtype.bits <= 32 and divisor.kind != "const":
+        quotient = _by_reciprocal(lanes, operands[0], divisor)
+    elif dtype.bits == 64 and divisor.kind == "const" and abs(divisor.attr).bit_count() > 1:
+        quotient = _by_constant(w, dtype, width, operands[0], divisor.attr)
+    else:
+        return spell(w, op, width, operands, False)
+    if op.kind == "quot":
+        return quotient
+    return combine(w, "sub", dtype, width, operands[0], combine(w, "mul", dtype, width, quotient, operands[1]))
+
+
+def _by_reciprocal(lanes: Lanes, dividend: str, divisor: Op) -> str:
+    """The excess outweighs two roundings in f64, and is too small to lift a 32-bit quotient to the next integer."""
+    w, width, dtype, own_width = lanes.w, lanes.width, divisor.dtype, lanes.width_of(divisor)
+    wide = cast(w, lanes.operand(divisor, own_width), dtype, f64, own_width)
+    reciprocal = combine(w, "div", f64, own_width, constant(f64, 1 + 2**-40, own_width), wide)
+    reciprocal = reciprocal if own_width else w.broadcast("double", reciprocal, width)
+    ratio = combine(w, "mul", f64, width, cast(w, dividend, dtype, f64, width), reciprocal)
+    return w(f"{'fptosi' if dtype.is_signed else 'fptoui'} {type_of(f64, width)} {ratio} to {type_of(dtype, width)}")
+
+
+def _by_constant(w: Writer, dtype: DType, width: int, dividend: str, divisor: int) -> str:
+    """Granlund and Montgomery's method, on the magnitudes."""
+
+    def do(kind: str, *args: str | int) -> str:
+        return combine(w, kind, u64, width, *(constant(u64, a, width) if isinstance(a, int) else a for a in args))
+
+    size, bits, half = abs(divisor), abs(divisor).bit_length(), 2**32 - 1
+    factor, magnitude = 2**64 * (2**bits - size) // size + 1, combine(w, "abs", dtype, width, dividend)
+    low, high = do("and", magnitude, half), do("shr", magnitude, 32)
+    first = do("add", do("mul", high, factor & half), do("shr", do("mul", low, factor & half), 32))
+    second = do("add", do("mul", low, factor >> 32), do("and", first, half))
+    top = do("add", do("mul", high, factor >> 32), do("add", do("shr", first, 32), do("shr", second, 32)))
+    quotient = do("shr", do("add", top, do("shr", do("sub", magnitude, top), 1)), bits - 1)
+    if not dtype.is_signed:
+        return quotient
+    sides = [do("sub", 0, quotient), quotient][:: 1 if divisor > 0 else -1]
+    return select(w, combine(w, "lt", dtype, width, dividend, "zeroinitializer"), width, type_of(dtype, width), *sides)
