@@ -66,6 +66,8 @@ DRAGGED = {"features/gui/keyboard", "simulation/eulerfluid2d", "simulation/stabl
 
 # Differences are fractions of the pictures' contrast, or of the numbers' size.
 ROUNDING = 0.02
+# It shows white noise after a JPEG, where two encoders of one quality round differently.
+OWN_ROUNDING = {"features/gui/gui_image_io": 0.04}
 OTHER_SEEDS = range(1, 7)
 SPREAD_ALLOWANCE = 1.5
 THUMBNAIL = (64, 64)
@@ -194,7 +196,8 @@ def compare(name: str, path: Path, options: argparse.Namespace) -> tuple[str, st
         return "FAILS", ours.error
     found = differences(ours, theirs)
     evidence = f"{timings(ours, theirs)}; " + ", ".join(f"{kind} {value:.3f}" for kind, value in found.items())
-    beyond_rounding = [kind for kind, difference in found.items() if not difference <= ROUNDING]
+    rounding = OWN_ROUNDING.get(name, ROUNDING)
+    beyond_rounding = [kind for kind, difference in found.items() if not difference <= rounding]
     if not beyond_rounding:
         return "same", evidence
     if not options.own_random or "files" in found:

@@ -124,3 +124,18 @@ def test_get_addr_takes_a_field_or_its_snode(arch):
         return ti.i32(ti.get_addr(x.snode, [5]) - ti.get_addr(x, [2]))
 
     assert distance() == 12
+
+
+def test_python_reads_follow_a_sparse_field_until_its_tree_is_destroyed(arch):
+    builder, v = ti.FieldsBuilder(), ti.Vector.field(2, ti.i32)
+    node = builder.pointer(ti.ij, 4)
+    node.dense(ti.ij, 2).place(v, offset=(-4, 0))
+    tree, second = builder.finalize(), v.get_scalar_field(1)
+    v[-3, 5], v[2, 0] = (1, 2), (3, 4)
+    assert [list(v[cell]) for cell in [(-3, 5), (2, 0), (0, 0)]] == [[1, 2], [3, 4], [0, 0]]
+    assert (v.get_scalar_field(0)[2, 0], second[2, 0], second[-3, 5]) == (3, 4, 2)
+    node.deactivate_all()
+    assert second[2, 0] == 0
+    tree.destroy()
+    with pytest.raises(ti.TaichiRuntimeError, match="memory is gone"):
+        second[2, 0]

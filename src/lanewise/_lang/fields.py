@@ -156,15 +156,34 @@ class Field(FieldExchange):
         for first, part in self._pieces():
             leaf, count = first._placed(), part.stop - part.start
             position = checked_index(index, leaf.node.shape, first._offset)
-            if leaf.is_sparse:
-                data = np.zeros(count, leaf.dtype.numpy)
-                library.find("transfer.read")(self, part.start, (*position, *[0] * 8)[:8], data)
-                first._allocation.session.synchronize()
-                values += (data.view(np.uint8) if leaf.dtype.bits == 1 else data).tolist()
-                continue
-            with first._locked() as memory:
-                values += read_scalars(memory, byte_offset(leaf, first._component, position), leaf.dtype, count)
+            allocation = first._allocation
+            with LOCK:
+                allocation.ensure()
+                allocation.session.report()
+                if leaf.is_sparse:
+                    values += self._read_sparse(first, part, position)
+                else:
+                    offset = byte_offset(leaf, first._component, position)
+                    values += read_scalars(allocation.memories[0], offset, leaf.dtype, count)
         return values
+
+    def _read_sparse(self, first: ScalarField, part: slice, position: tuple[int, ...]) -> list[Any]:
+        """Programs read whole lists this way, so on the host the launch is prepared only once."""
+        allocation, leaf, count = first._allocation, first._placed(), part.stop - part.start
+        key = leaf, first._component, count
+        if key in allocation.readers:
+            launch, cell, data = allocation.readers[key]
+        else:
+            cell, data = np.zeros(8, leaf.node.coordinate_type.numpy), np.zeros(count, leaf.dtype.numpy)
+            read, arguments = library.find("transfer.read"), (self, part.start, cell, data)
+            if allocation.session.device.is_host:
+                launch = read._repeatable(*arguments)
+                allocation.readers[key] = launch, cell, data
+            else:
+                launch = functools.partial(read, *arguments)
+        cell[: len(position)] = position
+        launch()
+        return (data.view(np.uint8) if leaf.dtype.bits == 1 else data).tolist()
 
     def _write(self, index: Any, value: Any) -> None:
         values = scalars_of(self._type, value)

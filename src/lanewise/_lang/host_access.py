@@ -22,6 +22,13 @@ _NUMBERS = frozenset((int, float))
 
 def checked_index(index: Any, shape: Sequence[int], offset: Sequence[int]) -> tuple[int, ...]:
     """Counted from 0."""
+    plain = index if type(index) is tuple else () if index is None else (index,)
+    if len(plain) == len(shape) and not any(offset):
+        for item, extent in zip(plain, shape):
+            if type(item) is not int or not 0 <= item < extent:
+                break
+        else:
+            return plain
     given = flat_indices(index.tolist() if isinstance(index, np.ndarray) else index)
     if any(isinstance(item, slice) for item in given):
         raise TypeError("A field or an ndarray cannot be sliced. Slice its to_numpy().")

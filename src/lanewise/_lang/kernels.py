@@ -23,7 +23,7 @@ from .._runtime.session import LOCK, current
 from .compilation import Compiled, compile_source, deep_recursion
 from .derivatives import MarksParameter, MarkStore, mark_handles
 from .launcher import make_launcher
-from .parameters import Call, Parameter, parameter
+from .parameters import Call, Parameter, TemplateParameter, parameter
 from .recording import recording
 
 
@@ -170,6 +170,13 @@ class Kernel(Decorated):
             return found.launch(*prepared)
         with LOCK, staged(found.device, copied):
             return found.launch(*prepared)
+
+    def _repeatable(self, *args: Any) -> Callable[[], Any]:
+        """Launches on the host with the same arrays, which are checked only now. It keeps no template alive."""
+        key, prepared, call = self._prepare(args, {})
+        found = self._specialisations.get(key) or self._specialise(key, prepared, call)
+        is_template = [isinstance(one, TemplateParameter) for one in self._parameters]
+        return functools.partial(found.launch, *[None if skip else arg for skip, arg in zip(is_template, prepared)])
 
     def _compile(self, prepared: list[Any], call: Call, capabilities: Capabilities, options: Options) -> Compiled:
         parameters = self._parameters

@@ -24,6 +24,8 @@ class Allocation:
         self.users: weakref.WeakSet[Any] = weakref.WeakSet()
         #: The fields that are placed in it and still alive.
         self.fields: weakref.WeakValueDictionary[Leaf, Any] = weakref.WeakValueDictionary()
+        #: What reads single elements of sparse fields for Python. They keep the memories alive.
+        self.readers: dict[Any, Any] = {}
         #: For a tree of a FieldsBuilder: whether that is still open. None for a tree under ti.root.
         self.is_open: bool | None = None
 
@@ -46,6 +48,7 @@ class Allocation:
     def release(self, reason: str) -> None:
         with LOCK:
             self.tree.ended, self.memories = self.tree.ended or reason, []
+            self.readers.clear()
             for user in list(self.users):
                 user.release(reason)
 

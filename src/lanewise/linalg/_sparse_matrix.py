@@ -81,8 +81,9 @@ class SparseMatrix:
         self._assign((n, n if m is None else m) if sm is None else sm)
 
     def _assign(self, source: Any) -> None:
-        self.matrix = scipy("sparse").coo_array(source, dtype=self.dtype.numpy)
-        self.matrix = self.matrix.asformat(scipy_format(self._storage_format))
+        compressed = getattr(scipy("sparse"), f"{scipy_format(self._storage_format)}_array")
+        self.matrix = compressed(source, dtype=self.dtype.numpy, copy=True)
+        self.matrix.sum_duplicates()
         self.n, self.m = self.matrix.shape
 
     def _like(self, matrix: Any) -> SparseMatrix:
