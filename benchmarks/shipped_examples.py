@@ -57,7 +57,11 @@ FRAMES = {
     "rendering/sdf_renderer": 2,
     "simulation/comet": 60,
     "simulation/euler": 5,
+    "simulation/fem128": 100,
+    "simulation/fem99": 100,
+    "simulation/mpm128": 100,
     "simulation/mpm3d": 10,
+    "simulation/mpm99": 100,
     "simulation/pbf2d": 22,
     "simulation/stable_fluid": 15,
 }
