@@ -9,10 +9,10 @@ from ._errors import (
     TaichiRuntimeTypeError, TaichiSyntaxError, TaichiTypeError,
 )  # fmt: skip
 from ._lang import (
-    Field, FieldsBuilder, Layout, Matrix, MatrixField, MatrixNdarray, Ndarray, ScalarField, ScalarNdarray, SNode, Struct,
-    StructField, Vector, VectorNdarray, abs, acos, activate, append, asin, assume_in_range, atan2, atomic_add,
-    atomic_and, atomic_cas, atomic_exchange, atomic_max, atomic_min, atomic_mul, atomic_or, atomic_sub, atomic_xor, axes,
-    bit_cast, bit_shr, block_local, cache_read_only, cast, ceil, cfg, cos, data_oriented, dataclass, deactivate,
+    Field, FieldsBuilder, Layout, Matrix, MatrixField, MatrixNdarray, Ndarray, ScalarField, ScalarNdarray, SNode,
+    Struct, StructField, Vector, VectorNdarray, abs, acos, activate, append, asin, assume_in_range, atan2, atomic_add,
+    atomic_and, atomic_cas, atomic_exchange, atomic_max, atomic_min, atomic_mul, atomic_or, atomic_sub, atomic_xor,
+    axes, bit_cast, bit_shr, block_local, cache_read_only, cast, ceil, cfg, cos, data_oriented, dataclass, deactivate,
     deactivate_all_snodes, exp, field, floor, frexp, func, get_addr, global_thread_idx, grouped, init, inspect,
     is_active, kernel, length, log, loop_config, max, min, ndarray, ndrange, no_activate, one, pow, pyfunc, random,
     raw_div, raw_mod, real_func, ref, rescale_index, reset, root, round, rsqrt, select, sin, sqrt, static,
