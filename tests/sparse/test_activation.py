@@ -1,10 +1,13 @@
 """What activates a cell, what deactivates it, and what it holds afterwards."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from sparse_helpers import KINDS, placed, top_node, visited
 
 import lanewise as ti
+from lanewise._runtime.session import current
 
 
 @ti.kernel
@@ -191,6 +194,24 @@ def test_racing_first_writes_lose_nothing(arch, kind):
         np.add.at(expected, tuple(cells.T), 1)
         scatter(cells)
         np.testing.assert_array_equal(x.to_numpy(), expected)
+        top.deactivate_all()
+
+
+def test_threads_that_give_up_waiting_for_a_block_lose_nothing(arch, monkeypatch):
+    target = current().device.target
+    monkeypatch.setattr(target, "capabilities", dataclasses.replace(target.capabilities, patience=1))
+    top = ti.root.pointer(ti.i, 1 << 16)
+    x = placed(top.dense(ti.i, 2))
+
+    @ti.kernel
+    def scatter():
+        for k in range(20_000):
+            x[k % 500 * 2] += 1
+
+    for _ in range(4):
+        scatter()
+        assert visited(top) == list(range(500))
+        np.testing.assert_array_equal(x.to_numpy()[:1000:2], 40)
         top.deactivate_all()
 
 
