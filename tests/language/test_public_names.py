@@ -49,3 +49,11 @@ def test_the_types_of_ti_math_have_their_sizes():
         for kind, dtype, shape in [("vec", "f", (n,)), ("ivec", "i", (n,)), ("uvec", "I", (n,)), ("mat", "f", (n, n))]:
             values = getattr(ti.math, f"{kind}{n}").field(shape=()).to_numpy()
             assert (values.dtype, values.shape) == (np.dtype(dtype), shape)
+
+
+def test_extensions_tell_what_a_back_end_can_do():
+    ti.init(ti.cpu)
+    supported = ti.lang.misc.is_extension_supported
+    assert [supported(ti.cpu, getattr(ti.extension, name)) for name in ("sparse", "data64", "quant")] == [1, 1, 0]
+    assert not supported(ti.metal, ti.extension.data64)
+    assert ti.experimental.real_func is ti.real_func

@@ -59,7 +59,7 @@ def _has_call(node: ast.AST) -> bool:
 
 def _takes_reference(function: Any, position: int) -> bool:
     positions = False if isinstance(function, Compound) else getattr(function, "_by_reference", False)
-    return positions is True or position + isinstance(function, types.MethodType) in (positions or ())  # type: ignore[operator]
+    return positions is True or position + isinstance(function, types.MethodType) in (positions or ())
 
 
 def _is_dotted_name(node: ast.expr) -> bool:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import itertools
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
@@ -146,7 +146,7 @@ class Func(Decorated):
         return result
 
 
-def _static_key(value: Any) -> Hashable:
+def _static_key(value: Any) -> object:
     """Equal for the templates that are made anew in each call of a recursion."""
     if isinstance(value, tuple):
         return type(value), *map(_static_key, value)
