@@ -157,7 +157,7 @@ class Canvas:
         shapes[:, -2] = _one_or_each(as_array(radius), count, "radius")
         shapes[:, -1] = _colors(color, count) & WHITE
         # A program may have assigned to `img`, and the routine checks nothing.
-        self.img = np.require(self.img, np.float32, "CAW").reshape(*self.res, 4)
+        self.img = np.require(self.img, np.float32, ["C", "A", "W"]).reshape(*self.res, 4)
         routine(self.img, shapes)
 
     def _in_pixels(self, **arguments: Any) -> list[np.ndarray]:
