@@ -9,6 +9,7 @@ from inspect import CO_GENERATOR
 
 import numpy as np
 import pytest
+from conftest import REQUIRED
 from long_runs import assert_still_works, needs_posix, new_sum, output_of, start_python, write_program
 
 import lanewise as ti
@@ -139,6 +140,8 @@ def ctrl_c():
 
 @needs_posix
 def test_ctrl_c_between_launches_spoils_nothing(arch, ctrl_c):
+    if arch == ti.cuda and "cuda-emulator" in REQUIRED:
+        pytest.skip("the signal would arrive in the emulator's Python")
     check = new_sum()
     check(1)
     for number in range(20):
@@ -152,6 +155,48 @@ def test_ctrl_c_between_launches_spoils_nothing(arch, ctrl_c):
                     break
         timer.join()
         check(3)
+
+
+def test_ctrl_c_at_any_line_of_a_launch_runs_all_of_the_kernel_or_none(arch, ctrl_c):
+    x, blocks, steps = ti.field(ti.i32), ti.root.pointer(ti.i, 2), ti.field(ti.i32, ())
+    blocks.dense(ti.i, 4).place(x)
+
+    @ti.kernel
+    def hop() -> ti.i32:
+        steps[None] += 1
+        for block in blocks:
+            ti.deactivate(blocks, block)
+        for i in range(4):
+            x[steps[None] % 2 * 4 + i] += steps[None]
+        return steps[None]
+
+    def lines_run(limit):
+        count = 0
+
+        def on_event(frame, event, argument):
+            nonlocal count
+            if event == "line":
+                count += 1
+                if count == limit:
+                    signal.raise_signal(signal.SIGINT)
+            is_cuda_launcher = "function0" in frame.f_globals  # which is generated, and has no file
+            return on_event if is_cuda_launcher or "_backends" in frame.f_code.co_filename else None
+
+        sys.settrace(on_event)
+        try:
+            hop()
+        finally:
+            sys.settrace(None)
+        return count
+
+    hop()
+    total = min(lines_run(None) for _ in range(2))
+    for limit in np.unique(np.linspace(1, total, 40).astype(int)):
+        with pytest.raises(KeyboardInterrupt):
+            lines_run(limit)
+        assert x.to_numpy().tolist() == [steps[None] * (i // 4 == steps[None] % 2) for i in range(8)]
+        assert steps[None] + 1 == hop()
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_ctrl_c_at_any_point_of_a_compilation_leaves_the_kernel_usable(arch):

@@ -13,6 +13,7 @@ from cuda.bindings import driver
 from ..._ir.nodes import Buffer, Op, Program
 from ..extents import iterations_in_python
 from ..interface import DEFAULT_STREAM, Memory
+from ..interrupts import uninterrupted
 from .driver import SUCCESS, failure
 from .plan import View
 from .printer import PrintedTask
@@ -63,9 +64,9 @@ def make_launcher(
         scope[f"dirties{number}"] = program.tasks[number].dirties
         shape = f"{_blocks(task, names)}, 1, 1, {plan.block_size}, 1, 1, {task.printed.shared_bytes}"
         return [
+            *([f"fresh.difference_update(dirties{number})"] if program.tasks[number].dirties else []),
             f"status, = run(function{number}, {shape}, stream, {ctypes.addressof(pointers) if wanted else 0}, 0)",
             "if status is not SUCCESS: raise failure(status)",
-            *([f"fresh.difference_update(dirties{number})"] if program.tasks[number].dirties else []),
         ]
 
     signature = ", ".join(names[param] for param in program.params)
@@ -80,7 +81,8 @@ def make_launcher(
             scope[key] = refreshed
             lines += [f"if {key} not in fresh:", *(f"    {line}" for line in launches), f"    fresh.add({key})"]
     exec(f"def launch({signature}):\n" + "".join(f"    {line}\n" for line in lines), scope)
-    return scope.pop("launch")  # with no cycle left, the memories are freed as soon as the launcher is
+    launch = scope.pop("launch")  # with no cycle left, the memories are freed as soon as the launcher is
+    return uninterrupted(launch) if len(tasks) > 1 else launch
 
 
 def _c_type(slot: Op | Buffer) -> Any:

@@ -9,6 +9,7 @@ from ..._errors import TaichiRuntimeError
 from ..._ir.nodes import Buffer, Program
 from ..._logging import logger
 from ..interface import Device, DeviceRequest, Memory
+from ..interrupts import uninterrupted
 from .adapters import choose_adapter
 from .launcher import Launcher
 from .memory import Slab, WgpuMemory, merge
@@ -49,6 +50,7 @@ class WgpuDevice(Device):
         self._launchers.add(launcher)
         return launcher
 
+    @uninterrupted
     def merge(self, slabs: Sequence[Slab]) -> None:
         merge(self.gpu, slabs)
         for launcher in self._launchers:

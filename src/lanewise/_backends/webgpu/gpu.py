@@ -10,6 +10,7 @@ import numpy as np
 import wgpu
 
 from ..._errors import TaichiCompilationError, TaichiRuntimeError
+from ..interrupts import uninterrupted
 from . import native
 
 #: Commands in a batch. A submission costs as much as ten dispatches, but the GPU is idle until it gets one.
@@ -84,6 +85,7 @@ class Gpu:
         self._end_pass()
         self._open_encoder().copy_buffer_to_buffer(source, source_offset, target, target_offset, size)
 
+    @uninterrupted
     def write(self, buffer: Any, offset: int, data: np.ndarray) -> None:
         """Whole words only."""
         if self._encoder is not None:
@@ -96,6 +98,7 @@ class Gpu:
                 self.synchronize()
         self._count_command()
 
+    @uninterrupted
     def read(self, buffer: Any, offset: int, into: np.ndarray) -> None:
         step = _STAGING_SIZE - 8
         for start in range(0, len(into), step):
@@ -116,6 +119,7 @@ class Gpu:
         if self._batches >= _MAX_BATCHES:
             self._wait()
 
+    @uninterrupted
     def synchronize(self) -> None:
         if self._commands or self._encoder:
             self.submit()

@@ -11,6 +11,7 @@ import numpy as np
 from ..._errors import TaichiRuntimeError
 from ..._ir.nodes import Buffer, Op, Program, Task
 from ..interface import Memory
+from ..interrupts import uninterrupted
 from .gpu import Pipeline
 from .memory import Slab, Stretch
 from .plan import Plan
@@ -116,6 +117,7 @@ class Launcher:
         if not self._arrays:
             self._bind((), ())
 
+    @uninterrupted
     def __call__(self, *values: Any) -> None:
         key = tuple([id(values[position]) for position, _ in self._arrays])
         current_lists = self._device.current_lists
