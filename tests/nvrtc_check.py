@@ -1,7 +1,7 @@
 """Compiles each kernel that a test runs on the CPU for NVIDIA GPUs too.
 
-With LANEWISE_TEST_NVRTC=1 all go as far as PTX, and one in eight on to machine code. With `machine-code`, all do.
-NVRTC is slow to start, so it gets kernels in batches, between tests. Its error names the test that made the kernel.
+With LANEWISE_TEST_NVRTC=1 all go as far as PTX, and a sample of the short ones on to machine code. With `machine-code`,
+all do. NVRTC is slow to start, so it gets batches, between tests. Its error names the test that made the kernel.
 """
 
 import dataclasses
@@ -21,6 +21,8 @@ from lanewise._lang.library import Library
 #: Each kernel gets one: the oldest, the first with `redux.sync`, the first with vector atomics, and the newest.
 ARCHITECTURES = (75, 80, 90, 120)
 BATCH = 32
+#: The assembler takes seconds over a long kernel.
+SAMPLE_ONE_IN, SAMPLE_MOST_LINES = 6, 800
 
 
 def compile_batch(sources, flags, as_ptx):
@@ -41,7 +43,7 @@ def compile_batch(sources, flags, as_ptx):
 class NvrtcCheck:
     def __init__(self):
         self._compile_kernel = compilation.compile_kernel
-        self._assembles_one_in = 1 if os.environ["LANEWISE_TEST_NVRTC"] == "machine-code" else 8
+        self._assembles_all = os.environ["LANEWISE_TEST_NVRTC"] == "machine-code"
         self._seen, self._batches = set(), defaultdict(list)
         compilation.compile_kernel = self._compile_for_both
 
@@ -49,7 +51,8 @@ class NvrtcCheck:
         copy = dataclasses.replace(kernel)
         program = self._compile_kernel(kernel, capabilities, options, library, *rest)
         if capabilities.name == "cpu" and options.cpu_lanes is None:
-            turn, choice = divmod(zlib.crc32(kernel.name.encode()), len(ARCHITECTURES))
+            description = f"{kernel.name} of {os.environ.get('PYTEST_CURRENT_TEST')}"
+            turn, choice = divmod(zlib.crc32(description.encode()), len(ARCHITECTURES))
             target = CudaTarget(options, ARCHITECTURES[choice], shared_memory=capabilities.shared_memory + 1024)
             with warnings.catch_warnings(action="ignore"):  # the test has seen them once
                 source = target.source(
@@ -57,8 +60,8 @@ class NvrtcCheck:
                 )
             if source not in self._seen:
                 self._seen.add(source)
-                as_ptx = turn % self._assembles_one_in != 0
-                description = f"{kernel.name} of {os.environ.get('PYTEST_CURRENT_TEST')}"
+                is_sampled = turn % SAMPLE_ONE_IN == 0 and source.count("\n") <= SAMPLE_MOST_LINES
+                as_ptx = not (self._assembles_all or is_sampled)
                 self._batches[tuple(target.flags(as_ptx)), as_ptx].append((description, source))
         return program
 

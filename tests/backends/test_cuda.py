@@ -360,7 +360,17 @@ def test_a_gpu_that_cannot_be_used_names_the_cause(gpu):
         ti.init(ti.cuda, enable_fallback=False)
 
 
-# The emulator has to notice what it is there to notice.
+# The checks have to notice what they are there to notice.
+
+
+@pytest.mark.parametrize(("mistake", "as_ptx"), [("undeclared();", True), ('asm volatile("unknown;");', False)])
+def test_the_nvrtc_check_names_the_bad_kernel_of_a_batch(mistake, as_ptx):
+    from nvrtc_check import compile_batch, prelude
+
+    good, bad = (f'{prelude()}extern "C" __global__ void task() {{ {body} }}' for body in ("", mistake))
+    flags = [f"--gpu-architecture={'compute' if as_ptx else 'sm'}_80", "--minimal"]
+    with pytest.raises(pytest.fail.Exception, match="second"):
+        compile_batch([("first", good), ("second", bad)], flags, as_ptx)
 
 
 def run_cuda_c(monkeypatch, body, blocks=1):

@@ -405,7 +405,8 @@ const char* run_grid(const Launch* launch, u32* line) {
 }
 
 // The one symbol that NVIDIA's bindings look up. They ask it for all the others, which `fake_driver.py` provides.
-static std::map<std::string, void*> entry_points;
+int cuGetProcAddress_v2(const char* name, void** function, int, u64, int* status);
+static std::map<std::string, void*> entry_points = {{"cuGetProcAddress", (void*)cuGetProcAddress_v2}};
 void provide(const char* name, void* function) { entry_points[name] = function; }
 int cuGetProcAddress_v2(const char* name, void** function, int, u64, int* status) {
   const auto found = entry_points.find(name);
