@@ -11,6 +11,10 @@ import llvmlite.binding as llvm
 
 from ..interface import Cache
 
+# The linker adds a writable table of the imported functions' addresses, and leaves it out when it reserves memory.
+# This variable makes it reserve a writable page, with at least the alignment to spare.
+_ROOM_FOR_IMPORTS = "\n@room_for_imports = global i8 0, align 256\n"
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -56,6 +60,7 @@ class Machine:
         return self._target_machine.emit_assembly(self._parsed(source, True))
 
     def object_code(self, source: str, cache: Cache, optimise: bool = True) -> bytes:
+        source += _ROOM_FOR_IMPORTS
         key = f"{llvm.llvm_version_info} {self}\n{source}"
         return cache(key, lambda: self._target_machine.emit_object(self._parsed(source, optimise)))
 
@@ -70,7 +75,8 @@ class Library:
         llvm.initialize_native_asmprinter()
         # The engine takes the target machine over, so it cannot share one.
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        # Code must lie within 2 GiB of its constants. llvmlite's memory manager maps them together, and LLVM's does not.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self._addresses = {name: self._engine.get_function_address(name) for name in exports}
