@@ -262,3 +262,14 @@ def test_a_save_keeps_links_and_permissions_and_replaces_only_files(tmp_path):
             ti.save(path, x=x)
     with pytest.raises(FileNotFoundError, match=r"missing/a\.npz'"):
         ti.save(tmp_path / "missing" / "a.npz", x=x)
+
+
+def test_stale_cells_go_in_a_domain_of_over_2_to_the_63_cells(tmp_path):
+    x = ti.field(ti.i32)
+    ti.root.hash(ti.ijk, 2**30, capacity=16).place(x)
+    saved = [[0, 0, 256], [5, 2**29, 1], [2**30 - 2, 0, 0]]
+    x.from_coo(saved, [1, 2, 3])
+    ti.save(tmp_path / "x.npz", x=x)
+    x.from_coo([[0, 0, 0], [0, 0, 256], [5, 2**29, 0], [2**30 - 1, 0, 0]], [9] * 4)
+    ti.load(tmp_path / "x.npz", x=x)
+    assert [part.tolist() for part in x.to_coo()] == [saved, [1, 2, 3]]

@@ -177,7 +177,7 @@ def _restore_activity(cells: dict[SNode, np.ndarray]) -> None:
         stale = coo.missing_from(saved, coo.active_cells(node), node.shape)
         if node._node.kind == "dynamic":  # a list can only be emptied whole, and one thread should do it
             stale[:, list(node._node.extents).index(*node._node.sizes)] = 0
-            stale = np.unique(stale, axis=0)
+            stale = stale[np.diff(coo.sort(stale, node.shape), axis=0, prepend=-1).any(axis=1)]
         coo.set_activity(node, stale, False)
     # Level by level and with one thread for each block, no two threads race for one and strand another.
     for node, saved in cells.items():

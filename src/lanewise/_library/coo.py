@@ -147,7 +147,11 @@ def sort(coordinates, shape):
 
 def missing_from(others, coordinates, shape):
     """The rows of `coordinates` that are not among `others`."""
-    return coordinates[~np.isin(keys_of(coordinates, shape), keys_of(others, shape))]
+    if not (len(others) and len(coordinates)):
+        return coordinates
+    # np.isin would hash the keys, which takes many times as long for millions of them.
+    known, keys = np.sort(keys_of(others, shape)), keys_of(coordinates, shape)
+    return coordinates[known.take(known.searchsorted(keys), mode="clip") != keys]
 
 
 def active_cells(node):
