@@ -68,6 +68,14 @@ def test_a_gif_has_every_frame_at_the_chosen_size(tmp_path):
         video.make_video()
 
 
+def test_a_gif_keeps_frames_of_very_many_colours(tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(200, 200, 3), dtype=np.uint8)
+    video = tools.VideoManager(tmp_path)
+    video.write_frame(noise)
+    video.make_video(mp4=False)
+    assert np.abs(tools.imread(tmp_path / "video.gif", 3) - noise.astype(int)).mean() < 16
+
+
 def test_without_ffmpeg_only_an_explicit_mp4_fails(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     video = tools.VideoManager(tmp_path)

@@ -18,6 +18,8 @@ _FRAME_GLOB = "[0-9]" * 6 + ".png"
 _GIF_TICK_MS = 10
 _GIF_SHORTEST_TICKS = 2
 
+_GIF_MANY_COLORS = 1 << 15
+
 
 class VideoManager:
     """Collects frames in `output_dir/frames`, and makes `output_dir/video.gif` and `video.mp4` of them.
@@ -92,7 +94,9 @@ class VideoManager:
 
         def read(index: int) -> Image.Image:
             with Image.open(self._frame_path(index)) as file:
-                return file.convert("RGB")
+                frame = file.convert("RGB")
+            # Pillow's own choice of palette is finer, but takes a second for a frame of very many colours.
+            return frame if frame.getcolors(_GIF_MANY_COLORS) else frame.quantize(method=Image.Quantize.FASTOCTREE)
 
         ticks = max(round(1000 / self.framerate / _GIF_TICK_MS), _GIF_SHORTEST_TICKS)
         others = map(read, range(1, self.frame_counter))
