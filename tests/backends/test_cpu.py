@@ -80,6 +80,24 @@ def test_regular_accesses_need_no_gather():
     assert "gather" not in report.source
 
 
+def test_the_lanes_follow_memory_whatever_the_order_of_the_indices():
+    ti.init(ti.cpu)
+    values = np.arange(37 * 50 * 3, dtype=np.int32).reshape(3, 37, 50)
+    x, y = ti.field(ti.i32, values.shape), ti.field(ti.i32, values.shape)
+    x.from_numpy(values)
+
+    @ti.kernel
+    def differences(end: ti.i32):
+        for k, i, j in ti.ndrange((1, end), 3, (2, 37)):
+            y[i, j, k] = x[i, j, k] * x[i, j - 2, k - 1]
+
+    differences(45)
+    expected = np.zeros_like(values)
+    expected[:, 2:, 1:45] = values[:, 2:, 1:45] * values[:, :-2, :44]
+    np.testing.assert_array_equal(y.to_numpy(), expected)
+    assert "gather" not in ti.inspect(differences, 45).source
+
+
 def test_walks_along_rows_widen_the_inner_loop():
     ti.init(ti.cpu)
 

@@ -63,6 +63,7 @@ def index(rng, size):
             f"({i} & 7) + {rng.randrange(size - 8)}",
             f"{i} // 2 + {j} // 4 + 1",
             f"(({i} + 1) >> 2) * 2 + 1",
+            f"({i} + 100 * {j} + shift) // 100 % {size}",
             f"({i} * 7 + {j} * {j}) % {size}",
             "shift",
             "3",

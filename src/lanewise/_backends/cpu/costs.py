@@ -100,6 +100,25 @@ class _Estimate:
         return trips * alone, trips * together
 
 
+def best_lane_axis(body: Region, loop: Op, width: int) -> int:
+    """The last, unless memory runs along another one for more accesses."""
+    accesses = [op.args[0] for op in walk(loop.regions[0]) if op.kind in ("load", "store", "atomic")]
+
+    def scattered(axis: int) -> int:
+        strides = _strides(body, loop.attr.indices[axis], set())
+        return sum(strides.get(index, 0) > _NEAR for index in accesses)
+
+    def is_long(begin: Op, end: Op) -> bool:
+        return not begin.kind == end.kind == "const" or end.attr - begin.attr >= width
+
+    last = len(loop.attr.indices) - 1
+    if last == 0 or not (at_last := scattered(last)):
+        return last
+    others = [(scattered(axis), axis) for axis in range(last) if is_long(*loop.args[2 * axis : 2 * axis + 2])]
+    fewest, axis = min(others, default=(at_last, last))
+    return axis if 2 * fewest < at_last else last
+
+
 def is_faster_alone(body: Region, loop: Op, lane_index: Op, width: int) -> bool:
     if not any(op.kind in ("for", "loop") for op in walk(loop.regions[0])):
         return False

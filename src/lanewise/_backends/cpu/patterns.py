@@ -87,7 +87,7 @@ class Patterns:
             lanes.append(b.add(b.cast(b.add(base, lowest), i64), offset - lowest) if base else b.cast(lane, i64))
         return tuple(lanes)
 
-    def likely_offsets(self, op: Op, depth: int = 12) -> tuple[int, ...] | None:
+    def likely_offsets(self, op: Op, depth: int = 14) -> tuple[int, ...] | None:
         """How far each lane is from the first, away from the edges where an index is clamped, mirrored or wrapped."""
         if pattern := self.of(op):
             bases, offsets = zip(*map(split_constant, pattern))
@@ -100,6 +100,10 @@ class Patterns:
         if op.kind in ("add", "sub"):
             first, second = (self.likely_offsets(arg, depth - 1) for arg in op.args)
             return first and second and tuple(a + b if op.kind == "add" else a - b for a, b in zip(first, second))
+        if op.kind in ("quot", "shr") and op.args[1].kind == "const":  # a row's number, from a flat index
+            divisor = op.args[1].attr if op.kind == "quot" else 1 << op.args[1].attr
+            found = self.likely_offsets(op.args[0], depth - 1)
+            return (0,) * self._width if found and 4 * max(map(abs, found)) < divisor else None
         moving = [arg for arg in op.args[op.kind == "select" :] if arg in self._varying]
         if op.kind in ("min", "max", "select", "abs", "cast") or (
             op.kind in ("rem", "and", "mul") and moving == [op.args[0]]

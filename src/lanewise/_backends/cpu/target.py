@@ -13,7 +13,7 @@ from ..._ir.target import Capabilities, Options
 from ..._ir.uniformity import Uniformity
 from ..interface import Target
 from .blocks import as_subgroups
-from .costs import is_faster_alone
+from .costs import best_lane_axis, is_faster_alone
 from .llvm import Machine
 from .module import print_module
 from .tiling import Tiling
@@ -43,6 +43,23 @@ class CpuTarget(Target):
             shared_memory=228 << 10,
         )
 
+    def _is_ordered(self, task: Task, loop: Op) -> bool:
+        """Serial order is promised with one thread, and makes printed lines easier to follow."""
+        prints = any(op.kind == "store" and op.attr.buffer is OUTPUT for op in walk_calls(task.body))
+        return prints or 1 in (loop.attr.threads, self.options.cpu_max_num_threads)
+
+    def _along_memory(self, task: Task) -> Task:
+        """With the axis that suits the lanes as its loop's last."""
+        loop = task.loop
+        if loop is None or task.simt or self._is_ordered(task, loop):
+            return task
+        best, axes = best_lane_axis(task.body, loop, 8), range(len(loop.attr.indices))
+        order = sorted(axes, key=lambda axis: axis == best)
+        bounds = tuple(bound for axis in order for bound in loop.args[2 * axis : 2 * axis + 2])
+        attr = replace(loop.attr, indices=tuple(loop.attr.indices[axis] for axis in order))
+        turned = Op(loop.kind, loop.dtype, bounds, attr, loop.regions, loop.where)
+        return replace(task, body=[turned if op is loop else op for op in task.body])
+
     def _width(self, task: Task) -> int:
         loop, options = task.loop, self.options
         if loop is None:
@@ -57,9 +74,7 @@ class CpuTarget(Target):
         is_short = None not in extents and math.prod(extent or 0 for extent in extents) < width
         buffers = {op.attr.buffer for op in walk_calls(task.body) if op.kind == "store"}
         is_deep = width * sum(buffer.size for buffer in buffers if buffer.space == "local") > _STACK
-        # Serial order is promised with one thread, and makes printed lines easier to follow.
-        is_ordered = 1 in (loop.attr.threads, options.cpu_max_num_threads) or OUTPUT in buffers
-        if is_short or is_deep or is_ordered:
+        if is_short or is_deep or self._is_ordered(task, loop):
             return 1
         if is_faster_alone(task.body, loop, Tiling(loop, width).varying[-1], width):
             return 1
@@ -67,11 +82,12 @@ class CpuTarget(Target):
         return 2 * width if is_long and _waits_on_itself(task, loop) else width
 
     def source(self, program: Program) -> str:
-        widths = [self._width(task) for task in program.tasks]
+        tasks = [self._along_memory(task) for task in program.tasks]
+        widths = [self._width(task) for task in tasks]
         block_dim = self.options.default_cpu_block_dim
         tasks = [
             as_subgroups(task, width, block_dim) if task.simt and task.loop else task
-            for task, width in zip(program.tasks, widths)
+            for task, width in zip(tasks, widths)
         ]
         return print_module(replace(program, tasks=tasks), self.options, widths, self.machine.has("avx512f"))
 
@@ -79,6 +95,7 @@ class CpuTarget(Target):
         return self.machine.assembly(self.source(program))
 
     def launch_shape(self, task: Task) -> str:
+        task = self._along_memory(task)
         loop, width = task.loop, self._width(task)
         if loop is None:
             return "one thread"
