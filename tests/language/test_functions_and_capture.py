@@ -606,3 +606,19 @@ def test_a_scalar_annotation_casts_each_entry_of_a_vector(arch):
         return halved(ti.Vector([x, 2 * x]))
 
     assert run(3.9).to_list() == [1, 3]
+
+
+def test_a_new_object_at_a_collected_ones_address_gets_its_own_kernel(arch):
+    @ti.data_oriented
+    class Scale:
+        def __init__(self, factor):
+            self.factor = factor
+
+        @ti.kernel
+        def times(self, value: ti.i32) -> ti.i32:
+            return self.factor * value
+
+    for factor in range(6):
+        scale = Scale(factor)
+        assert [scale.times(value) for value in (1, 2, 3)] == [factor, 2 * factor, 3 * factor]
+        del scale

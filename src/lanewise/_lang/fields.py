@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -161,29 +161,32 @@ class Field(FieldExchange):
                 allocation.ensure()
                 allocation.session.report()
                 if leaf.is_sparse:
-                    values += self._read_sparse(first, part, position)
+                    launch, data = self._sparse_access("transfer.read", first, part, position)
+                    launch()
+                    values += (data.view(np.uint8) if leaf.dtype.bits == 1 else data).tolist()
                 else:
                     offset = byte_offset(leaf, first._component, position)
                     values += read_scalars(allocation.memories[0], offset, leaf.dtype, count)
         return values
 
-    def _read_sparse(self, first: ScalarField, part: slice, position: tuple[int, ...]) -> list[Any]:
-        """Programs read whole lists this way, so on the host the launch is prepared only once."""
+    def _sparse_access(
+        self, name: str, first: ScalarField, part: slice, position: tuple[int, ...]
+    ) -> tuple[Callable[[], None], np.ndarray]:
+        """A launch that reads into or writes from the array. On the host it is prepared only once. Hold the lock."""
         allocation, leaf, count = first._allocation, first._placed(), part.stop - part.start
-        key = leaf, first._component, count
-        if key in allocation.readers:
-            launch, cell, data = allocation.readers[key]
+        key = name, leaf, first._component, count
+        if key in allocation.accessors:
+            launch, cell, data = allocation.accessors[key]
         else:
             cell, data = np.zeros(8, leaf.node.coordinate_type.numpy), np.zeros(count, leaf.dtype.numpy)
-            read, arguments = library.find("transfer.read"), (self, part.start, cell, data)
+            kernel, arguments = library.find(name), (self, part.start, cell, data)
             if allocation.session.device.is_host:
-                launch = read._repeatable(*arguments)
-                allocation.readers[key] = launch, cell, data
+                launch = kernel._repeatable(*arguments)
+                allocation.accessors[key] = launch, cell, data
             else:
-                launch = functools.partial(read, *arguments)
+                launch = functools.partial(kernel, *arguments)
         cell[: len(position)] = position
-        launch()
-        return (data.view(np.uint8) if leaf.dtype.bits == 1 else data).tolist()
+        return launch, data
 
     def _write(self, index: Any, value: Any) -> None:
         values = scalars_of(self._type, value)
@@ -195,11 +198,14 @@ class Field(FieldExchange):
             leaf = first._placed()
             position = checked_index(index, leaf.node.shape, first._offset)
             data = as_scalars(values[part], leaf.dtype)
-            if leaf.is_sparse:
-                library.find("transfer.write")(self, part.start, (*position, *[0] * 8)[:8], data)
-                continue
-            with first._locked(False) as memory:
-                memory.write(byte_offset(leaf, first._component, position), data.view(np.uint8))
+            with LOCK:
+                memory = first._memory(False)
+                if leaf.is_sparse:
+                    launch, passed = self._sparse_access("transfer.write", first, part, position)
+                    passed[:] = data
+                    launch()
+                else:
+                    memory.write(byte_offset(leaf, first._component, position), data.view(np.uint8))
 
     def __iter__(self) -> Iterator[Any]:
         raise NotImplementedError("A loop over a field works only in a kernel. From Python, use to_numpy().")

@@ -17,7 +17,7 @@ from .._frontend.matrix import Matrix, flat_indices
 from .._frontend.values import leaves
 from .._ir.dtypes import DType
 
-_NUMBERS = frozenset((int, float))
+PYTHON_NUMBERS = frozenset((int, float))
 
 
 def checked_index(index: Any, shape: Sequence[int], offset: Sequence[int]) -> tuple[int, ...]:
@@ -75,10 +75,15 @@ def read_scalars(memory: Memory, offset: int, dtype: DType, count: int) -> list[
 
 def scalars_of(element_type: Any, value: Any) -> Sequence[Any]:
     """Of a value that is to be stored as an element. They may still need a cast."""
-    if type(value) in _NUMBERS and type(element_type) is DType:
+    if type(value) in PYTHON_NUMBERS and type(element_type) is DType:
         return (value,)
     is_vector = type(element_type) is MatrixType and element_type.ndim == 1
-    if is_vector and type(value) is list and len(value) == element_type.n and _NUMBERS.issuperset(map(type, value)):
+    if (
+        is_vector
+        and type(value) is list
+        and len(value) == element_type.n
+        and PYTHON_NUMBERS.issuperset(map(type, value))
+    ):
         return value
     return list(leaves(converted(element_type, value)))
 

@@ -30,7 +30,7 @@ from .recording import recording
 class Specialisation:
     """It is dropped when one of its template arguments is collected, or when the memory that it uses goes."""
 
-    def __init__(self, kernel: Kernel, key: Hashable, compiled: Compiled, call: Call) -> None:
+    def __init__(self, kernel: Kernel, key: Any, compiled: Compiled, call: Call) -> None:
         session, program = current(), compiled.program
         marks = [MarksParameter("marks", None)] if kernel._mode in ("validate", "validate_reverse") else []
         self.launch = make_launcher(session, compiled, [*kernel._parameters, *marks])
@@ -38,7 +38,7 @@ class Specialisation:
         self.buffers = [p for p in program.params if isinstance(p, Buffer)]
         #: For each of a call's arrays.
         self.writes = [buffer in program.written for buffer in self.buffers]
-        self._kernel, self._key = weakref.ref(kernel), key
+        self._kernel, self.key = weakref.ref(kernel), key
         own = weakref.ref(self)
 
         def on_collected(_: object) -> None:
@@ -52,9 +52,9 @@ class Specialisation:
 
     def release(self, reason: str) -> None:
         kernel = self._kernel()
-        if kernel is not None and kernel._specialisations.get(self._key) is self:
-            del kernel._specialisations[self._key]
-            kernel._plain = None
+        if kernel is not None and kernel._specialisations.get(self.key) is self:
+            del kernel._specialisations[self.key]
+            kernel._plain, kernel._by_identity = None, {}
 
 
 def _watch(thing: object, callback: Callable[[Any], Any]) -> object:
@@ -75,6 +75,9 @@ class Kernel(Decorated):
         self._specialisations: dict[Hashable, Specialisation] = {}
         #: The launcher, if one serves all calls.
         self._plain: Callable[..., Any] | None = None
+        #: The launchers of a kernel that takes only values and objects, by the ids of the objects.
+        self._by_identity: dict[tuple[int, ...], Callable[..., Any]] = {}
+        self._templates: list[int] = []
         self._arity = -1
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -84,12 +87,8 @@ class Kernel(Decorated):
         if self._mode:
             raise TaichiSyntaxError(f"The gradient of {self.__name__} cannot be differentiated again.")
         variant = copy.copy(self)
-        variant._mode, variant._is_recorded, variant._specialisations, variant._plain = (
-            mode,
-            mode == "reverse",
-            {},
-            None,
-        )
+        variant._mode, variant._is_recorded = mode, mode == "reverse"
+        variant._specialisations, variant._plain, variant._by_identity = {}, None, {}
         for cached in ("grad", "_with_duals", "_validating", "_validating_grad"):
             vars(variant).pop(cached, None)
         return variant
@@ -118,11 +117,14 @@ class Kernel(Decorated):
             if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
                 raise TaichiSyntaxError(f"A kernel cannot take *{name}. Name each argument.")
             found.append(parameter(name, Template if self._takes_self(name) else declared.annotation))
+        self._templates = [position for position, one in enumerate(found) if not one.is_plain]
         self._arity = len(found)
         return found
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         launch = self._plain
+        if launch is None and self._by_identity and len(args) == self._arity:
+            launch = self._by_identity.get(tuple([id(args[position]) for position in self._templates]))
         if launch is None or named or len(args) != self._arity or state.tracer or recording.recorder:
             try:
                 if recording.recorder and self._is_recorded and not state.tracer:
@@ -155,6 +157,8 @@ class Kernel(Decorated):
             raise TaichiSyntaxError(f"A kernel cannot call the kernel {self.__name__}. Make that a ti.func.")
         key, prepared, call = self._prepare(args, named)
         found = self._specialisations.get(key) or self._specialise(key, prepared, call)
+        if call.objects and len(call.objects) == len(self._templates):
+            self._remember(found, [prepared[position] for position in self._templates])
         if marks is not None:
             with LOCK:
                 prepared.append(mark_handles(found.device, found.buffers, [view for _, view in call.arrays], marks))
@@ -177,6 +181,13 @@ class Kernel(Decorated):
         found = self._specialisations.get(key) or self._specialise(key, prepared, call)
         is_template = [isinstance(one, TemplateParameter) for one in self._parameters]
         return functools.partial(found.launch, *[None if skip else arg for skip, arg in zip(is_template, prepared)])
+
+    def _remember(self, found: Specialisation, templates: list[Any]) -> None:
+        """An id is safe while the specialisation watches that very object."""
+        if all(found.key[position] == (object, id(one)) for position, one in zip(self._templates, templates)):
+            with LOCK:
+                if self._specialisations.get(found.key) is found:
+                    self._by_identity[tuple(map(id, templates))] = found.launch
 
     def _compile(self, prepared: list[Any], call: Call, capabilities: Capabilities, options: Options) -> Compiled:
         parameters = self._parameters

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from typing import Any
 
@@ -13,6 +14,7 @@ from .._ir.nodes import Function, Op, Region
 from .._ir.target import Capabilities, Options
 
 
+@functools.cache
 def find(name: str) -> Any:
     module, _, member = name.rpartition(".")
     return getattr(importlib.import_module(f"lanewise._library.{module}"), member)

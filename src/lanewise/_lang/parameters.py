@@ -25,6 +25,7 @@ from .._runtime.foreign import view_of_foreign
 from .._runtime.session import current
 from .argpacks import ArgPack, ArgPackType
 from .fields import Field
+from .host_access import PYTHON_NUMBERS
 from .ndarrays import Ndarray, NdarrayType, TracedArray
 from .triplets import BUILDER_ARRAYS, SparseMatrixBuilderType, TracedBuilder
 
@@ -82,7 +83,16 @@ class ValueParameter(Parameter):
         return built(self.annotation, iter(scalars))
 
     def values(self, value: Any) -> list[Any]:
-        return list(self._flattened(self.annotation, value))
+        annotation = self.annotation
+        if type(annotation) is MatrixType and annotation.ndim == 1:  # the usual case, which is worth a short way
+            entries = value._entries if isinstance(value, Matrix) and value.m == 1 else value
+            if (
+                type(entries) in (list, tuple)
+                and len(entries) == annotation.n
+                and PYTHON_NUMBERS.issuperset(map(type, entries))
+            ):
+                return [self.scalar(annotation.dtype, entry) for entry in entries]
+        return list(self._flattened(annotation, value))
 
     def _flattened(self, annotation: Any, value: Any) -> Iterator[Any]:
         if isinstance(annotation, StructType):
@@ -101,8 +111,8 @@ class ValueParameter(Parameter):
             yield self.scalar(scalar_type(annotation), value)
 
     def scalar(self, dtype: DType, value: Any) -> Any:
-        if isinstance(value, int | np.integer | np.bool_) or (
-            dtype.is_float and isinstance(value, float | np.floating)
+        if isinstance(value, (int, np.integer, np.bool_)) or (
+            dtype.is_float and isinstance(value, (float, np.floating))
         ):
             return float(value) if dtype.is_float else dtype.convert(int(value))
         raise self.refusal(f"a number for {dtype}" if dtype.is_float else f"an integer for {dtype}", value)

@@ -74,9 +74,10 @@ def read(field: ti.template(), begin: ti.template(), position: array, values: ar
 
 
 @ti.kernel
-def write(field: ti.template(), begin: ti.template(), position: ti.types.vector(8, ti.i32), values: array):
+def write(field: ti.template(), begin: ti.template(), position: array, values: array):
+    cell = [position[axis] for axis in ti.static(range(len(field.shape)))]
     for k in ti.static(range(begin, begin + ti.static(_count(field)))):
-        field._scalars[k][_index(field._scalars[k], position)] = values[k - begin]
+        field._scalars[k][_index(field._scalars[k], cell)] = values[k - begin]
 
 
 def _count(field):

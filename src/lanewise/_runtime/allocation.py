@@ -25,7 +25,7 @@ class Allocation:
         #: The fields that are placed in it and still alive.
         self.fields: weakref.WeakValueDictionary[Leaf, Any] = weakref.WeakValueDictionary()
         #: What reads single elements of sparse fields for Python. They keep the memories alive.
-        self.readers: dict[Any, Any] = {}
+        self.accessors: dict[Any, Any] = {}
         #: For a tree of a FieldsBuilder: whether that is still open. None for a tree under ti.root.
         self.is_open: bool | None = None
 
@@ -48,7 +48,7 @@ class Allocation:
     def release(self, reason: str) -> None:
         with LOCK:
             self.tree.ended, self.memories = self.tree.ended or reason, []
-            self.readers.clear()
+            self.accessors.clear()
             for user in list(self.users):
                 user.release(reason)
 

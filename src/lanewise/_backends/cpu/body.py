@@ -23,6 +23,8 @@ from .text import record_of, type_of, vector_constant
 
 #: A branch with no more operations than this, and no access to memory, is cheaper to run than to skip.
 _NOT_WORTH_SKIPPING = 12
+#: A body with more calls than this gains little from inlining the rest, and LLVM would take seconds over it.
+_INLINED_CALLS = 16
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Body(Lanes):
         self._running_sums = running_sums(region) if width == 1 else set()
         self._memory = Memory(self)
         self._slots: dict[Variable, str] = {}
+        self._calls = 0
         self._path: list[Op] = []
         self._loops: list[_Loop] = []
         #: For each addition that goes to a private copy: the last three arguments of `add_privately`.
@@ -238,7 +241,9 @@ class Body(Lanes):
 
         def call(args: list[str]) -> str:
             typed = [f"{type_of(arg.dtype, width)} {text}" for arg, text in zip(op.args, args)]
-            return w(f"call fastcc {record_of(types)} {name}({', '.join(typed + shared)})")
+            self._calls += 1
+            inlining = " noinline" * (self._calls > _INLINED_CALLS)
+            return w(f"call fastcc {record_of(types)} {name}({', '.join(typed + shared)}){inlining}")
 
         if op not in self.varying or width:
             self.text[op] = call([self.operand(arg, width) for arg in op.args])
