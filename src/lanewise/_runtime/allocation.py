@@ -24,7 +24,7 @@ class Allocation:
         self.users: weakref.WeakSet[Any] = weakref.WeakSet()
         #: The fields that are placed in it and still alive.
         self.fields: weakref.WeakValueDictionary[Leaf, Any] = weakref.WeakValueDictionary()
-        #: What reads single elements of sparse fields for Python. They keep the memories alive.
+        #: What reads and writes single elements of sparse fields for Python. They keep the memories alive.
         self.accessors: dict[Any, Any] = {}
         #: For a tree of a FieldsBuilder: whether that is still open. None for a tree under ti.root.
         self.is_open: bool | None = None
