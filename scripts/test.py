@@ -24,8 +24,8 @@ def install() -> None:
     if installed.exists() and installed.read_bytes() == current:
         return
     print(f"Installing lanewise[{EXTRAS}] in {ENVIRONMENT}", flush=True)
-    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".[{EXTRAS}]"]
-    if subprocess.call(pip, cwd=ROOT):
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
+    if subprocess.call([*pip, "--editable", f".[{EXTRAS}]"], cwd=ROOT):
         sys.exit("The installation failed: see pip's message above.")
     installed.write_bytes(current)
 
