@@ -32,6 +32,7 @@ def install() -> None:
 
 def main(arguments: list[str]) -> int:
     install()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that a test starts compiles all its modules
     if arguments == ["--install-only"]:
         return 0
     pytest = [PYTHON, "-m", "pytest", "-q", "--numprocesses=logical", "--dist=worksteal"]
