@@ -50,26 +50,22 @@ def wait(device: Any) -> None:
     lib.wgpuDevicePoll(pointer(device), True, NULL)
 
 
-@ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)")
-def _on_mapped(status: int, message: Any, result: Any, _: Any) -> None:
-    ffi.cast("int *", result)[0] = status
-
-
-_map_status = ffi.new("int *")
+_map_statuses: list[int] = []
+# Ctrl-C would be raised in a Python function, and lost there with the status. The later arguments are ignored.
+_on_mapped = ffi.callback("void(WGPUMapAsyncStatus)", _map_statuses.append)
 _map_callback = ffi.new("WGPUBufferMapCallbackInfo *")
 _map_callback.mode = lib.WGPUCallbackMode_AllowProcessEvents
-_map_callback.callback = _on_mapped
-_map_callback.userdata1 = _map_status
+_map_callback.callback = ffi.cast("WGPUBufferMapCallback", _on_mapped)
 
 
 def read_mapped(device: Any, buffer: Any, offset: int, into: np.ndarray) -> None:
     """Wait for all that was submitted, and copy bytes out of a buffer that the host can map."""
     size = -(-(offset + into.nbytes) // 4) * 4
-    _map_status[0] = 0
+    _map_statuses.clear()
     try:
         lib.wgpuBufferMapAsync(pointer(buffer), lib.WGPUMapMode_Read, 0, size, _map_callback[0])
         wait(device)
-        if _map_status[0] != lib.WGPUMapAsyncStatus_Success:
+        if _map_statuses != [lib.WGPUMapAsyncStatus_Success]:
             raise TaichiRuntimeError("The GPU stopped answering. A kernel may have run for too long.")
         mapped = lib.wgpuBufferGetConstMappedRange(pointer(buffer), 0, size)
         into[:] = np.frombuffer(ffi.buffer(mapped, size), np.uint8, into.nbytes, offset)
