@@ -75,7 +75,7 @@ class Library:
         llvm.initialize_native_asmprinter()
         # The engine takes the target machine over, so it cannot share one.
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
-        # Code must lie within 2 GiB of its constants. llvmlite's memory manager maps them together, and LLVM's does not.
+        # Code must lie within 2 GiB of its constants. Unlike LLVM's, llvmlite's memory manager maps them together.
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
