@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import lanewise as ti
+from lanewise._runtime.session import current
 
 #: For ten times the input.
 CHECKPOINT_GROWTH, COMPILATION_GROWTH = 12, 20
@@ -69,10 +70,17 @@ def measure_checkpoint(action, x, blocks, filled, path):
 
 def in_forked_process(function, *arguments):
     """So that kernels are compiled already, and no measurement gets memory that an earlier one has freed."""
+
+    def run():
+        ti.profiler.clear_scoped_profiler_info()
+        result = function(*arguments)
+        assert not current().timings.compilations, "compiling would add the same to both sizes, and hide the growth"
+        sender.send(result)
+
     context = get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     with sender:
-        process = context.Process(target=lambda: sender.send(function(*arguments)))
+        process = context.Process(target=run)
         process.start()
     process.join()
     return receiver.recv()
@@ -90,8 +98,8 @@ def checkpoints(options, folder):
         ti.init(ti.cpu, offline_cache=False)
         x, path, actions = ti.field(ti.i32), folder / "state.npz", (ti.save, ti.load)
         declare().place(x)
-        for action in actions:
-            measure_checkpoint(action, x, 1, filled, path)
+        for blocks, action in itertools.product((1, 2000), actions):  # long lists of cells get kernels of their own
+            measure_checkpoint(action, x, blocks, filled, path)
         ti.deactivate_all_snodes()
         runs = itertools.product(range(options.repeats), (options.cells, 10 * options.cells), actions)
         found = [in_forked_process(measure_checkpoint, action, x, n // filled, filled, path) for _, n, action in runs]

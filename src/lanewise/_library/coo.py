@@ -18,6 +18,8 @@ from lanewise._runtime.session import LOCK, current
 array = ti.types.ndarray()
 #: The bytes that go to or from the device at once. It bounds the copies, and fits in any GPU's buffer.
 BATCH = 16 << 20
+#: Work that passes over coordinates once for each axis takes this many at a time, so that they stay in the cache.
+_ROWS = 1 << 14
 
 
 def _row(coordinates, n, rank):
@@ -111,9 +113,12 @@ def block_corners(field, blocks):
     """The field's first cell in each block. The node may have fewer axes than the field."""
     scalar = field._scalars[0]
     own, node = list(scalar._placed().node.extents), sparse_nodes(scalar)[-1]._node
+    block = block_shape(field)
+    if own == list(node.extents) and math.prod(block) == 1:
+        return blocks
     corners = np.zeros((len(blocks), len(own)), np.int32)
     corners[:, [own.index(axis) for axis in node.extents]] = blocks
-    corners *= np.array(block_shape(field), np.int32)
+    corners *= np.array(block, np.int32)
     return corners
 
 
@@ -122,14 +127,19 @@ def cells_in(corners, box):
     return (corners[:, None] + within).reshape(len(corners) * len(within), len(box))
 
 
+def _in_pieces(keys, coordinates):
+    return [(keys[start : start + _ROWS], coordinates[start : start + _ROWS]) for start in range(0, len(keys), _ROWS)]
+
+
 def keys_of(coordinates, shape):
     """One value for each row, which sorts as the rows do."""
     if math.prod(shape) >= 2**63:
         return coordinates.astype(">u8", order="C").view(f"V{8 * len(shape)}").reshape(-1)
     keys = np.zeros(len(coordinates), np.int32 if math.prod(shape) < 2**31 else np.int64)
-    for axis, extent in enumerate(shape):
-        keys *= extent
-        keys += coordinates[:, axis]
+    for piece, rows in _in_pieces(keys, coordinates):
+        for axis, extent in enumerate(shape):
+            piece *= extent
+            piece += rows[:, axis]
     return keys
 
 
@@ -140,8 +150,10 @@ def sort(coordinates, shape):
     if keys.dtype.kind == "V":
         coordinates[...] = keys.view(">u8").reshape(coordinates.shape)
     else:
-        for axis in reversed(range(len(shape))):
-            np.divmod(keys, shape[axis], out=(keys, coordinates[:, axis]), casting="unsafe")
+        for piece, rows in _in_pieces(keys, coordinates):
+            for axis in reversed(range(len(shape))):
+                rest = piece // shape[axis]  # which NumPy vectorises, unlike divmod
+                rows[:, axis], piece = piece - rest * shape[axis], rest
     return coordinates
 
 
