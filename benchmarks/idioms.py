@@ -232,7 +232,114 @@ def recurrence(big):
     return step, lambda: y.to_numpy()[::4099]
 
 
+def particle_structs(big):
+    """Updates of a few members of a wide record."""
+    n = 2**24 if big else 2**18
+    particle = ti.types.struct(x=ti.math.vec3, v=ti.math.vec3, mass=ti.f32, alive=ti.i32, colour=ti.math.vec4)
+    particles = particle.field(shape=n)
+    particles.x.from_numpy(uniform(n, 3))
+    particles.alive.fill(1)
+
+    @ti.kernel
+    def step():
+        for i in particles:
+            if particles[i].alive:
+                particles[i].v += ti.math.vec3(0.0, -0.1, 0.0)
+                particles[i].x += 0.01 * particles[i].v
+                if particles[i].x.y < 0.0:
+                    particles[i].v.y *= -1.0
+
+    return step, lambda: particles.x.to_numpy()[::97]
+
+
+def numpy_image(big):
+    """NumPy arguments whose last axis is the colour."""
+    n = 4096 if big else 1024
+    image, grey = uniform(n, n, 3), np.zeros((n, n), np.float32)
+
+    @ti.kernel
+    def to_grey(image: ti.types.ndarray(), grey: ti.types.ndarray()):
+        for i, j in grey:
+            total = 0.0
+            for c in range(image.shape[2]):
+                total += image[i, j, c] * (c + 1)
+            grey[i, j] = total
+
+    return lambda: to_grey(image, grey), lambda: grey[::61, ::67]
+
+
+def row_totals(big):
+    """Neighbouring iterations update the same element."""
+    n = 8192 if big else 2048
+    x, sums, peaks = filled(ti.f32, uniform(n, n)), ti.field(ti.f32, n), ti.field(ti.f32, n)
+
+    @ti.kernel
+    def step():
+        for i, j in x:
+            sums[i] += x[i, j]
+            ti.atomic_max(peaks[j], x[i, j])
+
+    return step, lambda: sums.to_numpy() * peaks.to_numpy()
+
+
+def depth_buffer(big):
+    n = 2**24 if big else 2**20
+    points, depth = ti.Vector.field(3, ti.f32, n), ti.field(ti.f32, (512, 512))
+    points.from_numpy(uniform(n, 3))
+
+    @ti.kernel
+    def step():
+        for i, j in depth:
+            depth[i, j] = 1.0
+        for i in points:
+            ti.atomic_min(depth[int(points[i].xy * 511.0)], points[i].z)
+
+    return step, lambda: depth.to_numpy()[::7, ::11]
+
+
+def primes(big):
+    """Nearly every iteration leaves its loop at once, and a few stay long."""
+    count = ti.field(ti.i32, ())
+
+    @ti.kernel
+    def step(end: ti.i32):
+        count[None] = 0
+        for n in range(2, end):
+            is_prime = True
+            for divisor in range(2, int(ti.sqrt(n)) + 1):
+                if n % divisor == 0:
+                    is_prime = False
+                    break
+            if is_prime:
+                count[None] += 1
+
+    return lambda: step(2**23 if big else 2**18), lambda: [count[None]]
+
+
+def tree_search(big):
+    """Each iteration has a stack, and neighbours take unrelated ways through the tree."""
+    leaves, n = 2**14, 2**20 if big else 2**15
+    keys, found = filled(ti.f32, uniform(2 * leaves)), ti.field(ti.f32, n)
+
+    @ti.kernel
+    def step():
+        for i in found:
+            stack, size, wanted, total = ti.Vector([1] * 24), 1, (i * 719 % 1024) / 1024, 0.0
+            while size > 0:
+                size -= 1
+                node = stack[size]
+                if node >= leaves:
+                    total += keys[node]
+                elif node < 8 or abs(keys[node] - wanted) < 0.33:
+                    stack[size], stack[size + 1] = 2 * node, 2 * node + 1
+                    size += 2
+            found[i] = total
+
+    return step, lambda: found.to_numpy()[::97]
+
+
 WORKLOADS = [
     matrix_vector, row_by_row, matrix_product, transpose, lattice_boltzmann, blur, clamped_jacobi,
-    sparse_matrix_vector, springs, cell_lists, monte_carlo, recurrence,
+    sparse_matrix_vector, springs, cell_lists, monte_carlo, recurrence, particle_structs, numpy_image, row_totals,
+    depth_buffer, primes, tree_search,
 ]  # fmt: skip

@@ -29,6 +29,8 @@ def _waits_on_itself(task: Task, loop: Op) -> bool:
     ops = list(walk(task.body))
     if len(ops) > _SMALL or any(op.kind == "call" for op in ops):
         return False
+    if any(op.kind == "store" and op.attr.buffer.space == "local" for op in ops):
+        return False  # a stack for each lane makes it wait on gathers, and twice the lanes only idle more
     return any(op.kind in ("for", "loop") for op in Uniformity(task.body, loop.attr.indices).divergent)
 
 
