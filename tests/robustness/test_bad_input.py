@@ -51,6 +51,32 @@ def test_an_index_out_of_range_under_debug_names_its_line_and_harms_nothing(init
     assert padded[15] == {read: 0, write: 7, update: 280}[kernel]
 
 
+@pytest.mark.needs("i64")
+def test_64_bit_division_never_traps(arch):
+    @ti.kernel
+    def divide(a: ti.i64, b: ti.i64) -> (ti.i64, ti.i64):
+        return a // b, a % b
+
+    assert [divide(-7, 2), divide(7, 0), divide(-(2**63), -1)] == [[-4, 1], [0, 0], [-(2**63), 0]]
+
+
+def test_loops_of_over_2_to_the_31_iterations_reach_their_end():
+    ti.init(ti.cpu)
+    x = ti.field(ti.i8, (2**15 + 1, 2**16))
+
+    @ti.kernel
+    def count_and_mark(n: ti.i64) -> ti.i64:
+        count = ti.i64(0)
+        for _ in range(n):
+            count += 1
+        for i, j in x:
+            if i == 2**15 and j == 2**16 - 1:
+                x[i, j] += ti.i8(7)
+        return count
+
+    assert (count_and_mark(2**31 + 5), x[2**15, 2**16 - 1]) == (2**31 + 5, 7)
+
+
 def test_empty_and_backward_ranges_run_no_iterations(arch):
     @ti.kernel
     def count(low: ti.i32, high: ti.i32, a: ti.types.ndarray(ti.f32, 2)) -> ti.i32:
