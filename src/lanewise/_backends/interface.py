@@ -72,6 +72,9 @@ class Memory(ABC):
     def write(self, offset: int, data: np.ndarray) -> None:
         """Copy in a contiguous array of bytes, which the caller may change as soon as this returns."""
 
+    def keep_pages_small(self) -> None:  # noqa: B027
+        """A hint that it will be touched only here and there."""
+
 
 class Device(ABC):
     target: Target

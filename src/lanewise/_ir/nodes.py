@@ -82,6 +82,8 @@ class Buffer:
     dtype: DType | None = None
     #: A pool is filled from its start, and most of it may never be touched.
     is_pool: bool = False
+    #: It holds the tables of pools, and each is filled from its own start.
+    is_tables: bool = False
 
 
 class Place:

@@ -27,7 +27,7 @@ def freeze(tree: Tree, pool_budget: int, max_buffer_size: int) -> None:
     names = [leaf.name for node in root.subtree() for leaf in node.leaves]
     name = names[0] if names else "tree"
     capacities = _capacities([node for node in root.subtree() if node.is_pooled], pool_budget, max_buffer_size)
-    tables = _Tables(Buffer(f"{name}.tables", 0, is_pool=True))
+    tables = _Tables(Buffer(f"{name}.tables", 0, is_pool=True, is_tables=True))
     buffers = [Buffer(name, _round_up(max(root.container_size, 1), 16))]
     _assign(root, buffers[0], 1, capacities, tables, buffers)
     tree.buffers = [*buffers, tables.buffer] if tables.buffer.size else buffers

@@ -64,6 +64,8 @@ class Session:
                 if buffer.is_pool:
                     error.add_note("This is for a sparse tree's pools. Lower device_memory_GB in ti.init.")
                 raise
+            if buffer.is_tables:
+                memory.keep_pages_small()
             if buffer in (SCRATCH, STATUS, OUTPUT):
                 self._own.append(memory)
         return memory

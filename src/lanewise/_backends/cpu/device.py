@@ -36,6 +36,8 @@ def _map(size: int, is_sparse: bool) -> mmap.mmap:
 
 class HostMemory(Memory):
     host: np.ndarray
+    #: The mapping, if it was given huge pages.
+    _advised: mmap.mmap | None = None
 
     def __init__(self, size: int, is_pool: bool) -> None:
         # Programs read a row or a plane past a field's edge and ignore the value.
@@ -55,10 +57,15 @@ class HostMemory(Memory):
             skipped = 2 * _HUGE_PAGE if is_pool else 0
             with contextlib.suppress(OSError):
                 mapping.madvise(mmap.MADV_HUGEPAGE, start + skipped, (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE)
+                self._advised = mapping
         if size >= 16 << 10:  # fields that are streamed together must not meet in the same cache sets
             start += next(_allocations) % 32 * 1216
         self.size, self.host = size, whole[start : start + size]
         self.handle = whole.ctypes.data + start
+
+    def keep_pages_small(self) -> None:
+        if self._advised is not None:
+            self._advised.madvise(mmap.MADV_NOHUGEPAGE)
 
     def read(self, offset: int, into: np.ndarray) -> None:
         into[:] = self.host[offset : offset + into.size]
