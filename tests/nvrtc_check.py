@@ -21,6 +21,8 @@ from lanewise._lang.library import Library
 #: Each kernel gets one: the oldest, the first with `redux.sync`, the first with vector atomics, and the newest.
 ARCHITECTURES = (75, 80, 90, 120)
 BATCH = 32
+#: Where the check is only that NVRTC accepts the source. Its optimiser can take a minute over a long gradient kernel.
+NO_OPTIMISER = "--Ofast-compile=max"
 #: The assembler takes seconds over a long kernel.
 SAMPLE_ONE_IN, SAMPLE_MOST_LINES = 6, 800
 
@@ -62,7 +64,8 @@ class NvrtcCheck:
                 self._seen.add(source)
                 is_sampled = turn % SAMPLE_ONE_IN == 0 and source.count("\n") <= SAMPLE_MOST_LINES
                 as_ptx = not (self._assembles_all or is_sampled)
-                self._batches[tuple(target.flags(as_ptx)), as_ptx].append((description, source))
+                flags = (*target.flags(as_ptx), *([NO_OPTIMISER] if as_ptx else []))
+                self._batches[flags, as_ptx].append((description, source))
         return program
 
     @pytest.hookimpl(wrapper=True)
