@@ -215,3 +215,16 @@ def test_a_recursion_passes_on_tuples_and_methods(arch):
 def test_the_truth_of_vectors_in_python():
     a, b = ti.Vector([0, 2]), ti.Vector([0, 3])
     assert [bool(x) for x in (a, a == a, a == b, a != b, a != a, a <= b, a < b)] == [1, 1, 0, 1, 0, 1, 0]
+
+
+def test_a_static_loop_over_a_field_says_what_to_do():
+    ti.init(ti.cpu)
+    x = ti.field(int, 4)
+
+    @ti.kernel
+    def run():
+        for i in ti.static(x):
+            x[i] = 1
+
+    with pytest.raises(ti.TaichiTypeError, match="run-time `for`"):
+        run()

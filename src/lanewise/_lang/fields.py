@@ -208,6 +208,8 @@ class Field(FieldExchange):
                     memory.write(byte_offset(leaf, first._component, position), data.view(np.uint8))
 
     def __iter__(self) -> Iterator[Any]:
+        if state.tracer:
+            raise TaichiTypeError("A field cannot be unrolled or unpacked. Use a run-time `for` over it, or index it.")
         raise NotImplementedError("A loop over a field works only in a kernel. From Python, use to_numpy().")
 
     # A field of one dimension under a dynamic node is a list
