@@ -59,6 +59,8 @@ def fresh_runtime():
 def _has(capabilities, feature):
     if feature == "64-bit atomics":
         return not capabilities.missing_atomics
+    if feature == "several lanes":
+        return capabilities.subgroup_size != 1
     if feature == "subgroups":
         return "ballot" not in capabilities.missing_operations
     return feature in map(str, capabilities.dtypes) or getattr(capabilities, feature, False)

@@ -181,6 +181,7 @@ def test_cpu_lanes_sets_the_size_of_a_subgroup(tmp_path, lanes):
     check_warp_operations(tmp_path)
 
 
+@pytest.mark.needs("several lanes")
 def test_vectors_are_combined_component_by_component(arch):
     size = ti.simt.subgroup_size()
     values = np.random.default_rng(4).integers(-99, 99, (2 * size, 3), np.int32)
@@ -278,10 +279,12 @@ def test_a_warp_has_32_lanes_or_is_refused(arch):
             count()
 
 
+@pytest.mark.needs("several lanes")
 def test_warp_operations_keep_to_their_masks(arch, any_warp, tmp_path):
     check_warp_operations(tmp_path)
 
 
+@pytest.mark.needs("several lanes")
 def test_the_typed_shuffles_of_taichi_sum_a_warp(arch, any_warp):
     size = min(32, ti.simt.subgroup_size())
     sums, firsts = ti.field(ti.f32, size), ti.field(ti.i32, size)
