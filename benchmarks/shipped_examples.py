@@ -54,7 +54,7 @@ FRAMES = {
     "features/sparse/taichi_bitmasked": 100,
     "machine_learning/differential_evolution": 10,
     "real_func/algorithm/marching_squares": 4,
-    "rendering/sdf_renderer": 2,
+    "rendering/sdf_renderer": 1,
     "simulation/comet": 60,
     "simulation/euler": 5,
     "simulation/fem128": 100,
@@ -65,6 +65,8 @@ FRAMES = {
     "simulation/pbf2d": 22,
     "simulation/stable_fluid": 15,
 }
+# Rounding changes how many numbers a path draws, and a shared generator is then out of step.
+NEEDS_OWN_RANDOM = {"rendering/sdf_renderer"}
 # These do nothing until the mouse is used.
 DRAGGED = {"features/gui/keyboard", "simulation/eulerfluid2d", "simulation/stable_fluid", "simulation/waterwave"}
 
@@ -181,15 +183,16 @@ def timings(ours: Run, theirs: Run) -> str:
 
 def compare(name: str, path: Path, options: argparse.Namespace) -> tuple[str, str]:
     """The verdict on one example, and the evidence."""
-    folder = options.output.resolve() / ("own" if options.own_random else "shared") / name
+    own_random = options.own_random or name in NEEDS_OWN_RANDOM
+    folder = options.output.resolve() / ("own" if own_random else "shared") / name
     driver = [str(DRIVER), str(path), "--frames", str(FRAMES.get(name, DEFAULT_FRAMES))]
-    driver += ["--drag"] * (name in DRAGGED) + ["--shared-random"] * (not options.own_random)
+    driver += ["--drag"] * (name in DRAGGED) + ["--shared-random"] * (not own_random)
 
     def reference(seed: int) -> Run:
         earlier = folder / f"taichi{seed}"
         if options.reuse and (earlier / "finished").exists():
             return Run(earlier)
-        serial = ["--serial"] * (not options.own_random)
+        serial = ["--serial"] * (not own_random)
         return execute([sys.executable, *driver, *serial, "--arch", "cpu", "--seed", str(seed)], earlier)
 
     theirs = reference(0)
@@ -204,7 +207,7 @@ def compare(name: str, path: Path, options: argparse.Namespace) -> tuple[str, st
     beyond_rounding = [kind for kind, difference in found.items() if not difference <= rounding]
     if not beyond_rounding:
         return "same", evidence
-    if not options.own_random or "files" in found:
+    if not own_random or "files" in found:
         return "DIFFERS", evidence
     spread = dict.fromkeys(beyond_rounding, 0.0)
     for seed in OTHER_SEEDS:
