@@ -98,6 +98,29 @@ def test_the_lanes_follow_memory_whatever_the_order_of_the_indices():
     assert "gather" not in ti.inspect(differences, 45).source
 
 
+@pytest.mark.parametrize(("lanes", "rows"), [(8, 257), (16, 256), (16, 259), (64, 301)])
+def test_a_transposition_lays_the_lanes_over_both_axes(lanes, rows):
+    ti.init(ti.cpu, cpu_lanes=lanes)
+    values = np.random.default_rng(0).integers(-99, 99, (2, rows, 268), dtype=np.int32)
+    x, y = ti.field(ti.i32, values.shape), ti.field(ti.i32, (2, 268, rows))
+    column_sums = ti.field(ti.i32, 268)
+    x.from_numpy(values)
+
+    @ti.kernel
+    def turn(first_row: ti.i32):
+        for k, i, j in ti.ndrange(2, (first_row, rows), (3, 267)):
+            if x[k, i, j] > 0:
+                y[k, j, i] = x[k, i, j] - y[k, j, i]
+                column_sums[j] += i
+
+    turn(2)
+    is_taken = np.zeros(values.shape, bool)
+    is_taken[:, 2:, 3:267] = values[:, 2:, 3:267] > 0
+    np.testing.assert_array_equal(y.to_numpy(), (values * is_taken).transpose(0, 2, 1))
+    np.testing.assert_array_equal(column_sums.to_numpy(), (is_taken * np.arange(rows)[:, None]).sum(axis=(0, 1)))
+    assert f"a tile of 1x{lanes // 4}x4" in ti.inspect(turn, 2).ir
+
+
 def test_walks_along_rows_widen_the_inner_loop():
     ti.init(ti.cpu)
 

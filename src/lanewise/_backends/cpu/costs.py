@@ -31,6 +31,8 @@ _MARGIN = 1.4
 _UNKNOWN_TRIPS, _UNEVEN_TRIPS = 64, 8
 #: Elements between neighbouring lanes, up to which an access is a few whole vectors.
 _NEAR = 16
+#: And from which a row of lanes leaves the cache before the next row uses the rest of its lines.
+_FAR = 256
 
 
 def _strides(body: Region, index: Op, varying: set) -> dict[Op, float]:
@@ -117,6 +119,15 @@ def best_lane_axis(body: Region, loop: Op, width: int) -> int:
     others = [(scattered(axis), axis) for axis in range(last) if is_long(*loop.args[2 * axis : 2 * axis + 2])]
     fewest, axis = min(others, default=(at_last, last))
     return axis if 2 * fewest < at_last else last
+
+
+def transposes(loop: Op) -> bool:
+    """Whether a fair share of the accesses run along the last axis but one, and jump far along the last."""
+    body = loop.regions[0]
+    accesses = [op.args[0] for op in walk(body) if op.kind in ("load", "store")]
+    down, along = (_strides(body, index, set()) for index in loop.attr.indices[-2:])
+    crossing = sum(down.get(index, 0) == 1 and _FAR <= along.get(index, 0) < math.inf for index in accesses)
+    return 4 * crossing > len(accesses)
 
 
 def is_faster_alone(body: Region, loop: Op, lane_index: Op, width: int) -> bool:

@@ -10,11 +10,14 @@ from dataclasses import dataclass
 from ..._ir.dtypes import i64
 from ..._ir.nodes import Op
 from .body import Body
+from .costs import transposes
 from .text import Writer, type_of, vector_constant
 from .workers import chunks_of_work
 
 #: The last axes are plain nested loops while they have no more tiles than this between them.
 _NESTED_TILES = 64
+#: The lanes along the last axis, where memory runs along both of the last two.
+_SQUARE = 4
 
 
 @dataclass
@@ -50,11 +53,18 @@ class Tiling:
             extent = axis.extent
             wasteful = extent is not None and extent < 0.7 * left * -(-extent // left)
             axis.tile = math.gcd(extent or 0, left) if wasteful and axis is not self.axes[0] else left
+            if axis is self.axes[-1] and self._wants_squares():
+                axis.tile = _SQUARE
             axis.stride, left = width // left, left // axis.tile
         self.nested_tiles, split = 1, len(self.axes)
         while split > 1 and (tiles := self.axes[split - 1].tiles) and self.nested_tiles * tiles <= _NESTED_TILES:
             self.nested_tiles, split = self.nested_tiles * tiles, split - 1
         self._outer, self._nested = self.axes[:split], self.axes[split:]
+
+    def _wants_squares(self) -> bool:
+        extent = self.axes[-1].extent  # only one axis may be ragged
+        fits = self.width > _SQUARE and len(self.axes) > 1 and extent is not None and extent % _SQUARE == 0
+        return fits and transposes(self.loop)
 
     @property
     def varying(self) -> list[Op]:
