@@ -338,8 +338,42 @@ def tree_search(big):
     return step, lambda: found.to_numpy()[::97]
 
 
+def box_tree(big):
+    """Rays through a hierarchy of boxes: stacks again, but neighbours mostly go the same way."""
+    levels, n = 12, 2048 if big else 256
+    leaves, centres = 2**levels, uniform(2**levels, 3)
+    for level in range(levels):
+        groups = centres.reshape(2**level, -1, 3)
+        centres = np.take_along_axis(groups, groups[..., level % 3].argsort(1)[..., None], 1).reshape(-1, 3)
+    nodes = [centres.reshape(2**level, -1, 3) for level in (0, *range(levels + 1))]  # node 0 is not used
+    low, high = ti.Vector.field(3, ti.f32, 2 * leaves), ti.Vector.field(3, ti.f32, 2 * leaves)
+    low.from_numpy(np.concatenate([groups.min(1) - 0.01 for groups in nodes]))
+    high.from_numpy(np.concatenate([groups.max(1) + 0.01 for groups in nodes]))
+    depth = ti.field(ti.f32, (n, n))
+
+    @ti.kernel
+    def step():
+        for i, j in depth:
+            eye, ray = ti.Vector([0.5, 0.5, -1.0]), ti.Vector([(i + 0.5) / n - 0.5, (j + 0.5) / n - 0.5, 1.0])
+            stack, size, nearest, inverse = ti.Vector([1] * 24), 1, 10.0, 1 / ray
+            while size > 0:
+                size -= 1
+                node = stack[size]
+                a, b = (low[node] - eye) * inverse, (high[node] - eye) * inverse
+                enter, leave = ti.min(a, b).max(), ti.max(a, b).min()
+                if enter <= leave and enter < nearest:
+                    if node >= leaves:
+                        nearest = enter
+                    else:
+                        stack[size], stack[size + 1] = 2 * node + 1, 2 * node
+                        size += 2
+            depth[i, j] = nearest
+
+    return step, lambda: depth.to_numpy()[::7, ::7]
+
+
 WORKLOADS = [
     matrix_vector, row_by_row, matrix_product, transpose, lattice_boltzmann, blur, clamped_jacobi,
     sparse_matrix_vector, springs, cell_lists, monte_carlo, recurrence, particle_structs, numpy_image, row_totals,
-    depth_buffer, primes, tree_search,
+    depth_buffer, primes, tree_search, box_tree,
 ]  # fmt: skip
