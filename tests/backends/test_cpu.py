@@ -121,6 +121,29 @@ def test_a_transposition_lays_the_lanes_over_both_axes(lanes, rows):
     assert f"a tile of 1x{lanes // 4}x4" in ti.inspect(turn, 2).ir
 
 
+def test_components_written_under_branches_are_still_one_access():
+    ti.init(ti.cpu)
+    values = np.random.default_rng(0).uniform(-1, 1, (500, 12)).astype(np.float32)
+    x, y = ti.Vector.field(12, ti.f32, 500), ti.Vector.field(12, ti.f32, 500)
+    x.from_numpy(values)
+
+    @ti.kernel
+    def limit():
+        for i in x:
+            for k in ti.static(range(4)):
+                if x[i][k] > x[i][k + 4]:
+                    y[i][k] = ti.exp(x[i][k])
+                else:
+                    y[i][k] = x[i][k + 4]
+
+    limit()
+    first, second = values[:, :4], values[:, 4:8]
+    np.testing.assert_allclose(y.to_numpy()[:, :4], np.where(first > second, np.exp(first), second), rtol=1e-6)
+    assert not y.to_numpy()[:, 4:].any()
+    source = ti.inspect(limit).source
+    assert "masked.gather" not in source and "masked.scatter" not in source
+
+
 def test_walks_along_rows_widen_the_inner_loop():
     ti.init(ti.cpu)
 

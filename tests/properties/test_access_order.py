@@ -23,6 +23,18 @@ def element(rng, previous):
     return rng.choice("aabc"), rng.choice(["0", "0", "1", "one", "i % 2"]), rng.randrange(COMPONENTS)
 
 
+def two_sides(rng, source, target, spelled):
+    """A branch whose sides mostly write the same elements, or none."""
+    targets = [spelled(*target), spelled(*element(rng, target))][: rng.randrange(3)]
+    lines = []
+    for head in (f"if ({source} + i) % 2:", "else:"):
+        written = targets if rng.random() < 0.8 else [*reversed(targets), spelled(*element(rng, None))]
+        values = [source, "t", "7", *targets]
+        lines += [head, "    t = 1000 // (t % 9 + 1) + t % 500"]
+        lines += [f"    {one} = ({rng.choice(values)} + {rng.randrange(9)}) % 1000" for one in written]
+    return lines
+
+
 def program(rng):
     def spelled(name, row, component):
         index = component if rng.random() < 0.9 else f"(i + {component}) % {COMPONENTS}"
@@ -34,6 +46,9 @@ def program(rng):
         if rng.random() < 0.1:
             indent = "" if indent else "    "
             lines += [f"if (i + {number}) % 3:"] * bool(indent)
+        if rng.random() < 0.25:
+            lines += [indent + line for line in two_sides(rng, spelled(*source), target, spelled)]
+            continue
         value = rng.choice([f"{spelled(*source)} % 1000", f"t + {number}", str(number)])
         statement = f"{spelled(*target)} {rng.choice(['=', '+='])} {value}"
         lines.append(indent + (statement if rng.random() < 0.7 else f"t = (t * 3 + {spelled(*source)}) % 1000"))
@@ -43,7 +58,7 @@ def program(rng):
     return f"@ti.kernel\ndef run(c: array, one: int):\n    for n in range({CELLS}):\n        {body}\n"
 
 
-@pytest.mark.parametrize("seed", seeds(0, 6))
+@pytest.mark.parametrize("seed", seeds(0, 9))
 def test_accesses_keep_their_order(arch, tmp_path, seed):
     rng, path = random.Random(seed), tmp_path / "accesses.py"
     path.write_text(program(rng))

@@ -42,6 +42,13 @@ class _Group:
         return op.attr.owner in self.owners and not is_apart
 
 
+def _only_computes(op: Op) -> bool:
+    """Whether any access may move past it."""
+    if op.kind == "if":
+        return all(_only_computes(inner) for region in op.regions for inner in region)
+    return EFFECT[op.kind] == "pure" or op.kind in ("get", "set") or (op.kind == "call" and op.attr.is_pure)
+
+
 def find_runs(region: Region, used: set[Op], longest: int, aliased: bool, narrowest: int = 32) -> dict[Op, Run]:
     """The run of each operation that has one, in this region but not in nested ones. `narrowest` is in bits."""
     if aliased:
@@ -54,7 +61,7 @@ def find_runs(region: Region, used: set[Op], longest: int, aliased: bool, narrow
             _add_runs(runs, open_groups.pop(key).members, longest)
 
     for op in region:
-        if EFFECT[op.kind] == "pure" or op.kind in ("get", "set") or (op.kind == "call" and op.attr.is_pure):
+        if _only_computes(op):
             continue
         if op.kind not in ("load", "store", "atomic"):
             close(list(open_groups))

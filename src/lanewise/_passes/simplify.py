@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from .._ir.analysis import MEMORY, changed, changed_in
@@ -36,6 +37,16 @@ def _is_cheap(op: Op) -> bool:
     return True
 
 
+def _last_writes(region: Region) -> Iterator[int]:
+    """From the end, the positions of the writes that nothing else with an effect comes after."""
+    for position in reversed(range(len(region))):
+        kind = region[position].kind
+        if kind == "write":
+            yield position
+        elif EFFECT[kind] != "pure" and kind not in ("get", "set"):
+            return
+
+
 def _component(place: Any, coordinates: tuple[Op, ...]) -> int | None:
     """A constant last coordinate. Accesses that differ in it never meet."""
     is_exact = isinstance(place, Leaf) or (isinstance(place, Array) and not place.strides and not place.clamp)
@@ -51,6 +62,8 @@ class _Simplifier(Rewriter):
         self._flattens = flatten
         self._versions: dict[Any, int] = {}
         self._clock = 0
+        #: The earlier versions, for going back to what held before one side of a branch.
+        self._replaced: list[tuple[Any, int]] = []
         self._remembered: dict[Any, int] = {}
         #: While a branch is flattened: the variables that it has set so far.
         self._assigned: dict[Variable, Op] | None = None
@@ -58,6 +71,7 @@ class _Simplifier(Rewriter):
     def _forget(self, thing: Any) -> None:
         if self._aliased and not isinstance(thing, Variable):
             thing = MEMORY
+        self._replaced.append((thing, self._versions.get(thing, 0)))
         self._clock += 1
         self._versions[thing] = self._clock
         self._remembered.pop(thing, None)
@@ -133,15 +147,36 @@ class _Simplifier(Rewriter):
             self._branch(op, condition)
 
     def _branch(self, op: Op, condition: Op) -> None:
-        things = changed_in([op])
-        keys = {MEMORY, *things}
-        before = {thing: self._versions.get(thing, 0) for thing in keys}
-        for region, target in zip(op.regions, self.b.branch(condition)):
-            self._versions.update(before)
+        sides, start = self.b.branch(condition), len(self._replaced)
+        for region, target in zip(op.regions, sides):
             with self.b.inside(target):
                 self.rewrite(region)
-        for thing in things:
+            while len(self._replaced) > start:
+                thing, version = self._replaced.pop()
+                self._versions[thing] = version
+        for thing in changed_in([op]):
             self._forget(thing)
+        if self._flattens:
+            self._join_writes(sides)
+
+    def _join_writes(self, sides: tuple[Region, ...]) -> None:
+        """Where both sides end by writing the same elements, write them once after the branch.
+
+        They can then be part of a wider access.
+        """
+        joined, branch = [], self.b.region.pop()
+        for pair in zip(*map(_last_writes, sides)):
+            first, second = (side[position] for side, position in zip(sides, pair))
+            if first.attr.place is not second.attr.place or first.args[:-1] != second.args[:-1]:
+                break
+            variable = self.b.variable("written", self.b.const(first.args[-1].dtype, 0))
+            for side, position, write in zip(sides, pair, (first, second)):
+                side[position] = Op("set", write.dtype, write.args[-1:], variable, where=write.where)
+            joined.append((first, variable))
+        self.b.region.append(branch)
+        for write, variable in reversed(joined):
+            self.b.where = write.where
+            self.on_write(write, (*write.args[:-1], self.b.get(variable)))
 
     def _flatten(self, op: Op, condition: Op) -> None:
         outer, sides = self._assigned, []
