@@ -11,6 +11,7 @@ import lanewise as ti
 from lanewise._backends.cpu.llvm import Machine
 from lanewise._backends.cpu.target import CpuTarget
 from lanewise._backends.cpu.workers import pool_source
+from lanewise._runtime.cache import no_cache
 from lanewise._runtime.session import current
 
 AVX2 = Machine("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma,+f16c")
@@ -52,7 +53,7 @@ def test_vector_code_is_made_for_each_instruction_set(machine, register):
     assembly = ti.inspect(kernel, points).assembly
     assert register in assembly
     assert "sinf" not in assembly
-    assert "lanewise_work" in machine.assembly(pool_source(machine))
+    assert b"lanewise_work" in machine.object_code(pool_source(machine), no_cache, optimise=False)
 
 
 @pytest.mark.skipif(not Machine.host().has("avx2"), reason="this CPU has no AVX2")

@@ -34,17 +34,8 @@ class Machine:
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
-    @functools.cached_property
-    def _target_machine(self) -> llvm.TargetMachine:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-        # Some CPUs prefer 256-bit vectors for the sake of their clock. Code that is all vectors gains more from 512.
-        features = self.features + (",-prefer-256-bit" if self.has("avx512f") else "")
-        target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(self.cpu, features, opt=2, reloc="pic", codemodel="small", jit=False)
-
     def _parsed(self, source: str, optimise: bool) -> llvm.ModuleRef:
-        machine = self._target_machine
+        machine = _target_machine(self, optimise)
         module = llvm.parse_assembly(source, llvm.create_context())  # the shared context never frees its constants
         module.triple, module.data_layout = self.triple, str(machine.target_data)
         module.verify()  # broken IR would abort the process further on
@@ -57,12 +48,22 @@ class Machine:
         return module
 
     def assembly(self, source: str) -> str:
-        return self._target_machine.emit_assembly(self._parsed(source, True))
+        return _target_machine(self, True).emit_assembly(self._parsed(source, True))
 
     def object_code(self, source: str, cache: Cache, optimise: bool = True) -> bytes:
         source += _ROOM_FOR_IMPORTS
         key = f"{llvm.llvm_version_info} {self}\n{source}"
-        return cache(key, lambda: self._target_machine.emit_object(self._parsed(source, optimise)))
+        return cache(key, lambda: _target_machine(self, optimise).emit_object(self._parsed(source, optimise)))
+
+
+@functools.cache
+def _target_machine(machine: Machine, optimise: bool) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    # Some CPUs prefer 256-bit vectors for the sake of their clock. Code that is all vectors gains more from 512.
+    features = machine.features + (",-prefer-256-bit" if machine.has("avx512f") else "")
+    target, level = llvm.Target.from_triple(machine.triple), 2 if optimise else 0
+    return target.create_target_machine(machine.cpu, features, opt=level, reloc="pic", codemodel="small", jit=False)
 
 
 class Library:
