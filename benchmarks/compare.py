@@ -17,6 +17,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +78,17 @@ def run_workload(module: str, suite: str, name: str, args: argparse.Namespace) -
     return run
 
 
+def in_turns(measurements: list[Callable[[], dict]], rounds: int) -> list[dict]:
+    """The median times of each measurement. Taking turns spreads a busy spell of the machine over all of them."""
+    results = []
+    for runs in zip(*([measure() for measure in measurements] for _ in range(rounds))):
+        failed = [run for run in runs if "error" in run]
+        times = [key for key in ("step", "first", "warm", "ms", "MB") if all(run.get(key) for run in runs)]
+        medians = {key: statistics.median(run[key] for run in runs) for key in times}
+        results.append(failed[0] if failed else runs[0] | medians)
+    return results
+
+
 def agree(ours: list[float], theirs: list[float]) -> bool:
     scale = np.abs(theirs).mean()
     return len(ours) == len(theirs) and np.allclose(ours, theirs, rtol=2e-3, atol=1e-3 * scale)
@@ -99,47 +112,47 @@ def cell(run: dict, key: str) -> str:
     return f"{run[key]:.3f}" if key == "step" else f"{run[key]:.0f}"
 
 
-def compare_suite(suite: str, names: list[str], args: argparse.Namespace) -> tuple[dict[str, dict], bool]:
-    """Print one suite's table. Returns our runs, and whether the suite passed."""
+def compare_suite(suite: str, names: list[str], args: argparse.Namespace) -> bool:
+    """Print one suite's table. Returns whether the suite passed."""
     keys = ["step", "first", "warm"] if args.warm else ["step", "first"]
     modules = (args.module, args.peer)
     table = Table([suite, *(f"{module} {key}" for key in keys for module in modules), "speed-up"], args.markdown)
-    runs, speedups, faults = {}, [], 0
+    speedups, faults = [], 0
     for name in names:
-        ours, theirs = (run_workload(module, suite, name, args) for module in modules)
+        ours, theirs = in_turns([partial(run_workload, module, suite, name, args) for module in modules], args.rounds)
         speedup, verdict, fault = judge(ours, theirs)
-        runs[name] = ours
         faults += fault
         if speedup:
             speedups.append(speedup)
         table.row([name, *(cell(run, key) for key in keys for run in (ours, theirs)), verdict])
     mean = statistics.geometric_mean(speedups) if speedups else 0.0
     print(f"\n{mean:.2f}x {args.peer} (geometric mean), slowest {min(speedups, default=0):.2f}x, {faults} failed\n")
-    return runs, faults == 0 and mean >= args.at_least
+    return faults == 0 and mean >= args.at_least
 
 
-def compare_with_numba(runs: dict[str, dict], args: argparse.Namespace) -> bool:
-    names = [name for name in workload_names(NUMBA_SUITE) if name in runs]
+def compare_with_numba(args: argparse.Namespace) -> bool:
+    names = [name for name in workload_names(NUMBA_SUITE) if {name, "workloads"} & {*args.names}]
     if not names or args.arch != "cpu" or importlib.util.find_spec("numba") is None:
         return True
     table = Table(["against Numba", f"{args.module} step", "numba step", "speed-up"], args.markdown)
     faults = 0
     for name in names:
-        theirs = in_fresh_process("numba", args.arch, "numba", NUMBA_SUITE, name)
-        _, verdict, fault = judge(runs[name], theirs)
+        jobs = (args.module, "steps", "workloads"), ("numba", "numba", NUMBA_SUITE)
+        measurements = [partial(in_fresh_process, module, args.arch, *job, name) for module, *job in jobs]
+        ours, theirs = in_turns(measurements, args.rounds)
+        _, verdict, fault = judge(ours, theirs)
         faults += fault
-        table.row([name, cell(runs[name], "step"), cell(theirs, "step"), verdict])
+        table.row([name, cell(ours, "step"), cell(theirs, "step"), verdict])
     print()
     return faults == 0
 
 
 def compare_start_up(args: argparse.Namespace) -> None:
     table = Table(["import and init", "ms", "peak MB"], args.markdown)
-    for module in (args.module, args.peer):
-        runs = [in_fresh_process(module, args.arch, "start-up") for _ in range(START_UP_RUNS)]
-        timed = [run for run in runs if "error" not in run]
-        fastest = min(timed, key=lambda run: run["ms"], default={})
-        table.row([module, cell(fastest, "ms"), cell(fastest, "MB")])
+    modules = (args.module, args.peer)
+    measurements = [partial(in_fresh_process, module, args.arch, "start-up") for module in modules]
+    for module, run in zip(modules, in_turns(measurements, START_UP_RUNS * args.rounds)):
+        table.row([module, cell(run, "ms"), cell(run, "MB")])
 
 
 def parse_arguments(known: list[str]) -> argparse.Namespace:
@@ -149,6 +162,7 @@ def parse_arguments(known: list[str]) -> argparse.Namespace:
     parser.add_argument("--module", default="lanewise")
     parser.add_argument("--peer", default="taichi")
     parser.add_argument("--warm", action="store_true", help="also time the first step with a warm disk cache")
+    parser.add_argument("--rounds", type=int, default=1, help="measure this often in turns, and take the medians")
     parser.add_argument("--markdown", action="store_true", help="print the tables as Markdown")
     parser.add_argument("--at-least", type=float, default=0.0, help="fail under this mean speed-up in a suite")
     args = parser.parse_args()
@@ -162,14 +176,12 @@ def parse_arguments(known: list[str]) -> argparse.Namespace:
 def main() -> int:
     suites = {suite: workload_names(suite) for suite in SUITES}
     args = parse_arguments([*suites, *(name for names in suites.values() for name in names), "start-up"])
-    runs, passed = {}, True
+    passed = True
     for suite, names in suites.items():
         chosen = [name for name in names if name in args.names or suite in args.names]
         if chosen:
-            suite_runs, suite_passed = compare_suite(suite, chosen, args)
-            runs |= suite_runs
-            passed &= suite_passed
-    passed &= compare_with_numba(runs, args)
+            passed &= compare_suite(suite, chosen, args)
+    passed &= compare_with_numba(args)
     if "start-up" in args.names:
         compare_start_up(args)
     return int(not passed)
