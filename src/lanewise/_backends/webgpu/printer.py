@@ -255,8 +255,8 @@ class _Printer:
     def _index(self, op: Op) -> str:
         index, site = op.args[0], self._sites.get(op.attr.buffer)
         offset = site.offset // op.attr.dtype.size if site else 0
-        if index.kind == "const" and site:
-            return literal(u32, u32(index.attr + offset))
+        if index.kind == "const" and site:  # in a branch never taken it may be -1, which wgpu refuses
+            return literal(u32, min(u32(index.attr + offset), 2**32 // op.attr.dtype.size - 2))
         if index.kind == "const":  # WGSL refuses a constant index past the end of an array of fixed size
             return literal(u32, min(u32(index.attr), max(0, op.attr.buffer.size // op.attr.dtype.size - 1)))
         text = converted(index.dtype, u32, self._value(index))
