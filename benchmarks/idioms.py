@@ -372,8 +372,30 @@ def box_tree(big):
     return step, lambda: depth.to_numpy()[::7, ::7]
 
 
+def nearest_centres(big):
+    """A step of k-means, with plain loops over the coordinates."""
+    n, centre_count, rank = 2**24 if big else 200_000, 16, 8
+    points, centres = filled(ti.f32, uniform(n, rank)), filled(ti.f32, uniform(centre_count, rank))
+    sums = ti.field(ti.f32, (centre_count, rank))
+
+    @ti.kernel
+    def step():
+        for i in range(n):
+            nearest, least = 0, 1e9
+            for j in range(centre_count):
+                distance = 0.0
+                for k in range(rank):
+                    distance += (points[i, k] - centres[j, k]) ** 2
+                if distance < least:
+                    nearest, least = j, distance
+            for k in range(rank):
+                sums[nearest, k] += points[i, k]
+
+    return step, sums.to_numpy
+
+
 WORKLOADS = [
     matrix_vector, row_by_row, matrix_product, transpose, lattice_boltzmann, blur, clamped_jacobi,
     sparse_matrix_vector, springs, cell_lists, monte_carlo, recurrence, particle_structs, numpy_image, row_totals,
-    depth_buffer, primes, tree_search, box_tree,
+    depth_buffer, primes, tree_search, box_tree, nearest_centres,
 ]  # fmt: skip

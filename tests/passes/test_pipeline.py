@@ -35,6 +35,31 @@ def test_a_bound_that_is_only_read_needs_no_task_of_its_own():
     assert (tasks(reads, 1), tasks(changes)) == (["range-for"], ["serial", "range-for"])
 
 
+@pytest.mark.parametrize("dtype", [ti.u8, ti.i32, ti.i64], ids=str)
+def test_a_short_loop_is_written_out_and_may_guard_an_index_that_is_out_of_range(arch, dtype):
+    values = np.arange(40, dtype=np.int32).reshape(10, 4)
+    x, steps = ti.field(ti.i32, (10, 4)), ti.field(dtype, 4)
+    x.from_numpy(values)
+    steps.from_numpy(np.array([1, 20, 100, 200], np.int32))
+
+    @ti.kernel
+    def run(first: ti.i32):
+        for i in range(10):
+            weights = ti.Vector([i + k for k in range(20)])
+            for k in range(4):
+                if k >= first:
+                    earlier = x[i, k - 1]
+                    if i % 2:
+                        earlier += ti.i32(steps[k - 1]) * weights[k - 1]
+                    x[i, k] += earlier
+
+    run(1)
+    for i, k in np.ndindex(10, 3):
+        values[i, k + 1] += values[i, k] + i % 2 * [1, 20, 100][k] * (i + k)
+    np.testing.assert_array_equal(x.to_numpy(), values)
+    assert " for " not in loop_body(run, 1)
+
+
 def test_an_update_is_atomic_only_where_iterations_can_meet():
     ti.init(ti.cpu)
     x = ti.field(ti.i32, (64, 64))

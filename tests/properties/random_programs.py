@@ -151,7 +151,10 @@ class Writer:
         counter, other = self.new_name(), self.new_name()
         end = self.random.choice(["3", "p % 4", "i % 5", f"{self.leaf().text} % 4"])
         self.loop_depth += 1
-        match self.random.choice(["range", "range", "step", "ndrange", "while"]):
+        match self.random.choice(["range", "range", "short", "short", "step", "ndrange", "while"]):
+            case "short":  # small enough to be unrolled
+                with self.block(f"for {counter} in range({self.random.choice(['2', '-1, 2'])}):", counter):
+                    self.statement(depth)
             case "range":
                 with self.block(f"for {counter} in range({self.random.choice(['0', 'i % 2'])}, {end}):", counter):
                     self.body(depth)

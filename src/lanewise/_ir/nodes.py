@@ -96,7 +96,7 @@ class Place:
 
 
 class Variable(Place):
-    """A mutable scalar. It is set before it is read, in the innermost region that holds all its uses."""
+    """A mutable scalar. Each read has a `set` before it, in its own region or one around it."""
 
     rank = 0
 

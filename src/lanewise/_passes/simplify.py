@@ -1,4 +1,4 @@
-"""Forwards variables and memory to their readers, drops decided branches, and turns small ones into selections."""
+"""Forwards variables and memory to their readers, and does away with decided or small branches and short loops."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from .._ir.nodes import Array, Op, Region, Variable
 from .._ir.operations import EFFECT, LOOPS, TRANSCENDENTAL
 from .._ir.rewriter import Rewriter
 from .._layout.tree import Leaf
+from .unrolling import is_worth_unrolling
 
 #: The most operations that are run on both sides of a branch to be rid of it.
 _CHEAP = 32
@@ -136,6 +137,15 @@ class _Simplifier(Rewriter):
     def on_check(self, op: Op, args: tuple[Op, ...]) -> None:
         if args[0] is not self.b.true:
             self.copy(op, args)
+
+    def on_for(self, op: Op, args: tuple[Op, ...]) -> None:
+        if not (self._flattens and is_worth_unrolling(op, *args)):
+            self.copy(op, args)
+            return
+        index = op.attr.indices[0]
+        for value in range(args[0].attr, args[1].attr):
+            self.values[index] = self.b.const(index.dtype, value)
+            self.rewrite(op.regions[0])
 
     def on_if(self, op: Op, args: tuple[Op, ...]) -> None:
         condition = args[0]
