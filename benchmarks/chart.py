@@ -8,12 +8,12 @@ from pathlib import Path
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 #: A row that starts with a workload and its speed-up.
 ROW = re.compile(r"^\| `(\w+)` \| \**([\d.]+)x", re.MULTILINE)
-TICKS = (0.5, 1, 2, 5, 10, 20, 50)
+TICKS = (0.2, 0.5, 1, 2, 5, 10, 20, 50)
 WIDTH, ROW_HEIGHT, TOP = 760, 16, 52
 
 
 def position(ratio: float) -> float:
-    return 270 + 250 * math.log10(ratio)
+    return 320 + 210 * math.log10(ratio)
 
 
 def main() -> None:
