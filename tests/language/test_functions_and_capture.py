@@ -241,6 +241,19 @@ def test_globals_are_frozen_at_the_first_call_of_each_specialisation(arch):
     assert (run(1), run(1.0), run(True), run(7), run("a"), run((1, 2))) == (1, 1, 1, 2, 2, 2)
 
 
+def test_repeated_calls_keep_their_template_values_apart(arch):
+    fields = [ti.field(ti.i32, ()) for _ in range(2)]
+
+    @ti.kernel
+    def add(target: ti.template(), amount: ti.template(), times: ti.i32):
+        target[None] += amount * times
+
+    for times in (1, 2, 3):
+        for amount in range(255, 260):  # the larger ones are new objects each time, perhaps at an old address
+            add(fields[amount % 2], amount, times)
+    assert [field[None] for field in fields] == [6 * (256 + 258), 6 * (255 + 257 + 259)]
+
+
 def test_a_kernel_compiles_again_after_a_new_init(init):
     @ti.kernel
     def run() -> ti.i32:

@@ -26,6 +26,9 @@ from .launcher import make_launcher
 from .parameters import Call, Parameter, TemplateParameter, parameter
 from .recording import recording
 
+#: Usual template values, such as a multigrid level, of which Python keeps one object each.
+_LASTING = {id(value): value for value in (*range(-5, 257), False, True, None)}
+
 
 class Specialisation:
     """It is dropped when one of its template arguments is collected, or when the memory that it uses goes."""
@@ -157,7 +160,7 @@ class Kernel(Decorated):
             raise TaichiSyntaxError(f"A kernel cannot call the kernel {self.__name__}. Make that a ti.func.")
         key, prepared, call = self._prepare(args, named)
         found = self._specialisations.get(key) or self._specialise(key, prepared, call)
-        if call.objects and len(call.objects) == len(self._templates):
+        if self._templates and not call.arrays:
             self._remember(found, [prepared[position] for position in self._templates])
         if marks is not None:
             with LOCK:
@@ -183,8 +186,9 @@ class Kernel(Decorated):
         return functools.partial(found.launch, *[None if skip else arg for skip, arg in zip(is_template, prepared)])
 
     def _remember(self, found: Specialisation, templates: list[Any]) -> None:
-        """An id is safe while the specialisation watches that very object."""
-        if all(found.key[position] == (object, id(one)) for position, one in zip(self._templates, templates)):
+        """An id is safe if its object lasts, or while the specialisation watches that very object."""
+        keys = [found.key[position] for position in self._templates]
+        if all(id(one) in _LASTING or key == (object, id(one)) for key, one in zip(keys, templates)):
             with LOCK:
                 if self._specialisations.get(found.key) is found:
                     self._by_identity[tuple(map(id, templates))] = found.launch
