@@ -161,7 +161,7 @@ class Kernel(Decorated):
         key, prepared, call = self._prepare(args, named)
         found = self._specialisations.get(key) or self._specialise(key, prepared, call)
         if self._templates and not call.arrays:
-            self._remember(found, [prepared[position] for position in self._templates])
+            self._remember(found, prepared)
         if marks is not None:
             with LOCK:
                 prepared.append(mark_handles(found.device, found.buffers, [view for _, view in call.arrays], marks))
@@ -185,13 +185,15 @@ class Kernel(Decorated):
         is_template = [isinstance(one, TemplateParameter) for one in self._parameters]
         return functools.partial(found.launch, *[None if skip else arg for skip, arg in zip(is_template, prepared)])
 
-    def _remember(self, found: Specialisation, templates: list[Any]) -> None:
+    def _remember(self, found: Specialisation, prepared: list[Any]) -> None:
         """An id is safe if its object lasts, or while the specialisation watches that very object."""
-        keys = [found.key[position] for position in self._templates]
-        if all(id(one) in _LASTING or key == (object, id(one)) for key, one in zip(keys, templates)):
-            with LOCK:
-                if self._specialisations.get(found.key) is found:
-                    self._by_identity[tuple(map(id, templates))] = found.launch
+        for position in self._templates:
+            identity = id(prepared[position])
+            if identity not in _LASTING and found.key[position] != (object, identity):
+                return
+        with LOCK:
+            if self._specialisations.get(found.key) is found:
+                self._by_identity[tuple([id(prepared[position]) for position in self._templates])] = found.launch
 
     def _compile(self, prepared: list[Any], call: Call, capabilities: Capabilities, options: Options) -> Compiled:
         parameters = self._parameters
