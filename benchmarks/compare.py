@@ -136,8 +136,8 @@ def compare_with_numba(args: argparse.Namespace) -> bool:
         return True
     table = Table(["against Numba", f"{args.module} step", "numba step", "speed-up"], args.markdown)
     faults = 0
+    jobs = (args.module, "steps", "workloads"), ("numba", "numba", NUMBA_SUITE)
     for name in names:
-        jobs = (args.module, "steps", "workloads"), ("numba", "numba", NUMBA_SUITE)
         measurements = [partial(in_fresh_process, module, args.arch, *job, name) for module, *job in jobs]
         ours, theirs = in_turns(measurements, args.rounds)
         _, verdict, fault = judge(ours, theirs)
