@@ -20,7 +20,10 @@ _REMEMBERED = 64
 
 
 def simplify(region: Region, aliased: bool = False, flatten: bool = True) -> Region:
-    """Flattening must wait for differentiation, where an infinity on the side not taken would turn into a NaN."""
+    """Flattening must wait for differentiation, where an infinity on the side not taken would turn into a NaN.
+
+    Unrolling and the joining of writes wait with it.
+    """
     return _Simplifier(aliased, flatten).run(region)
 
 
