@@ -264,8 +264,8 @@ def test_the_grid_fits_the_device_and_the_work(gpu):
         for i in range(count):
             ti.atomic_exchange(x[0], i)
 
-    resident = gpu.multiprocessors * 3
-    assert [launches(gpu, lambda: visit(n)) for n in (-5, 128, 129, 10**5)] == [[(k, 128)] for k in (1, 1, 2, resident)]
+    most = 32 * gpu.multiprocessors * 3 - 1
+    assert [launches(gpu, lambda: visit(n)) for n in (-5, 256, 257, 10**5)] == [[(k, 256)] for k in (1, 1, 2, most)]
     ti.init(ti.cuda, saturating_grid_dim=11, default_gpu_block_dim=40)
     x = ti.field(ti.i32, 1)
     assert launches(gpu, lambda: visit(10**5)) == [(11, 40)]
@@ -284,6 +284,21 @@ def test_a_bound_that_the_device_computed_is_not_read_by_the_host(gpu, monkeypat
         patch.setattr("cuda.bindings.driver.cuMemcpyDtoH", None)
         mark(2001)
     assert x.to_numpy().sum() == 4002
+
+
+def test_the_grid_follows_the_bound_that_the_device_computed_last_time(gpu):
+    x, count = ti.field(ti.i32, 5000), ti.field(ti.i32, ())
+
+    @ti.kernel
+    def mark():
+        for i in range(count[None]):
+            x[i * 7 % 5000] = count[None]
+
+    resident, grids = gpu.multiprocessors * 3, []
+    for count[None] in (2561, 5000, 0, 5000):
+        grids += launches(gpu, mark)
+    assert grids == [(blocks, 256) for blocks in (resident, 11, 20, resident)]
+    assert (x.to_numpy() == 5000).all()
 
 
 def test_a_list_is_not_made_again_until_the_tree_may_have_changed(gpu):

@@ -73,6 +73,7 @@ class Gpu:
         self.allocations = {}
         self.modules = {}
         self._machine = machine
+        self._pinned = []
         self._functions = {}
         self._shared_limits = {}
         self._stack_bytes = 1024
@@ -235,6 +236,12 @@ class Gpu:
         _require(size > 0, "INVALID_VALUE", "the size is 0")
         _require(size <= self._free_memory(), "OUT_OF_MEMORY", "out of memory")
         address[0] = self._allocate(size)
+
+    @_entry_point(POINTER(c_void_p), c_size_t, c_uint)
+    def cuMemHostAlloc(self, address, size, flags):
+        """It lasts as long as the process, and is not among the `allocations`."""
+        address[0] = self._allocate(size)
+        self._pinned.append(self.allocations.pop(address[0]))
 
     @_entry_point(c_uint64)
     def cuMemFree(self, address):

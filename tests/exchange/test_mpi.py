@@ -22,7 +22,7 @@ def run_job(ranks, *arguments):
         (pytest.fail if os.environ.get("LANEWISE_TEST_MPI") else pytest.skip)("needs mpi4py and mpiexec")
     # `-m mpi4py` ends the whole job when one rank raises.
     command = [launcher, "-n", ranks, sys.executable, "-m", "mpi4py", *arguments]
-    environment = {**os.environ, "PYTHONPATH": str(Path(ti.__file__).parent.parent), "MPIEXEC_TIMEOUT": "400"}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "MPIEXEC_TIMEOUT": "400"}
     job = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, timeout=420)
     assert job.returncode == 0, job.stdout + job.stderr
     return [line.removeprefix("held: ") for line in job.stdout.splitlines() if line.startswith("held: ")]

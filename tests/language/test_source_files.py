@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -160,7 +159,7 @@ def test_cells_of_ipython(magic, tmp_path):
         *(f"{magic}\n{CELL.replace('+ 1', n)}print('is', run(2))" for n in ("+ 1", "* 9")),
     ]
     program = f"import IPython; shell = IPython.InteractiveShell(); [shell.run_cell(cell) for cell in {cells!r}]"
-    environment = {**os.environ, "IPYTHONDIR": str(tmp_path), "PYTHONPATH": str(Path(ti.__file__).parent.parent)}
+    environment = {**os.environ, "IPYTHONDIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
     shown = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True).stdout
     assert re.findall(r"(?m)^is (\d+)$", shown) == ["3", "18"]
 
@@ -212,7 +211,7 @@ def run() -> float:
 @pytest.mark.skipif(sys.version_info < (3, 13), reason="older shells keep no source")
 def test_the_shell_of_python():
     typed = "".join(f"{CELL.replace('+ 1', n)}\nprint('is', run(2))\n" for n in ("+ 1", "* 9"))
-    environment = {**os.environ, "PYTHONPATH": str(Path(ti.__file__).parent.parent)}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     shell = subprocess.run(
         [sys.executable, "-i"], input=f"import lanewise as ti\n{typed}", env=environment, capture_output=True, text=True
     )

@@ -71,3 +71,43 @@ def test_f64_functions_keep_their_precision_on_every_back_end(arch):
     result = np.empty((len(names), 256))
     apply(x, result)
     np.testing.assert_allclose(result, [f(*x[: f.nin]) for f, _ in FUNCTIONS.values()], rtol=1e-14)
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_f32_functions_keep_the_documented_bounds_on_every_back_end(init, fast_math):
+    init(fast_math=fast_math)
+
+    @ti.kernel
+    def apply(x: ti.types.ndarray(), out: ti.types.ndarray()):
+        for i in x:
+            out[0, i], out[1, i] = ti.sin(x[i]), ti.cos(x[i])
+            out[2, i], out[3, i] = ti.sqrt(abs(x[i])), ti.rsqrt(x[i] * x[i] + 1e-12)
+            out[4, i], out[5, i] = ti.sqrt(ti.f32(i % 4097) ** 2), ti.exp(ti.math.clamp(x[i], -80, 80))
+
+    rng = np.random.default_rng(0)
+    x = np.hstack([rng.uniform(-7, 7, 1 << 14), rng.choice([-1, 1], 1 << 14) * 10 ** rng.uniform(-15, 7, 1 << 14)])
+    result, x = np.empty((6, x.size), np.float32), x.astype(np.float32)
+    apply(x, result)
+    x = x.astype(np.float64)
+    for found, exact in zip(result, (np.sin(x), np.cos(x))):
+        assert (abs(found - exact) <= (5e-7 + 2e-7 * abs(x) if fast_math else 5e-7 * abs(exact))).all()
+    np.testing.assert_allclose(result[0, abs(x) < 1], np.sin(x[abs(x) < 1]), rtol=4e-5)
+    np.testing.assert_allclose(result[2:4], [abs(x) ** 0.5, (x * x + 1e-12) ** -0.5], rtol=4e-7)
+    np.testing.assert_array_equal(result[4], np.arange(x.size) % 4097)
+    power = x.clip(-80, 80)
+    assert (abs(result[5] / np.exp(power) - 1) <= 5e-7 + 2e-7 * abs(power) * fast_math).all()
+
+
+def test_dividing_by_a_power_of_two_is_exact_up_to_the_ends_of_the_type(init):
+    init(fast_math=False)
+    divisors = [-0.125, 8192, 2.0**126, 2.0**127, 2.0**-126]
+
+    @ti.kernel
+    def divide(x: ti.types.ndarray(), out: ti.types.ndarray()):
+        for i in range(len(divisors)):
+            for k in ti.static(range(len(divisors))):
+                out[i, k] = x[i] / divisors[k]
+
+    x, result = np.float32(divisors) * np.float32(1.2345), np.empty((5, 5), np.float32)
+    divide(x, result)
+    np.testing.assert_array_equal(np.diag(result), np.float32(1.2345))

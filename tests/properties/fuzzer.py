@@ -53,7 +53,7 @@ def outcomes(first, last):
     while first < last:
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, __file__, str(first), str(last), folder]
-            environment = {**os.environ, "PYTHONPATH": str(Path(ti.__file__).parent.parent), "LANEWISE_VERIFY": "1"}
+            environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "LANEWISE_VERIFY": "1"}
             with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as worker:
                 for report in worker.stdout:
                     yield first, json.loads(report)

@@ -52,7 +52,7 @@ def write_program(path, body):
 def start_python(*arguments):
     """It imports this same lanewise, and has none of the suite's options."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TI_")}
-    environment["PYTHONPATH"] = str(Path(ti.__file__).parent.parent)
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [sys.executable, *map(str, arguments)]
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from .._ir.bounds import alignment
 from .._ir.nodes import Op
@@ -45,6 +45,12 @@ def fills_groups(loop: Op, size: int) -> bool:
 
 def _divisor_of_extent(begin: Op, end: Op) -> int:
     return longest(begin, end) if is_constant(begin, end) else min(alignment(begin), alignment(end))
+
+
+def is_bounded_on_device(loop: Op, params: Iterable[Op]) -> bool:
+    """Whether the host cannot work out the number of iterations from the launch's parameters."""
+    names: dict[object, str] = dict.fromkeys(params, "param")
+    return any(_in_python(bound, names) is None for bound in loop.args)
 
 
 def iterations_in_python(loop: Op, names: Mapping[object, str]) -> str:

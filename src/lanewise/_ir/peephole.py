@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,7 +33,7 @@ def simplified(b: Builder, kind: str, dtype: DType, args: tuple[Op, ...]) -> Op 
     if len(args) != 2:
         return None
     if x.dtype.is_float:
-        return x if kind in ("mul", "div") and y.kind == "const" and y.attr == 1 else None
+        return _float_with_constant(b, kind, x, y.attr) if y.kind == "const" else None
     if dtype is u1 and kind in ("eq", "ne", "lt", "le"):
         return _comparison(b, kind, x, y)
     return _with_constant(b, kind, x, y.attr) if y.kind == "const" else _with_value(b, kind, x, y)
@@ -86,6 +87,15 @@ def _comparison(b: Builder, kind: str, x: Op, y: Op) -> Op | None:
         return b.false
     if kind == "ne" and x.kind == "cast" and x.args[0].dtype is u1 and y.kind == "const" and y.attr == 0:
         return x.args[0]
+    return None
+
+
+def _float_with_constant(b: Builder, kind: str, x: Op, c: float) -> Op | None:
+    if kind in ("mul", "div") and c == 1:
+        return x
+    # Both the power of two and its reciprocal must be normal numbers of the type.
+    if kind == "div" and abs(math.frexp(c)[0]) == 0.5 and abs(math.log2(abs(c))) <= -np.finfo(x.dtype.numpy).minexp:
+        return b.mul(x, 1 / c)
     return None
 
 

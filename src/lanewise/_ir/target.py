@@ -27,6 +27,8 @@ class Capabilities:
     shared_memory: int = 48 << 10
     #: The largest buffer that a kernel can address.
     max_buffer_size: int = 1 << 46
+    #: The reads that a thread of a struct-for may have under way at once, by taking several cells.
+    reads_ahead: int = 0
     #: The times that a thread looks for what another is about to write, before it does that work itself. This
     #: outlasts the time for which a system may set a thread aside.
     patience: int = 1 << 22

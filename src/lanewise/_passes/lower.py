@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Hashable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from itertools import takewhile
 
 from .._errors import TaichiRuntimeError
 from .._ir.analysis import called_functions, is_private, walk, walk_calls
 from .._ir.dtypes import f16, f32, i32, i64, u32, void
 from .._ir.nodes import Address, Array, Function, Message, Op, Place, Region, Task, Variable, Window
-from .._ir.operations import TRANSCENDENTAL
+from .._ir.operations import EFFECT, TRANSCENDENTAL
 from .._ir.rewriter import Rewriter
 from .._ir.target import Capabilities, Options
 from .._layout.tree import Leaf, Node
@@ -20,7 +22,7 @@ from .messages import emit_failure, emit_print, has_failed
 from .prune import prune
 from .random_numbers import RandomStream
 from .simplify import simplify
-from .struct_for import active_cells, window_address
+from .struct_for import Cell, column_length, columns, enter_cell, window_address
 from .topology import Changes
 
 #: What recursion may take of a CPU thread's stack, which is 8 MiB on Linux and 16 MiB on macOS.
@@ -57,6 +59,8 @@ class Lowering:
     def task(self, task: Task, number: int, changes: Changes) -> Task:
         lowerer = _Lowerer(self, changes, task.is_library, _draws(task.body))
         lowerer.makes_list = task.refreshes is not None
+        is_plain = not (task.simt or task.is_library or self.options.debug or changes.activated or changes.deactivated)
+        lowerer.reads_ahead = self.capabilities.reads_ahead if is_plain else 0
         b = lowerer.b
         if lowerer.draws:
             self.seed = self.seed or Op("param", u32, attr="seed")
@@ -104,6 +108,7 @@ class _Lowerer(Rewriter):
         #: In a recursive function: the calls that are under way.
         self.depth: Op | None = None
         self.makes_list = False
+        self.reads_ahead = 0
         self._stream: RandomStream | None = None
         self._healthy: Variable | None = None
         self._handlers.update(dict.fromkeys(TRANSCENDENTAL, self._transcendental))
@@ -132,11 +137,44 @@ class _Lowerer(Rewriter):
             self._healthy = None
 
     def on_cells(self, op: Op, args: tuple[Op, ...]) -> None:
-        with active_cells(self.walker, op.attr, self.makes_list) as coordinates:
-            self.values.update(zip(op.attr.indices, coordinates))
-            self.begin_thread(coordinates)
-            self.rewrite(op.regions[0])
-        self._healthy = None
+        body, outside = op.regions[0], self.values
+        with columns(self.walker, op.attr, self.makes_list, column_length(op, self.reads_ahead)) as column:
+            copies = [outside | dict(zip(op.attr.indices, cell.coordinates)) for cell in column]
+            reads: dict[tuple, Op] = {}
+            if len(column) > 1:
+                for cell, values in zip(column, copies):
+                    self.values = values
+                    self._read_ahead(body, cell, reads)
+            for cell, values in zip(column, copies):
+                self.values = values
+                with ExitStack() as scopes:
+                    enter_cell(self.walker, cell, scopes)
+                    self.begin_thread(cell.coordinates)
+                    self.rewrite([inner for inner in body if inner not in self.values])
+        self.values, self._healthy = outside, None
+
+    def _read_ahead(self, body: Region, cell: Cell, reads: dict[tuple, Op]) -> None:
+        """Make the reads that start a body, so that a column's are under way together, and each is made once.
+
+        For a cell that may be inactive, only look up the blocks that they lie in.
+        """
+        if not cell.is_masked:
+            enter_cell(self.walker, cell, ExitStack())
+        waiting: set[Op] = set()
+        for op in takewhile(lambda op: op.kind == "read" or EFFECT[op.kind] == "pure", body):
+            if not waiting.isdisjoint(op.args):
+                waiting.add(op)
+                continue
+            args = tuple(map(self.value, op.args))
+            if op.kind != "read":
+                self.rewrite([op])
+            elif cell.is_masked:
+                waiting.add(op)
+                if op.attr.place.is_sparse:
+                    self._locate(op.attr.place, args, "read")
+            else:
+                key = op.attr.place, args
+                self.values[op] = reads[key] = reads.get(key) or self.on_read(op, args)
 
     # Memory
 

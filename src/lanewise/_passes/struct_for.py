@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
+from .._ir.analysis import walk
 from .._ir.builder import Builder
 from .._ir.dtypes import i32, index_type
 from .._ir.nodes import Address, Loop, Op, Window
+from .._ir.operations import LOOPS
 from .._layout.tree import Node
 from .addressing import Walker
 from .topology import listed_node
+
+_LONGEST_COLUMN = 8
+#: In all the copies of a body together.
+_MOST_OPERATIONS = 512
+#: Neighbouring threads must still have this many neighbouring cells.
+_LEAST_ROW = 16
+_NOT_IN_COLUMNS = LOOPS | {"call", "continue", "random", "print"}
 
 
 def window_address(b: Builder, window: Window, position: Op) -> tuple[Address, Op]:
@@ -18,9 +29,38 @@ def window_address(b: Builder, window: Window, position: Op) -> tuple[Address, O
     return Address(window.buffer, window.dtype, window.owner or window), b.add(b.cast(position, dtype), window.start)
 
 
+class Cell(NamedTuple):
+    """A cell of a listed block, which may be inactive."""
+
+    coordinates: tuple[Op, ...]
+    #: Each level below the list, with the coordinates of its cell on the way there.
+    path: list[tuple[Node, tuple[Op, ...]]]
+
+    @property
+    def is_masked(self) -> bool:
+        return any(level.kind == "bitmasked" for level, _ in self.path)
+
+
+def column_length(loop: Op, most_reads: int) -> int:
+    """How many cells, along a block's first axis, a GPU's thread should take.
+
+    They share the loads of the list and of the neighbouring blocks, which cost more than a short body itself.
+    """
+    node, body = loop.attr.node, loop.regions[0]
+    listed = listed_node(node)
+    if listed is None or listed.kind == "dynamic":
+        return 1
+    sizes = [size for level in node.path[len(listed.path) :] for size in level.sizes.values()]
+    kinds = [op.kind for op in walk(body)]
+    if math.prod(sizes[1:]) < _LEAST_ROW or not _NOT_IN_COLUMNS.isdisjoint(kinds):
+        return 1
+    most = min(_LONGEST_COLUMN, _MOST_OPERATIONS // max(1, len(kinds)), most_reads // max(1, kinds.count("read")))
+    return next((length for length in range(most, 1, -1) if sizes[0] % length == 0), 1)
+
+
 @contextmanager
-def active_cells(walker: Walker, loop: Loop, makes_list: bool) -> Iterator[tuple[Op, ...]]:
-    """Gives the coordinates of a cell, with the builder placed where it is known to be active.
+def columns(walker: Walker, loop: Loop, makes_list: bool, length: int) -> Iterator[list[Cell]]:
+    """Gives the `length` cells of an iteration, with the builder placed in the loop.
 
     The loop that `makes_list` of a bitmasked node's cells cannot use that list, and is empty if it is up to date.
     """
@@ -28,7 +68,8 @@ def active_cells(walker: Walker, loop: Loop, makes_list: bool) -> Iterator[tuple
     zero = b.const(i32, 0)
     listed = listed_node(node, own_list=not makes_list)
     levels = node.path[len(listed.path) if listed else 0 :]
-    ends = [b.const(index_type(size), size) for level in levels for size in level.sizes.values()]
+    sizes = [size for level in levels for size in level.sizes.values()]
+    ends = [b.const(index_type(size), size // (1 if axis else length)) for axis, size in enumerate(sizes)]
     if listed:
         table = listed.pool.live_count if listed.pool else listed.list.count  # type: ignore[union-attr]
         ends[:0] = [b.load(*window_address(b, table, zero)), *([b.const(i32, listed.chunk)] * (listed.chunk > 1))]
@@ -38,13 +79,24 @@ def active_cells(walker: Walker, loop: Loop, makes_list: bool) -> Iterator[tuple
     with ExitStack() as scopes:
         bounds = [bound for end in ends for bound in (b.const(end.dtype, 0), end)]
         indices = iter(scopes.enter_context(b.loop("parallel", bounds, loop)))
-        coordinates = _enter_listed(walker, listed, indices, scopes) if listed else ()
-        for level in levels:
-            coordinates = walker.joined(level, coordinates, [next(indices) for _ in level.sizes])
-            if level.kind == "bitmasked":
-                _enter_if_active(walker, level, coordinates, scopes)
-            walker.assume_active(level, coordinates, walker.cell(level, coordinates, "read"))
-        yield coordinates
+        block = _enter_listed(walker, listed, indices, scopes) if listed else ()
+        within, column = list(indices), []
+        for step in range(length):
+            digits = iter([b.add(b.mul(within[0], length), step), *within[1:]] if length > 1 else within)
+            coordinates, path = block, []
+            for level in levels:
+                coordinates = walker.joined(level, coordinates, [next(digits) for _ in level.sizes])
+                path.append((level, coordinates))
+            column.append(Cell(coordinates, path))
+        yield column
+
+
+def enter_cell(walker: Walker, cell: Cell, scopes: ExitStack) -> None:
+    """Place the builder where the cell is known to be active."""
+    for level, coordinates in cell.path:
+        if level.kind == "bitmasked":
+            _enter_if_active(walker, level, coordinates, scopes)
+        walker.assume_active(level, coordinates, walker.cell(level, coordinates, "read"))
 
 
 def _enter_if_active(walker: Walker, node: Node, coordinates: tuple[Op, ...], scopes: ExitStack) -> None:

@@ -11,16 +11,19 @@ from ._generic import count_type
 from ._scan import scan_on_device
 from ._sequences import Sequence, on_device, scratch
 
-#: More would leave room for too few blocks on a multiprocessor.
-_MOST_SHARED_BYTES = 44 << 10
+#: Long tiles make long stretches of neighbouring stores, but a multiprocessor must hold two blocks. On most GPUs it
+#: has room for two of the first size. With the second, a thread's keys and values fill its registers.
+_SAFE_SHARED_BYTES, _MOST_SHARED_BYTES = 44 << 10, 76 << 10
+_MOST_ROWS = 32
 
 
 def _tiling(pair_bytes: int) -> kernels.Tiling:
     capabilities, lanes = session.current().device.target.capabilities, subgroup_size()
     if capabilities.is_gpu and (capabilities.subgroup_size or 0) >= 32:
         tables = 4 * kernels.DIGITS * (kernels.DIGITS // lanes + 2) + 256
-        room = min(capabilities.shared_memory, _MOST_SHARED_BYTES) - tables
-        rows = min(16, room // (kernels.DIGITS * pair_bytes))
+        half = min(capabilities.shared_memory // 2 - 1024, _MOST_SHARED_BYTES)
+        room = min(capabilities.shared_memory, max(half, _SAFE_SHARED_BYTES)) - tables
+        rows = min(_MOST_ROWS, room // (kernels.DIGITS * pair_bytes))
         if rows > 0:
             return kernels.Tiling(lanes, kernels.DIGITS, rows, is_staged=True)
     return kernels.Tiling(lanes, lanes, 256 if capabilities.is_gpu else (1 << 15) // lanes, is_staged=False)

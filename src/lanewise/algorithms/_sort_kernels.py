@@ -65,10 +65,13 @@ def count_digits(
         for step in range(DIGITS // block_dim):
             tally[step * block_dim + thread] = 0
         block.sync()
-        for row in range(rows):
-            i = (tile * rows + row) * block_dim + thread
-            if i < count:
-                tally[_digit(element(keys, i), shift)] += 1
+        batch = ti.static(rows if is_staged else 1)  # these are loaded before any is used
+        for step in range(rows // batch):
+            places = [(tile * rows + step * batch + row) * block_dim + thread for row in range(batch)]
+            own_keys = [element(keys, ti.min(i, count - 1)) for i in places]
+            for row in ti.static(range(batch)):
+                if places[row] < count:
+                    tally[_digit(own_keys[row], shift)] += 1
         block.sync()
         for step in range(DIGITS // block_dim):
             counts[(step * block_dim + thread) * tiles + tile] = tally[step * block_dim + thread]
@@ -133,13 +136,14 @@ def scatter(
                 next_places[other, thread] = start
                 start += tallies[other]
             block.sync()
+            own_values = [element(values, ti.min(first + row * lanes, count - 1)) for row in range(rows)]
             for row in ti.static(range(rows)):
                 # Keys past the end take a place too, which keeps the warp whole. It is never used.
                 place = _take_place(next_places, group, _digit(own_keys[row], shift))
                 if first + row * lanes < count:
                     staged_keys[place] = own_keys[row]
                     if ti.static(has_values):
-                        staged_values[place] = element(values, first + row * lanes)
+                        staged_values[place] = own_values[row]
             block.sync()
             for row in range(rows):
                 staged = row * block_dim + thread

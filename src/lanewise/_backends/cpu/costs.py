@@ -11,8 +11,8 @@ import math
 from ..._ir.analysis import walk
 from ..._ir.bounds import split_constant
 from ..._ir.nodes import Op, Region
-from ..._ir.operations import EFFECT
 from ..._ir.uniformity import Uniformity
+from ..strides import strides_of
 
 # In cycles, as measured on Zen 4.
 _PLAIN = 0.35
@@ -31,36 +31,13 @@ _MARGIN = 1.4
 _UNKNOWN_TRIPS, _UNEVEN_TRIPS = 64, 8
 #: Elements between neighbouring lanes, up to which an access is a few whole vectors.
 _NEAR = 16
-#: And from which a row of lanes leaves the cache before the next row uses the rest of its lines.
-_FAR = 256
-
-
-def _strides(body: Region, index: Op, varying: set) -> dict[Op, float]:
-    """About how far each value moves when the index moves by one."""
-    strides = {index: 1.0}
-    for op in walk(body):
-        moves = [strides.get(arg, 0.0) for arg in op.args]
-        if op.kind == "for" and op.attr.indices[0] is not index:
-            strides[op.attr.indices[0]] = moves[0]
-        elif op.kind == "load" and getattr(op.attr.owner, "pool", None) and moves[0] <= 1:
-            continue  # neighbours share a few blocks
-        elif EFFECT[op.kind] != "pure" or not op.dtype.is_int:
-            strides[op] = math.inf if any(moves) or (op.kind == "get" and op.attr in varying) else 0.0
-        elif op.kind in ("mul", "shl") and any(moves):
-            factor = abs(op.args[1].attr) if op.args[1].kind == "const" else math.inf
-            strides[op] = max(moves) * (factor if op.kind == "mul" else 2**factor)
-        elif op.kind == "select":
-            strides[op] = max(moves[1:])
-        else:
-            strides[op] = max(moves, default=0.0)
-    return strides
 
 
 def _llvm_can_widen(loop: Op) -> bool:
     ops = list(walk(loop.regions[0]))
     if loop.kind != "for" or any(op.kind in ("for", "loop", "break", "atomic") for op in ops):
         return False
-    strides = _strides(loop.regions[0], loop.attr.indices[0], {op.attr for op in ops if op.kind == "set"})
+    strides = strides_of(loop.regions[0], loop.attr.indices[0], {op.attr for op in ops if op.kind == "set"})
     return all(strides.get(op.args[0], 0) <= 4 for op in ops if op.kind in ("load", "store"))
 
 
@@ -69,7 +46,7 @@ class _Estimate:
 
     def __init__(self, body: Region, loop: Op, lane_index: Op, width: int) -> None:
         self._uniformity, self._width = Uniformity(body, loop.attr.indices), width
-        self._strides = _strides(body, lane_index, self._uniformity.varying)
+        self._strides = strides_of(body, lane_index, self._uniformity.varying)
 
     def region(self, region: Region) -> tuple[float, float]:
         alone = together = 0.0
@@ -107,7 +84,7 @@ def best_lane_axis(body: Region, loop: Op, width: int) -> int:
     accesses = [op.args[0] for op in walk(loop.regions[0]) if op.kind in ("load", "store", "atomic")]
 
     def scattered(axis: int) -> int:
-        strides = _strides(body, loop.attr.indices[axis], set())
+        strides = strides_of(body, loop.attr.indices[axis], set())
         return sum(strides.get(index, 0) > _NEAR for index in accesses)
 
     def is_long(begin: Op, end: Op) -> bool:
@@ -119,15 +96,6 @@ def best_lane_axis(body: Region, loop: Op, width: int) -> int:
     others = [(scattered(axis), axis) for axis in range(last) if is_long(*loop.args[2 * axis : 2 * axis + 2])]
     fewest, axis = min(others, default=(at_last, last))
     return axis if 2 * fewest < at_last else last
-
-
-def transposes(loop: Op) -> bool:
-    """Whether a fair share of the accesses run along the last axis but one, and jump far along the last."""
-    body = loop.regions[0]
-    accesses = [op.args[0] for op in walk(body) if op.kind in ("load", "store")]
-    down, along = (_strides(body, index, set()) for index in loop.attr.indices[-2:])
-    crossing = sum(down.get(index, 0) == 1 and _FAR <= along.get(index, 0) < math.inf for index in accesses)
-    return 4 * crossing > len(accesses)
 
 
 def is_faster_alone(body: Region, loop: Op, lane_index: Op, width: int) -> bool:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from ..._ir.dtypes import i64
 from ..._ir.nodes import Op
+from ..strides import transposes
 from .body import Body
-from .costs import transposes
 from .text import Writer, type_of, vector_constant
 from .workers import chunks_of_work
 

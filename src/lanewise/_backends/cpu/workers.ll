@@ -33,7 +33,7 @@ start:
   %pieces = mul i64 %count, 16
   %piece = udiv i64 %units, %pieces
   %alone = icmp eq i64 %count, 1
-  %small = add i64 %piece, 1
+  %small = call i64 @llvm.umax(i64 %piece, i64 1)
   %chunk = select i1 %alone, i64 %units, i64 %small
   %j0 = insertvalue {ptr, ptr, i64, i64, i64} poison, ptr %function, 0
   %j1 = insertvalue {ptr, ptr, i64, i64, i64} %j0, ptr %args, 1

@@ -14,14 +14,13 @@ from ..._ir.nodes import Op, Region
 from ..._ir.operations import EFFECT, LOOPS
 from ..._ir.rewriter import Rewriter
 from ..extents import axes, is_constant, longest, most_iterations
-from .wide import wide_accesses
+from ..wide import is_global_access, wide_accesses
 
 #: Whether the task's argument buffers start at multiples of 16 bytes. The printer defines it.
 ARGUMENTS_ALIGNED = Op("arg", u1, attr="arguments_aligned")
 
 _LONGEST_BODY = 160
 _FEWEST_ITERATIONS = 1024
-_ACCESSES = ("load", "store", "atomic")
 
 
 class Coarsened(NamedTuple):
@@ -31,7 +30,7 @@ class Coarsened(NamedTuple):
     lockstep: Region
 
 
-def coarsen(body: Region, loop: Op, architecture: int) -> Coarsened | None:
+def coarsen(body: Region, loop: Op, has_wide_adds: bool) -> Coarsened | None:
     """The task's body with several cells a thread, if that saves enough memory instructions."""
     region = loop.regions[0]
     operations = list(walk(region))
@@ -39,7 +38,7 @@ def coarsen(body: Region, loop: Op, architecture: int) -> Coarsened | None:
         return None
     if any(op.kind in LOOPS or op.kind == "call" or EFFECT[op.kind] == "collective" for op in operations):
         return None
-    before, _ = _instructions(region, architecture)
+    before, _ = _instructions(region, has_wide_adds)
     begin, end = axes(loop)[-1]
     for cells in (4, 2):
         whole_rows = is_constant(begin, end) and begin.attr % cells == end.attr % cells == 0
@@ -47,22 +46,18 @@ def coarsen(body: Region, loop: Op, architecture: int) -> Coarsened | None:
             continue
         coarsener = _Coarsener(cells)
         new_body = coarsener.run(body)
-        after, any_wide = _instructions(coarsener.lockstep, architecture)
+        after, any_wide = _instructions(coarsener.lockstep, has_wide_adds)
         # What stays narrow becomes strided, so nearly everything has to widen.
         if any_wide and after <= before * (1 + (cells - 1) / 6):
             return Coarsened(new_body, cells, coarsener.lockstep)
     return None
 
 
-def _is_global_access(op: Op) -> bool:
-    return op.kind in _ACCESSES and op.attr.buffer.space in ("device", "argument")
-
-
-def _instructions(region: Region, architecture: int) -> tuple[int, bool]:
+def _instructions(region: Region, has_wide_adds: bool) -> tuple[int, bool]:
     """How many instructions touch global memory, and whether one of them is wide."""
-    pieces = wide_accesses(region, used_values(region), architecture, aligned_arguments=True)
+    pieces = wide_accesses(region, used_values(region), has_wide_adds, aligned_arguments=True)
     merged = sum(piece.anchor is not op for op, piece in pieces.items())
-    return sum(map(_is_global_access, walk(region))) - merged, merged > 0
+    return sum(map(is_global_access, walk(region))) - merged, merged > 0
 
 
 def _split(region: Region) -> tuple[Region, Region]:
@@ -71,12 +66,12 @@ def _split(region: Region) -> tuple[Region, Region]:
     apart: dict[Op, None] = {}
     may_pass = True
     for op in region:
-        movable = EFFECT[op.kind] == "pure" or (may_pass and _is_global_access(op))
+        movable = EFFECT[op.kind] == "pure" or (may_pass and is_global_access(op))
         if movable and not any(arg in apart for arg in op.args):
             together.append(op)
         else:
             apart[op] = None
-            may_pass = may_pass and not any(_is_global_access(inner) for inner in walk([op]))
+            may_pass = may_pass and not any(is_global_access(inner) for inner in walk([op]))
     return together, list(apart)
 
 
@@ -96,7 +91,7 @@ class _Coarsener(Rewriter):
         with b.loop("parallel", (*args[:-2], first_group, end_of_groups), op.attr) as (*indices, group):
             self.values.update({old: new.within(old.low, old.high) for old, new in zip(outer, indices)})
             is_whole = b.both(b.op("le", first_whole, group), b.op("lt", group, end_of_whole))
-            if any(_is_global_access(each) and each.attr.buffer.space == "argument" for each in walk(op.regions[0])):
+            if any(is_global_access(each) and each.attr.buffer.space == "argument" for each in walk(op.regions[0])):
                 is_whole = b.both(is_whole, ARGUMENTS_ALIGNED)
             self.lockstep, one_by_one = b.branch(is_whole)
             with b.inside(self.lockstep):

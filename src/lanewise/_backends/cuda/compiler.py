@@ -55,12 +55,15 @@ class CudaTarget(Target):
             )
         self.options = options
         self.architecture: int = max(known for known in supported if known <= compute_capability)
+        self._has_wide_adds = self.architecture >= 90
         #: For a GPU that NVRTC does not know, the driver finishes the compilation.
         self._needs_ptx = self.architecture != compute_capability
-        self.capabilities = Capabilities("cuda", is_gpu=True, shared_memory=shared_memory - REDUCTION_BYTES)
+        self.capabilities = Capabilities(
+            "cuda", is_gpu=True, shared_memory=shared_memory - REDUCTION_BYTES, reads_ahead=64
+        )
 
     def flags(self, as_ptx: bool) -> list[str]:
-        # `--use_fast_math` would also flush denormals and make sin, exp and log far less exact.
+        # `--use_fast_math` would also flush subnormal numbers, and make exp, log and pow far less exact.
         fast, exact = ("true", "false") if self.options.fast_math else ("false", "true")
         return [
             f"--gpu-architecture={'compute' if as_ptx else 'sm'}_{self.architecture}",
@@ -72,7 +75,7 @@ class CudaTarget(Target):
         ]
 
     def print(self, program: Program) -> PrintedProgram:
-        return print_program(program, self.options, self.architecture)
+        return print_program(program, self.options, self._has_wide_adds)
 
     def image(self, source: str, cache: Cache) -> bytes:
         """What the driver loads."""
@@ -89,7 +92,7 @@ class CudaTarget(Target):
     def launch_shape(self, task: Task) -> str:
         if task.loop is None:
             return "one thread"
-        plan = plan_task(task, self.options, self.architecture, aliased=False)
-        blocks = f"at most {self.options.saturating_grid_dim}" if self.options.saturating_grid_dim else "resident"
+        plan = plan_task(task, self.options, self._has_wide_adds, aliased=False)
+        blocks = self.options.saturating_grid_dim or f"{plan.waves} x the resident"
         cells = f", {plan.cells} cells a thread" if plan.cells > 1 else ""
-        return f"grid-stride loop on {blocks} blocks of {plan.block_size} threads{cells}"
+        return f"grid-stride loop on at most {blocks} blocks of {plan.block_size} threads{cells}"

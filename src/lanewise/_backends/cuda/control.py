@@ -20,10 +20,10 @@ from ..._ir.nodes import Op, Region
 from ..._ir.operations import LOOPS
 from ..._ir.uniformity import Uniformity
 from ..extents import fills_groups
+from ..wide import wide_accesses
 from .iteration import iterate
 from .plan import Plan
 from .statements import StatementPrinter, Unit
-from .wide import wide_accesses
 
 _WARP_OPERATIONS = frozenset({"ballot", "shuffle", "subgroup_reduce", "subgroup_scan", "subgroup_barrier"})
 #: The values of a loop's flag.
@@ -75,7 +75,7 @@ class BodyPrinter(StatementPrinter):
         """`flag` belongs to the innermost loop, if its exits have to set one."""
         aligned_arguments = self._plan is not None and region is self._plan.lockstep
         pieces = (
-            {} if self.unit.aliased else wide_accesses(region, self.used, self.unit.architecture, aligned_arguments)
+            {} if self.unit.aliased else wide_accesses(region, self.used, self.unit.has_wide_adds, aligned_arguments)
         )
         depth = self.depth
         for position, op in enumerate(region):
@@ -136,17 +136,21 @@ class BodyPrinter(StatementPrinter):
         plan, body = self._plan, op.regions[0]
         iteration = iterate(op, plan.block_size, self.name)
         has_idle_threads = plan.in_step and (not fills_groups(op, plan.block_size) or self._may_skip_barrier(body))
-        has_idle_lanes = op in self._need_lanes and not (fills_groups(op, 32) and plan.block_size % 32 == 0)
+        polls_lanes = op in self._need_lanes and not (fills_groups(op, 32) and plan.block_size % 32 == 0)
+        # Lanes that have waited for each other in a call, as to activate a block, stay apart until a ballot joins them.
+        polls_lanes |= any(inner.kind == "call" and not inner.attr.is_pure for inner in walk(body))
         setup, step, queries = iteration.setup, iteration.step, self.thread_queries
+        total = " * ".join(f"extent{axis}" for axis in range(len(iteration.offsets)))
+        if plan.reports_size:
+            setup = [*setup, f"if (thread == 0) *wanted_blocks = to_u32(ceilf((f32){total} / {plan.block_size}));"]
         if plan.simt:  # each trip stands for another block
-            total = " * ".join(f"extent{axis}" for axis in range(len(iteration.offsets)))
             setup = [
                 *setup,
                 f"u32 block = blockIdx.x, blocks = ((u64){total} + {plan.block_size - 1}) / {self.block_size};",
             ]
             step = [*step, "block += gridDim.x;"]
             self.thread_queries = queries | {"block_id": "block", "grid_size": "blocks"}
-        if has_idle_lanes and not has_idle_threads:
+        if polls_lanes and not has_idle_threads:
             setup = [*setup, f"u32 live_lanes = {lanes};"]
         for line in setup:
             self.line(line)
@@ -161,10 +165,10 @@ class BodyPrinter(StatementPrinter):
                 self.line(f"u32 flag = {_RUNNING};")
                 self._with_idle_threads(body, lanes, "is_live", "flag")
             else:
-                if has_idle_lanes:
+                if polls_lanes:
                     self.line("live_lanes = __ballot_sync(live_lanes, is_live);")
                 self.line("if (!is_live) break;")
-                self._iteration(op, "live_lanes" if has_idle_lanes else lanes)
+                self._iteration(op, "live_lanes" if polls_lanes else lanes)
                 step = ["__syncthreads();", *step] if plan.in_step else step
             for line in step:
                 self.line(line)

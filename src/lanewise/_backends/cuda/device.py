@@ -6,6 +6,9 @@ The context is never released: starting one takes far longer than `ti.init` shou
 
 from __future__ import annotations
 
+import ctypes
+import functools
+import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -31,15 +34,18 @@ _TOO_MANY_BYTES = 1 << 40
 _PLAIN_SHARED_MEMORY = 48 << 10
 #: Bytes of stack for each thread, once a program recurses. The driver sizes other programs' stacks itself.
 _RECURSION_STACK = 8 << 10
+_REPORTS = 1 << 14
 
 
 def _release_with(owner: object, context: Any, release: Callable[[Any], Any], handle: Any) -> None:
     def finalize() -> None:
         # This runs on any thread, between any two calls, so it leaves the thread's context as it was.
         driver.cuCtxPushCurrent(context)
-        driver.cuCtxSynchronize()
-        release(handle)
-        driver.cuCtxPopCurrent()
+        try:
+            driver.cuCtxSynchronize()
+            release(handle)
+        finally:
+            driver.cuCtxPopCurrent()
 
     weakref.finalize(owner, finalize).atexit = False
 
@@ -68,6 +74,14 @@ class CudaMemory(Memory):
     def write(self, offset: int, data: np.ndarray) -> None:
         checked(driver.cuCtxSetCurrent(self._context))
         checked(driver.cuMemcpyHtoD(self.handle + offset, data.ctypes.data, data.nbytes))
+
+
+@functools.cache
+def _words_for_reports() -> Iterator[ctypes.c_uint32]:
+    """Host memory that any GPU can write at the same address. Two tasks that share a word only get a worse grid."""
+    flags = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
+    start = int(checked(driver.cuMemHostAlloc(4 * _REPORTS, flags)))
+    return map(ctypes.c_uint32.from_address, itertools.cycle(range(start, start + 4 * _REPORTS, 4)))
 
 
 class _Module:
@@ -143,8 +157,14 @@ class CudaDevice(Device):
             checked(driver.cuFuncSetAttribute(function, limit, task.shared_bytes))
         block_size = task.plan.block_size
         resident = checked(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, block_size, task.shared_bytes))
-        blocks = self.target.options.saturating_grid_dim or self._multiprocessors * resident
-        return LoadedTask(task, function, max(1, min(blocks, MOST_THREADS // block_size)))
+        wave = self._multiprocessors * resident
+        # With an odd size, a thread does not come back to the same column of a field at each trip.
+        most = self.target.options.saturating_grid_dim or (wave * task.plan.waves - 1) | 1
+        wanted = None
+        if task.plan.reports_size:
+            wanted = next(_words_for_reports())
+            wanted.value = 0
+        return LoadedTask(task, function, wave, max(1, min(most, MOST_THREADS // block_size)), wanted)
 
     def synchronize(self) -> None:
         checked(driver.cuCtxSetCurrent(self._context))

@@ -11,7 +11,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from ..._ir.nodes import Buffer, Op, Program
-from ..extents import iterations_in_python
+from ..extents import iterations_in_python, most_iterations
 from ..interface import DEFAULT_STREAM, Memory
 from ..interrupts import uninterrupted
 from .driver import SUCCESS, failure
@@ -22,7 +22,11 @@ from .printer import PrintedTask
 class LoadedTask(NamedTuple):
     printed: PrintedTask
     function: Any
+    #: The grid's size in one wave, and at the most.
+    resident_blocks: int
     most_blocks: int
+    #: Host memory into which the task writes the size that it wants, if its plan says so.
+    wanted_blocks: ctypes.c_uint32 | None
 
 
 def make_launcher(
@@ -58,14 +62,19 @@ def make_launcher(
         plan = task.printed.plan
         wanted = [names[each.buffer if isinstance(each, View) else each] for each in plan.parameters]
         addresses = [ctypes.addressof(arguments) + getattr(structure, name).offset for name in wanted]
+        if task.wanted_blocks is not None:
+            scope[f"wanted{number}"] = task.wanted_blocks
+            alive.append(address := ctypes.c_uint64(ctypes.addressof(task.wanted_blocks)))
+            addresses.append(ctypes.addressof(address))
         pointers = (ctypes.c_void_p * len(addresses))(*addresses)
         alive.append(pointers)
         scope[f"function{number}"] = task.function
         scope[f"dirties{number}"] = program.tasks[number].dirties
-        shape = f"{_blocks(task, names)}, 1, 1, {plan.block_size}, 1, 1, {task.printed.shared_bytes}"
+        blocks = _blocks(task, names, reported=f"wanted{number}.value")
+        shape = f"{blocks}, 1, 1, {plan.block_size}, 1, 1, {task.printed.shared_bytes}"
         return [
             *([f"fresh.difference_update(dirties{number})"] if program.tasks[number].dirties else []),
-            f"status, = run(function{number}, {shape}, stream, {ctypes.addressof(pointers) if wanted else 0}, 0)",
+            f"status, = run(function{number}, {shape}, stream, {ctypes.addressof(pointers) if addresses else 0}, 0)",
             "if status is not SUCCESS: raise failure(status)",
         ]
 
@@ -89,13 +98,18 @@ def _c_type(slot: Op | Buffer) -> Any:
     return ctypes.c_uint64 if isinstance(slot, Buffer) else np.ctypeslib.as_ctypes_type(slot.dtype.numpy)
 
 
-def _blocks(task: LoadedTask, names: Mapping[object, str]) -> str:
-    """The size of the grid: what the device holds at once, or fewer blocks if that is enough for the work."""
+def _blocks(task: LoadedTask, names: Mapping[object, str], reported: str) -> str:
+    """The size of the grid: a thread for each iteration, up to the task's limit. Any size gives the same result."""
     plan = task.printed.plan
     if plan.loop is None:
         return "1"
+    least, most = 1, max(1, min(task.most_blocks, -(-most_iterations(plan.loop) // plan.block_size)))
     iterations = iterations_in_python(plan.loop, names)
-    if iterations.isdigit():
-        return str(max(1, min(task.most_blocks, -(-int(iterations) // plan.block_size))))
-    needed = f"(blocks := ({iterations} + {plan.block_size - 1}) // {plan.block_size})"
-    return f"{task.most_blocks} if {needed} > {task.most_blocks} else blocks if blocks > 0 else 1"
+    if plan.reports_size:
+        # The report is from some earlier launch, since the host does not wait. A whole wave is never far too few.
+        least, needed = min(task.resident_blocks, most), reported
+    elif iterations.isdigit():
+        return str(max(1, min(most, -(-int(iterations) // plan.block_size))))
+    else:
+        needed = f"({iterations} + {plan.block_size - 1}) // {plan.block_size}"
+    return f"{most} if (blocks := {needed}) > {most} else blocks if blocks > {least} else {least}"

@@ -40,6 +40,13 @@ INLINE u64 to_u64(f32 x) { u64 r; asm("cvt.rzi.u64.f32 %0, %1;" : "=l"(r) : "f"(
 INLINE i64 to_i64(f64 x) { i64 r; asm("cvt.rzi.s64.f64 %0, %1;" : "=l"(r) : "d"(x)); return x == x ? r : 0; }
 INLINE u64 to_u64(f64 x) { u64 r; asm("cvt.rzi.u64.f64 %0, %1;" : "=l"(r) : "d"(x)); return x == x ? r : 0; }
 
+// For fast_math. The hardware's sine has an absolute error, so an angle near 0 is closer to its own sine than that.
+INLINE f32 quick_sin(f32 x) { return fabsf(x) < 0.0125f ? x : __sinf(x); }
+INLINE f32 quick_cos(f32 x) { return __cosf(x); }
+// The same where x is never subnormal, which saves scaling it.
+INLINE f32 normal_sqrt(f32 x) { f32 r; asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
+INLINE f32 normal_rsqrt(f32 x) { f32 r; asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
+
 // The operators of atomics, reductions and scans.
 
 template <int Size> struct WordOf { typedef u32 Type; };

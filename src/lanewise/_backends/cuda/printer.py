@@ -10,11 +10,11 @@ from typing import NamedTuple
 from ..._ir.analysis import called_functions, walk_calls
 from ..._ir.nodes import Function, Op, Program
 from ..._ir.target import Options
+from ..wide import WIDEST
 from .coarsen import ARGUMENTS_ALIGNED
 from .control import BodyPrinter
 from .plan import REDUCTION_BYTES, Plan, View, plan_task, shared_buffers
 from .statements import StatementPrinter, Unit, inherited
-from .wide import WIDEST
 
 
 class PrintedTask(NamedTuple):
@@ -33,8 +33,8 @@ def prelude() -> str:
     return resources.files(__package__).joinpath("prelude.cuh").read_text(encoding="utf-8")
 
 
-def print_program(program: Program, options: Options, architecture: int) -> PrintedProgram:
-    unit = Unit(architecture, options.fast_math, program.aliased)
+def print_program(program: Program, options: Options, has_wide_adds: bool) -> PrintedProgram:
+    unit = Unit(has_wide_adds, options.fast_math, program.aliased)
     functions = called_functions([op for task in program.tasks for op in task.body])
     printers = {function: BodyPrinter(unit, function.body, None, function.params) for function in functions}
     lines = []
@@ -48,7 +48,7 @@ def print_program(program: Program, options: Options, architecture: int) -> Prin
     stem = "".join(c for c in program.name if c.isascii() and (c.isalnum() or c == "_"))
     tasks = []
     for number, task in enumerate(program.tasks):
-        plan = plan_task(task, options, architecture, program.aliased)
+        plan = plan_task(task, options, has_wide_adds, program.aliased)
         end = _place_shared(unit, plan.body)
         uses_shared = shared_buffers(plan.body) or any(op.kind == "block_reduce" for op in walk_calls(plan.body))
         tasks.append(PrintedTask(f"task{number}_{stem}", plan, end if uses_shared else 0))
@@ -83,11 +83,13 @@ def _head(function: Function, printer: StatementPrinter) -> str:
 def _kernel(unit: Unit, task: PrintedTask) -> list[str]:
     plan = task.plan
     printer = BodyPrinter(unit, plan.body, plan, [])
-    parameters = ", ".join(_parameter(printer, parameter, plan.restricted) for parameter in plan.parameters)
+    parameters = [_parameter(printer, parameter, plan.restricted) for parameter in plan.parameters]
+    parameters += ["u32* wanted_blocks"] * plan.reports_size
     if ARGUMENTS_ALIGNED in printer.used:
         views = [view for view in plan.parameters if isinstance(view, View) and view.buffer.space == "argument"]
         addresses = " | ".join(f"(u64){printer.name(view)}" for view in views if not view.read_only)
         printer.define(ARGUMENTS_ALIGNED, f"({addresses}) % {WIDEST} == 0")
     lanes = "ALL_LANES" if plan.block_size % 32 == 0 else f"existing_lanes({plan.block_size})"
-    head = f'extern "C" __global__ void __launch_bounds__({plan.block_size}) {task.name}({parameters}) {{'
+    bounds = f"{plan.block_size}, {plan.fewest_resident}" if plan.fewest_resident else plan.block_size
+    head = f'extern "C" __global__ void __launch_bounds__({bounds}) {task.name}({", ".join(parameters)}) {{'
     return [head, *printer.print(lanes), "}"]

@@ -70,7 +70,16 @@ def _float(op: Op, dtype: DType, args: list[str], fast_math: bool) -> str:
         return ("__fdiv_rn({}, {})" if op.attr and dtype is f32 else "{} / {}").format(*args)
     if op.kind == "rsqrt" and not fast_math:
         return f"1 / sqrt{suffix}({args[0]})"
+    if fast_math and dtype is f32 and op.kind in ("sin", "cos"):
+        return f"quick_{op.kind}({args[0]})"
+    if fast_math and dtype is f32 and op.kind in ("sqrt", "rsqrt") and _is_never_subnormal(op.args[0]):
+        return f"normal_{op.kind}({args[0]})"
     return f"{_MATH_NAMES.get(op.kind, op.kind)}{suffix}({', '.join(args)})"
+
+
+def _is_never_subnormal(op: Op) -> bool:
+    """A sum with a constant is 0, or at least 2^-48 of that constant even where a fused product cancels it."""
+    return op.kind == "add" and op.args[1].kind == "const" and abs(op.args[1].attr) > 2.0**-70
 
 
 def _integer(op: Op, args: list[str]) -> str:

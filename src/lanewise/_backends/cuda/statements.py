@@ -26,7 +26,7 @@ _THREAD_QUERIES = {
 class Unit:
     """What the functions of one translation unit share."""
 
-    architecture: int
+    has_wide_adds: bool
     fast_math: bool
     aliased: bool
     #: Where each shared buffer starts, in bytes.

@@ -23,8 +23,9 @@ _OPTIONAL_FEATURES = {
     "has_subgroups": {"subgroup", "subgroup-barrier"},
 }
 _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
-#: NVIDIA and Apple. The drivers of AMD and Intel choose a subgroup size for each shader.
-_VENDORS_WITH_FIXED_SUBGROUPS = (0x10DE, 0x106B)
+_NVIDIA, _APPLE = 0x10DE, 0x106B
+#: The drivers of AMD and Intel choose a subgroup size for each shader.
+_VENDORS_WITH_FIXED_SUBGROUPS = (_NVIDIA, _APPLE)
 
 _FIRST_PROCESS = os.getpid()
 
@@ -79,6 +80,7 @@ class Adapter:
             shared_memory=limits["max-compute-workgroup-storage-size"],
             max_immediates=limits["max-immediate-size"],
             is_software=self.is_software,
+            has_close_functions=self._adapter.info["vendor_id"] == _NVIDIA,
             **features,
         ).within(PROFILES[self.arch])
         size = self._probe(profile.has_subgroups)

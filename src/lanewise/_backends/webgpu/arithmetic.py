@@ -29,7 +29,7 @@ def combined(operator: str, dtype: DType, a: str, b: str) -> str:
     return result if operator in ("and", "or", "xor") else narrowed(dtype, result)
 
 
-def expression(op: Op, args: list[str], fast_math: bool) -> str:
+def expression(op: Op, args: list[str], fast_math: bool, has_close_functions: bool) -> str:
     kind, source = op.kind, op.args[0].dtype
     if kind == "select":
         return f"select({args[2]}, {args[1]}, {args[0]})"
@@ -44,6 +44,8 @@ def expression(op: Op, args: list[str], fast_math: bool) -> str:
         return _ON_BOOLS[kind].format(*args)
     if kind in _COMPARISONS:
         return _comparison(op, *args)
+    if kind in ("sqrt", "sin", "cos", "exp") and source is f32 and fast_math and has_close_functions:
+        return f"{'quick_sin' if kind == 'sin' else kind}({args[0]})"
     return _float_expression(op, args, fast_math) if source.is_float else _integer_expression(op, args)
 
 

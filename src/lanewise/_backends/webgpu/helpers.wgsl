@@ -56,6 +56,11 @@ fn sqrt_f32(x: f32) -> f32 {
   return select(rough, fine, is_finite_f32(fine) & (abs(rest) > 0.0f));
 }
 
+// The hardware's sine has an absolute error, so an angle near 0 is closer to its own sine than that.
+fn quick_sin(x: f32) -> f32 {
+  return select(sin(x), x, abs(x) < 0.0125f);
+}
+
 // An f16 is held as the f32 of the same value. WGSL's own packing has no fixed rounding and no infinity.
 fn half_bits(x: f32) -> u32 {
   let magnitude = bitcast<u32>(x) & 0x7fffffffu;

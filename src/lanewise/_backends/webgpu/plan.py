@@ -5,23 +5,29 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Sequence
+from functools import partial
 
 from ..._ir.analysis import resources
 from ..._ir.dtypes import Number
-from ..._ir.nodes import Task
+from ..._ir.nodes import Op, Region, Task
+from ..._ir.runs import Run
 from ..._ir.target import Options
 from ..extents import fills_groups, iterations_in_python, most_iterations
 from ..privatise import Privatiser, small_targets
+from ..spread import spread_adds
+from ..tiles import in_tiles
+from ..wide import pieces_in, read_only_owners, wide_accesses
+from ..wide_loops import widen_loops
 from .barriers import flatten_around_barriers, has_barrier, may_diverge_at_barrier, with_barriers_inlined
 from .profiles import Profile
 from .views import find_uses
 
 _FORMATS = {"i32": "i", "u32": "I", "f32": "f", "i64": "q", "u64": "Q", "f64": "d"}
 
-# wgpu does not say how many threads a GPU holds. The largest hold about 2^18. Several waves even out the work, but
-# they cost time where each block ends in an atomic, or where most blocks may find that they have nothing to do.
-_ONE_WAVE = 1 << 18
-_SEVERAL_WAVES = 1 << 21
+# wgpu does not say how many threads a GPU holds. The largest hold about 2^18. More waves even out the work, but they
+# cost time where each block ends in an atomic, where most blocks may find that they have nothing to do, and where
+# threads that work close together wait for the same block of a sparse tree.
+_ONE_WAVE, _FEW_WAVES, _MANY_WAVES = 1 << 18, 1 << 21, 1 << 24
 _MAX_GRID = 65535
 
 
@@ -32,18 +38,27 @@ class Plan:
         loop = Task(task.kind, self.body).loop
         self.block_dim = _block_dim(task, profile, options)
 
+        find_pieces = partial(_wide_loads, set() if aliased else read_only_owners(self.body))
+
         #: Whether threads with no iteration go through the loop's body with the rest of their block.
         self.is_flattened = False
         if loop and has_barrier(loop.regions[0]):
             if not fills_groups(loop, self.block_dim) or may_diverge_at_barrier(self.body, loop):
                 self.body, self.is_flattened = flatten_around_barriers(self.body), True
-        elif loop and options.make_thread_local and not (task.simt or aliased):
+        elif loop and not (task.simt or aliased):
             # The other half is left for the block's reductions.
-            if targets := small_targets(self.body, loop, profile.shared_memory // 2):
+            if options.make_thread_local and (targets := small_targets(self.body, loop, profile.shared_memory // 2)):
                 self.body = Privatiser(targets, self.block_dim).run(self.body)
+            self.body = widen_loops(in_tiles(self.body), find_pieces)
+            if profile.has_subgroups:
+                self.body = spread_adds(self.body)
 
         self.buffers, params = resources(self.body)
-        self.uses = find_uses(self.body)
+        #: The loads that are made together, as one vector. They may take more bindings, so those must be to spare.
+        self.wide = {} if self.is_flattened else pieces_in(self.body, find_pieces)
+        if len(find_uses(self.body, self.wide)) >= profile.max_bindings:
+            self.wide = {}
+        self.uses = find_uses(self.body, self.wide)
         # The widest come first, so that there are no gaps. The last word is `args.zero`.
         self.params = sorted(params, key=lambda param: -param.dtype.size)
         self.arguments = struct.Struct(f"@{''.join(_FORMATS[param.dtype.name] for param in self.params)}4x0q")
@@ -68,10 +83,23 @@ class Plan:
             return min(options.saturating_grid_dim, _MAX_GRID)
         if profile.is_software:
             return max(8, 2 * (os.cpu_count() or 1))
-        ends_together = has_barrier([op for op in self.body if op.kind != "parallel"])
-        is_bounded_on_device = any(op.kind in ("load", "atomic") for op in self.body)
-        threads = _ONE_WAVE if ends_together or is_bounded_on_device else _SEVERAL_WAVES
+        if self.task.is_library or has_barrier([op for op in self.body if op.kind != "parallel"]):
+            threads = _ONE_WAVE
+        elif self.task.dirties or any(op.kind in ("load", "atomic") for op in self.body):
+            threads = _FEW_WAVES
+        else:
+            threads = _MANY_WAVES
         return min(threads // self.block_dim, _MAX_GRID)
+
+
+def _wide_loads(read_only: set[object], region: Region) -> dict[Op, Run]:
+    """Only of what the task never writes, since a vector is loaded through another array than its elements."""
+    pieces = wide_accesses(region, set(), has_wide_adds=False, aligned_arguments=True)
+    return {
+        op: piece
+        for op, piece in pieces.items()
+        if op.attr.dtype.bits == 32 and all(member.attr.owner in read_only for member in piece.members)
+    }
 
 
 def _block_dim(task: Task, profile: Profile, options: Options) -> int:

@@ -19,8 +19,8 @@ from .collectives import Collectives
 from .helpers import called_by
 from .plan import Plan
 from .profiles import SPLIT_OPERATORS, Profile
-from .values import converted, literal, to_bits, type_name, word
-from .views import Binding, Site, bind, choose_view, owner_in
+from .values import converted, from_bits, literal, to_bits, type_name, word
+from .views import Binding, Site, bind, choose_view, owner_in, vectors_of
 
 #: wgpu's parser stops at 127.
 _MAX_DEPTH = 120
@@ -74,12 +74,14 @@ class _Printer:
                 self._define(op, self._collectives.expression(op, args))
             elif kind in THREAD_QUERIES:
                 self._define(op, f"i32({'BLOCK_SIZE' if kind == 'block_size' else kind})")
+            elif op in self._plan.wide:
+                self._load_vector(op, args[1])
             elif kind in ("load", "store", "atomic"):
                 self._access(op, args)
             elif statement := getattr(self, f"_print_{kind}", None):
                 statement(op, *args)
             else:
-                self._define(op, expression(op, args, self._options.fast_math))
+                self._define(op, expression(op, args, self._options.fast_math, self._profile.has_close_functions))
 
     def _value(self, op: Op) -> str:
         return literal(op.dtype, op.attr) if op.kind == "const" else self._names[op]
@@ -251,6 +253,16 @@ class _Printer:
         else:
             self._line(f"var {self._name(op)} = {zero};")
             self._guarded(guard, f"{self._names[op]} = {accessor.atomic(address.operator, index, operands)};")
+
+    def _load_vector(self, op: Op, guard: str) -> None:
+        run = self._plan.wide[op]
+        if op is not run.anchor:
+            return
+        view, whole = self._views[vectors_of(run)], f"vector{len(self._names)}"
+        load = f"{view.name}[{self._index(op)} / {view.width}u]"
+        self._line(f"let {whole} = {load if guard == 'true' else f'select({view.element_type}(), {load}, {guard})'};")
+        for position, member in enumerate(run.members):
+            self._define(member, from_bits(member.dtype, f"{whole}[{position}]"))
 
     def _index(self, op: Op) -> str:
         index, site = op.args[0], self._sites.get(op.attr.buffer)

@@ -31,13 +31,15 @@ class Profile:
     #: None where the driver chooses a size for each shader.
     subgroup_size: int | None = None
     is_software: bool = False
+    #: Whether the device's own f32 `sqrt`, `sin`, `cos` and `exp` have been found close enough for `fast_math`.
+    has_close_functions: bool = False
 
     def within(self, limits: Profile) -> Profile:
         """This device, with no feature and no more of anything than `limits` has."""
         lesser = {
             field.name: min(getattr(self, field.name), getattr(limits, field.name))
             for field in dataclasses.fields(self)
-            if field.name not in ("name", "subgroup_size", "is_software")
+            if field.name not in ("name", "subgroup_size", "is_software", "has_close_functions")
         }
         return dataclasses.replace(self, name=limits.name, **lesser)
 
@@ -62,6 +64,7 @@ class Profile:
             max_block_dim=self.max_block_dim,
             shared_memory=self.shared_memory,
             max_buffer_size=self.max_buffer_size,
+            reads_ahead=32,
             # Neither API promises that the other thread runs meanwhile, and a wait of seconds would reset the GPU.
             patience=Capabilities.patience if self.is_software else 1 << 15,
         )

@@ -1,5 +1,8 @@
 """The WGSL of a program, for a device that need not be present."""
 
+import dataclasses
+
+from ..._ir.dtypes import f32
 from ..._ir.nodes import Program, Task
 from ..._ir.target import Options
 from ..interface import Target
@@ -14,6 +17,9 @@ class WgslTarget(Target):
         self.profile = profile
         self.options = options
         self.capabilities = profile.capabilities
+        if options.fast_math and profile.has_close_functions:
+            portable = self.capabilities.portable - {("sin", f32), ("cos", f32), ("exp", f32)}
+            self.capabilities = dataclasses.replace(self.capabilities, portable=portable)
 
     def plan(self, task: Task, aliased: bool = False) -> Plan:
         return Plan(task, self.profile, self.options, aliased)

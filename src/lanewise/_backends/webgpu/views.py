@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from ..._ir.analysis import walk_calls
 from ..._ir.dtypes import DType, f32, u32, u64
-from ..._ir.nodes import Buffer, Region, Window
+from ..._ir.nodes import Buffer, Op, Region, Window
+from ..._ir.runs import Run
 from .profiles import Profile
 
 
@@ -27,9 +28,12 @@ class View(NamedTuple):
     name: str
     element: DType
     is_atomic: bool
+    width: int = 1
 
     @property
     def element_type(self) -> str:
+        if self.width > 1:
+            return f"vec{self.width}<{self.element}>"
         return f"atomic<{self.element}>" if self.is_atomic else self.element.name
 
 
@@ -58,10 +62,22 @@ def owner_in(buffer: Buffer, owner: object) -> tuple[Buffer, object]:
     return buffer, None if buffer.space in ("shared", "argument") else owner
 
 
-def find_uses(body: Region) -> Uses:
+class Vectors(NamedTuple):
+    """Stands for the owners of all the vectors of this many words that a task loads from a buffer."""
+
+    width: int
+
+
+def vectors_of(run: Run) -> tuple[Buffer, Vectors]:
+    return run.anchor.attr.buffer, Vectors(2 if len(run.members) == 2 else 4)
+
+
+def find_uses(body: Region, wide: Mapping[Op, Run]) -> Uses:
     uses: Uses = {}
     for op in walk_calls(body):
-        if op.kind in ("load", "store", "atomic") and op.attr.buffer.space != "local":
+        if op in wide:
+            uses[vectors_of(wide[op])] = {Use(u32, "load", None)}
+        elif op.kind in ("load", "store", "atomic") and op.attr.buffer.space != "local":
             address = op.attr
             use = Use(address.dtype, op.kind, address.operator)
             uses.setdefault(owner_in(address.buffer, address.owner), set()).add(use)
@@ -112,7 +128,11 @@ def bind(uses: Uses, sites: Mapping[Buffer, Site], profile: Profile) -> tuple[di
     written = {site.slab for (site, _), found in by_bytes.items() if any(use.writes for use in found)}
     views, bindings = {}, {}
     for use, key in keys.items():
-        slab = key[0].slab
-        view = views[use] = choose_view(f"memory{slab}", by_bytes[key], profile, profile.has_float_atomics)
+        slab, owner = key[0].slab, use[1]
+        if isinstance(owner, Vectors):
+            view = View(f"memory{slab}_vec{owner.width}", u32, False, owner.width)
+        else:
+            view = choose_view(f"memory{slab}", by_bytes[key], profile, profile.has_float_atomics)
+        views[use] = view
         bindings[view] = Binding(view, slab, slab in written)
     return views, list(bindings.values())

@@ -1,0 +1,62 @@
+"""Cuts runs of neighbouring accesses into the aligned pieces that the hardware moves in one instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .._ir.analysis import walk, walk_calls
+from .._ir.bounds import alignment, split_constant
+from .._ir.dtypes import f32
+from .._ir.nodes import Op, Region, Window
+from .._ir.runs import Run, find_runs
+
+WIDEST = 16
+#: `wide_accesses` of a region, as far as a back end has them.
+FindPieces = Callable[[Region], dict[Op, Run]]
+
+
+def wide_accesses(region: Region, used: set[Op], has_wide_adds: bool, aligned_arguments: bool) -> dict[Op, Run]:
+    """The piece that each access belongs to, if any. The program must not be `aliased`."""
+    pieces: dict[Op, Run] = {}
+    order = {op: position for position, op in enumerate(region)}
+    for op, run in find_runs(region, used, 256, False).items():
+        address = op.attr
+        if op is not run.anchor or (address.buffer.space == "argument" and not aligned_arguments):
+            continue
+        if op.kind == "atomic" and not (has_wide_adds and address.dtype is f32):
+            continue
+        base, offset = split_constant(run.members[0].args[0])
+        widest = min(WIDEST // address.dtype.size, alignment(base) if base else WIDEST)
+        # Three of four elements are loaded as four. The last is ignored, and a device buffer has slack to hold it.
+        may_overreach = op.kind == "load" and address.buffer.space == "device"
+        position = 0
+        while position < len(run.members):
+            width = widest
+            left = len(run.members) - position
+            while (offset + position) % width or width > left + (may_overreach and left == 3):
+                width //= 2
+            if width > 1:
+                members = run.members[position : position + width]
+                anchor = (min if op.kind == "load" else max)(members, key=order.__getitem__)
+                pieces.update(dict.fromkeys(members, Run(members, anchor)))
+            position += width
+    return pieces
+
+
+def pieces_in(body: Region, find_pieces: FindPieces) -> dict[Op, Run]:
+    """Those of all the regions nested in the body."""
+    regions = (region for op in walk(body) for region in op.regions)
+    return {op: piece for region in regions for op, piece in find_pieces(region).items()}
+
+
+def read_only_owners(body: Region) -> set[object]:
+    """What a task reads, outside shared and local memory, and never writes. The program must not be `aliased`."""
+    accesses = [op for op in walk_calls(body) if is_global_access(op)]
+    writes = [op.attr for op in accesses if op.kind != "load"]
+    # A collection clears a pool's blocks through a window, whoever owns their bytes.
+    cleared = {address.buffer for address in writes if address.buffer.is_pool and isinstance(address.owner, Window)}
+    return {op.attr.owner for op in accesses if op.attr.buffer not in cleared} - {address.owner for address in writes}
+
+
+def is_global_access(op: Op) -> bool:
+    return op.kind in ("load", "store", "atomic") and op.attr.buffer.space in ("device", "argument")
