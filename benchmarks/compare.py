@@ -94,16 +94,18 @@ def agree(ours: list[float], theirs: list[float]) -> bool:
     return len(ours) == len(theirs) and np.allclose(ours, theirs, rtol=2e-3, atol=1e-3 * scale)
 
 
-def judge(ours: dict, theirs: dict) -> tuple[float | None, str, bool]:
+def judge(ours: dict, theirs: dict, second_opinion: Callable[[], dict] = dict) -> tuple[float | None, str, bool]:
     """The speed-up if there is one, its text, and whether the module under test is at fault."""
     if "error" in ours:
         return None, f"FAILED: {ours['error']}", True
     if "error" in theirs:
         return None, f"no peer: {theirs['error']}", False
-    if not agree(ours["values"], theirs["values"]):
-        return None, "RESULTS DIFFER", True
     speedup = theirs["step"] / ours["step"]
-    return speedup, f"{speedup:.2f}x", False
+    if agree(ours["values"], theirs["values"]):
+        return speedup, f"{speedup:.2f}x", False
+    if (values := second_opinion().get("values")) and agree(ours["values"], values):
+        return speedup, f"{speedup:.2f}x, but the peer is wrong: on the CPU it agrees with us", False
+    return None, "RESULTS DIFFER", True
 
 
 def cell(run: dict, key: str) -> str:
@@ -120,7 +122,8 @@ def compare_suite(suite: str, names: list[str], args: argparse.Namespace) -> boo
     speedups, faults = [], 0
     for name in names:
         ours, theirs = in_turns([partial(run_workload, module, suite, name, args) for module in modules], args.rounds)
-        speedup, verdict, fault = judge(ours, theirs)
+        peer_on_the_cpu = partial(in_fresh_process, args.peer, "cpu", "steps", suite, name, "--big")
+        speedup, verdict, fault = judge(ours, theirs, peer_on_the_cpu if args.arch != "cpu" else dict)
         faults += fault
         if speedup:
             speedups.append(speedup)

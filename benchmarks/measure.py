@@ -60,7 +60,7 @@ def measure(args: argparse.Namespace) -> dict:
     if args.what == "numba":
         return time_steps(*workload(), sync=lambda: None)
     ti = start(args.arch, args.cache)
-    step, result = workload(args.arch != "cpu")
+    step, result = workload(args.big or args.arch != "cpu")
     if args.what == "first":
         return {"first": milliseconds(step, ti.sync)}
     return time_steps(step, result, ti.sync)
@@ -72,5 +72,6 @@ if __name__ == "__main__":
     parser.add_argument("suite", nargs="?")
     parser.add_argument("name", nargs="?")
     parser.add_argument("--arch", default="cpu")
+    parser.add_argument("--big", action="store_true", help="take a GPU's sizes on the CPU too")
     parser.add_argument("--cache", help="folder of the disk cache, which is off without it")
     print("\n" + json.dumps(measure(parser.parse_args())))

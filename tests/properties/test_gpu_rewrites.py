@@ -169,3 +169,46 @@ def test_tiles_cover_a_transposition_once(arch, rows, columns):
     assert "extent4" in shader(transpose, 2)
     transpose(2)
     np.testing.assert_array_equal(b.to_numpy(), values.transpose(0, 2, 1) * (1 - np.eye(columns, rows, -5)))
+
+
+@pytest.mark.parametrize("is_read_back", [False, True])
+@pytest.mark.parametrize("width", [2, 9, 11])
+def test_wide_records_are_stored_by_whichever_lanes_are_there(arch, width, is_read_back):
+    rng, count = np.random.default_rng(width), 1003
+    order = np.where((np.arange(count) // 64 % 2 == 0) & (rng.random(count) < 0.3), -1, rng.permutation(count))
+    place, record, seen = (
+        filled(ti.i32, order.astype(np.int32)),
+        ti.Vector.field(width, int, count),
+        ti.field(int, count),
+    )
+
+    @ti.kernel
+    def store(component: ti.i32):
+        for p in place:
+            if place[p] >= 0:
+                record[place[p]] = ti.Vector([100 * p + c for c in ti.static(range(width))])
+                if ti.static(is_read_back):
+                    seen[p] = record[place[p]][component]
+
+    assert ("subgroupShuffle" in shader(store, 1)) != is_read_back
+    store(1)
+    expected = np.zeros((count, width))
+    expected[order[order >= 0]] = 100 * np.flatnonzero(order >= 0)[:, None] + np.arange(width)
+    np.testing.assert_array_equal(record.to_numpy(), expected)
+    np.testing.assert_array_equal(seen.to_numpy(), expected[order, 1] * (order >= 0) * is_read_back)
+
+
+def test_a_ragged_tile_keeps_its_bounds_through_later_rewrites(arch):
+    n = 300
+    source, total = filled(ti.i32, np.ones((n, n), np.int32)), ti.Vector.field(3, ti.i32, 5000)
+    mirror = ti.field(ti.i32, (n, n))
+
+    @ti.kernel
+    def visit():
+        for i, j in ti.ndrange((1, n - 1), (1, n - 1)):
+            mirror[j, i] = source[j, i]
+            total[(i * 7 + j) % 5000] += ti.Vector([1, i - 1, j - 1])
+
+    assert "extent3" in shader(visit) and "subgroupShuffle" in shader(visit)
+    visit()
+    assert total.to_numpy().sum(axis=0).tolist() == [(n - 2) ** 2, *[(n - 2) * sum(range(n - 2))] * 2]

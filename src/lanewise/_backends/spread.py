@@ -1,39 +1,68 @@
-"""Spreads a lane's atomic adds to neighbouring elements over the neighbouring lanes.
+"""Spreads a lane's atomic adds or stores to neighbouring elements over the neighbouring lanes.
 
 A GPU merges the accesses that one instruction makes to a 32-byte sector, and a scatter's time goes with the sectors.
-When each lane adds a vector to a cell of its own, every component takes a sector. So the lanes of a group of four swap
-their terms, and then add one lane's whole vector at a time.
+When each lane writes a vector to a cell of its own, every component takes a sector. So the lanes of a group of four
+swap their terms, and then write one lane's whole vector at a time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections import defaultdict
+from collections.abc import Container, Mapping
 
 from .._ir.analysis import walk, walk_calls
+from .._ir.bounds import split_constant
 from .._ir.dtypes import i32, u32, u64
 from .._ir.nodes import Op, Region
+from .._ir.operations import LOOPS
 from .._ir.rewriter import Rewriter
 from .._ir.runs import Run, find_runs
+from .strides import strides_of
+from .wide import is_global_access
 
 _GROUP = 4
+_SECTOR = 32
 
 
-def spread_adds(body: Region, wide: Container[tuple[Op, ...]] = ()) -> Region:
+def spread_writes(body: Region, wide: Container[tuple[Op, ...]] = ()) -> Region:
     """The task must not be `aliased` or `simt`. `wide` holds the runs that the back end makes in one instruction."""
+    loop = next((op for op in body if op.kind == "parallel"), None)
+    if loop is None:
+        return body
     used = {arg for op in walk_calls(body) for arg in op.args}
-    # A lane could not be sure to see its own add, once another lane makes it.
-    observed = {
-        op.attr.owner
-        for op in walk_calls(body)
-        if op.kind in ("load", "store", "atomic") and (op.attr.operator != "add" or op in used)
+    accesses: dict[object, list[Op]] = defaultdict(list)
+    for op in filter(is_global_access, walk_calls(body)):
+        accesses[op.attr.owner].append(op)
+    # Once another lane makes a write, nothing orders it with the other accesses of the lane that it came from.
+    unordered = {
+        owner for owner, ops in accesses.items() if all(op.attr.operator == "add" and op not in used for op in ops)
     }
+    unordered |= _stored_once(loop, accesses)
     runs = {
         op: run
-        for region in (region for op in walk(op for op in body if op.kind == "parallel") for region in op.regions)
+        for region in (region for op in walk([loop]) for region in op.regions)
         for op, run in find_runs(region, used, _GROUP, aliased=False).items()
-        if observed.isdisjoint(member.attr.owner for member in run.members) and run.members not in wide
+        if unordered.issuperset(member.attr.owner for member in run.members) and run.members not in wide
     }
     return _Spreader(runs).run(body) if runs else body
+
+
+def _stored_once(loop: Op, accesses: Mapping[object, list[Op]]) -> set[object]:
+    """The owners of which an iteration only stores one record, a sector or more away from the next iteration's."""
+    inside = list(walk(loop.regions[0]))
+    repeated = set(walk(op for op in inside if op.kind in LOOPS))
+    strides = strides_of(loop.regions[0], loop.attr.indices[-1], {op.attr for op in inside if op.kind == "set"})
+    far = {
+        op
+        for op in inside
+        if op.kind == "store" and op not in repeated and strides.get(op.args[0], 0) * op.attr.dtype.size >= _SECTOR
+    }
+    owners = set()
+    for owner, ops in accesses.items():
+        bases, offsets = zip(*(split_constant(op.args[0]) for op in ops))
+        if far.issuperset(ops) and len(set(bases)) == 1 and len(set(offsets)) == len(ops):
+            owners.add(owner)
+    return owners
 
 
 class _Spreader(Rewriter):
@@ -48,8 +77,10 @@ class _Spreader(Rewriter):
             self._spread(run, self.b.add(args[0], -run.shift), args[1])
         return None
 
+    on_store = on_atomic
+
     def _spread(self, run: Run, start: Op, guard: Op) -> None:
-        """Where a lane of the group is not here, the others make their own adds. There is no branch, at which more
+        """Where a lane of the group is not here, the others make their own writes. There is no branch, at which more
         lanes could part."""
         b, count = self.b, len(run.members)
         size = 2 if count == 2 else _GROUP
@@ -67,8 +98,8 @@ class _Spreader(Rewriter):
         for turn in range(size):
             index = b.select(is_whole, b.add(starts[turn], b.cast(place, start.dtype)), b.add(start, turn))
             is_wanted = b.both(b.op("lt", place, count), b.cast(b.op("and", guards, 1 << turn), guard.dtype))
-            own_guard = guard if turn < count else b.false
-            b.atomic("add", run.anchor.attr, index, b.select(is_whole, is_wanted, own_guard), terms[turn])
+            is_made = b.select(is_whole, is_wanted, guard if turn < count else b.false)
+            b.emit(run.anchor.kind, run.anchor.dtype, (index, is_made, terms[turn]), run.anchor.attr)
 
     def _transposed(self, terms: list[Op], lane: Op, is_whole: Op) -> list[Op]:
         """Term i of the group's lane j becomes term j of its lane i."""

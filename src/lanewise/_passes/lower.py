@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Hashable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from itertools import takewhile
 
@@ -22,7 +21,7 @@ from .messages import emit_failure, emit_print, has_failed
 from .prune import prune
 from .random_numbers import RandomStream
 from .simplify import simplify
-from .struct_for import Cell, column_length, columns, enter_cell, window_address
+from .struct_for import column_length, columns, is_active, where_active, window_address
 from .topology import Changes
 
 #: What recursion may take of a CPU thread's stack, which is 8 MiB on Linux and 16 MiB on macOS.
@@ -140,41 +139,29 @@ class _Lowerer(Rewriter):
         body, outside = op.regions[0], self.values
         with columns(self.walker, op.attr, self.makes_list, column_length(op, self.reads_ahead)) as column:
             copies = [outside | dict(zip(op.attr.indices, cell.coordinates)) for cell in column]
-            reads: dict[tuple, Op] = {}
             if len(column) > 1:
+                reads: dict[tuple, Op] = {}
                 for cell, values in zip(column, copies):
                     self.values = values
-                    self._read_ahead(body, cell, reads)
+                    self._read_ahead(body, is_active(self.walker, cell), reads)
             for cell, values in zip(column, copies):
                 self.values = values
-                with ExitStack() as scopes:
-                    enter_cell(self.walker, cell, scopes)
+                with where_active(self.walker, cell):
                     self.begin_thread(cell.coordinates)
-                    self.rewrite([inner for inner in body if inner not in self.values])
+                    self.rewrite([inner for inner in body if inner not in values])
         self.values, self._healthy = outside, None
 
-    def _read_ahead(self, body: Region, cell: Cell, reads: dict[tuple, Op]) -> None:
-        """Make the reads that start a body, so that a column's are under way together, and each is made once.
-
-        For a cell that may be inactive, only look up the blocks that they lie in.
-        """
-        if not cell.is_masked:
-            enter_cell(self.walker, cell, ExitStack())
-        waiting: set[Op] = set()
+    def _read_ahead(self, body: Region, active: Op, reads: dict[tuple, Op]) -> None:
+        """Make the reads that start a body, so that a column's are under way together, and each is made once."""
         for op in takewhile(lambda op: op.kind == "read" or EFFECT[op.kind] == "pure", body):
-            if not waiting.isdisjoint(op.args):
-                waiting.add(op)
-                continue
-            args = tuple(map(self.value, op.args))
             if op.kind != "read":
                 self.rewrite([op])
-            elif cell.is_masked:
-                waiting.add(op)
-                if op.attr.place.is_sparse:
-                    self._locate(op.attr.place, args, "read")
-            else:
-                key = op.attr.place, args
-                self.values[op] = reads[key] = reads.get(key) or self.on_read(op, args)
+                continue
+            key = place, coordinates, _ = op.attr.place, tuple(map(self.value, op.args)), active
+            if key not in reads:
+                address, index, guard = self._locate(place, coordinates, "read")
+                reads[key] = self.b.load(address, index, self.b.both(guard, active))
+            self.values[op] = reads[key]
 
     # Memory
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial, reduce
 from typing import NamedTuple
 
 from .._ir.analysis import walk
@@ -35,10 +36,6 @@ class Cell(NamedTuple):
     coordinates: tuple[Op, ...]
     #: Each level below the list, with the coordinates of its cell on the way there.
     path: list[tuple[Node, tuple[Op, ...]]]
-
-    @property
-    def is_masked(self) -> bool:
-        return any(level.kind == "bitmasked" for level, _ in self.path)
 
 
 def column_length(loop: Op, most_reads: int) -> int:
@@ -88,15 +85,23 @@ def columns(walker: Walker, loop: Loop, makes_list: bool, length: int) -> Iterat
                 coordinates = walker.joined(level, coordinates, [next(digits) for _ in level.sizes])
                 path.append((level, coordinates))
             column.append(Cell(coordinates, path))
+        if length > 1 and any(level.kind == "bitmasked" for level in levels):
+            scopes.enter_context(b.when(reduce(partial(b.op, "or"), [is_active(walker, cell) for cell in column])))
         yield column
 
 
-def enter_cell(walker: Walker, cell: Cell, scopes: ExitStack) -> None:
-    """Place the builder where the cell is known to be active."""
-    for level, coordinates in cell.path:
-        if level.kind == "bitmasked":
-            _enter_if_active(walker, level, coordinates, scopes)
-        walker.assume_active(level, coordinates, walker.cell(level, coordinates, "read"))
+def is_active(walker: Walker, cell: Cell) -> Op:
+    return walker.cell(*cell.path[-1], "find").active
+
+
+@contextmanager
+def where_active(walker: Walker, cell: Cell) -> Iterator[None]:
+    with ExitStack() as scopes:
+        for level, coordinates in cell.path:
+            if level.kind == "bitmasked":
+                _enter_if_active(walker, level, coordinates, scopes)
+            walker.assume_active(level, coordinates, walker.cell(level, coordinates, "read"))
+        yield
 
 
 def _enter_if_active(walker: Walker, node: Node, coordinates: tuple[Op, ...], scopes: ExitStack) -> None:

@@ -13,7 +13,7 @@ from ..._ir.operations import LOOPS
 from ..._ir.target import Options
 from ..extents import axes, is_bounded_on_device, is_constant, most_iterations
 from ..privatise import Privatiser, small_targets
-from ..spread import spread_adds
+from ..spread import spread_writes
 from ..tiles import in_tiles
 from ..wide import is_global_access, pieces_in, read_only_owners, wide_accesses
 from ..wide_loops import widen_loops
@@ -98,7 +98,7 @@ def plan_task(task: Task, options: Options, has_wide_adds: bool, aliased: bool) 
                 wide_accesses, used=used_values(body), has_wide_adds=has_wide_adds, aligned_arguments=False
             )
             body = widen_loops(in_tiles(body), find_pieces)
-            body = spread_adds(body, {piece.members for piece in pieces_in(body, find_pieces).values()})
+            body = spread_writes(body, {piece.members for piece in pieces_in(body, find_pieces).values()})
 
     in_memory = filter(is_global_access, walk_calls(body))
     read_only = set() if aliased else read_only_owners(body)

@@ -14,7 +14,7 @@ from ..._ir.runs import Run
 from ..._ir.target import Options
 from ..extents import fills_groups, iterations_in_python, most_iterations
 from ..privatise import Privatiser, small_targets
-from ..spread import spread_adds
+from ..spread import spread_writes
 from ..tiles import in_tiles
 from ..wide import pieces_in, read_only_owners, wide_accesses
 from ..wide_loops import widen_loops
@@ -51,7 +51,7 @@ class Plan:
                 self.body = Privatiser(targets, self.block_dim).run(self.body)
             self.body = widen_loops(in_tiles(self.body), find_pieces)
             if profile.has_subgroups:
-                self.body = spread_adds(self.body)
+                self.body = spread_writes(self.body)
 
         self.buffers, params = resources(self.body)
         #: The loads that are made together, as one vector. They may take more bindings, so those must be to spare.
