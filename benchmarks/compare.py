@@ -58,6 +58,8 @@ def workload_names(suite: str) -> list[str]:
 def in_fresh_process(module: str, arch: str, *arguments: str) -> dict:
     command = [sys.executable, str(HERE / "measure.py"), *arguments, "--arch", arch]
     env = {**os.environ, "TI_MODULE": module, "TI_SKIP_VERSION_CHECK": "ON"}
+    if "--cache" not in arguments:  # NVRTC and NVIDIA's drivers have caches of their own
+        env |= {"CUDA_CACHE_DISABLE": "1", "__GL_SHADER_DISK_CACHE": "0"}
     try:
         done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=180)
     except subprocess.TimeoutExpired:

@@ -168,3 +168,18 @@ def test_an_iteration_reads_its_own_update(arch):
         return stale
 
     assert (run(), x[None]) == (0, 1000)
+
+
+@pytest.mark.parametrize("dtype", [ti.u64, ti.i64], ids=str)
+def test_64_bit_counts_start_from_a_constant(arch, dtype):
+    counts = ti.field(dtype, 7)
+
+    @ti.kernel
+    def count():
+        for i in range(7000):
+            if i == 0:
+                counts[6] = dtype(5 << 32)
+            counts[i % 5] += 1
+
+    count()
+    assert counts.to_numpy().tolist() == [1400] * 5 + [0, 5 << 32]

@@ -212,3 +212,69 @@ def test_a_ragged_tile_keeps_its_bounds_through_later_rewrites(arch):
     assert "extent3" in shader(visit) and "subgroupShuffle" in shader(visit)
     visit()
     assert total.to_numpy().sum(axis=0).tolist() == [(n - 2) ** 2, *[(n - 2) * sum(range(n - 2))] * 2]
+
+
+@pytest.mark.parametrize("name", ["f32", pytest.param("f64", marks=pytest.mark.needs("f64"))])
+def test_several_cells_a_thread_cover_any_range_once(arch, name):
+    x = ti.field(getattr(ti, name), 2400, offset=-200)
+
+    @ti.kernel
+    def add(begin: ti.i32, end: ti.i32):
+        for i in range(begin, end):
+            x[i] = x[i] + i
+
+    assert name == "f64" or "cells a thread" in ti.inspect(add, 0, 0, arch=ti.vulkan).ir
+    expected = np.zeros(2400)
+    for begin, end in [(0, 2200), (-199, 2197), (-6, -1), (5, 6), (7, 5), (3, 3), (-2, 2), (2**31 - 1, -(2**31))]:
+        add(begin, end)
+        expected[np.arange(begin, max(begin, end)) + 200] += np.arange(begin, max(begin, end))
+    np.testing.assert_array_equal(x.to_numpy(), expected)
+
+
+@pytest.mark.parametrize("columns", [64, 66, 67])
+def test_a_stencil_shares_loads_between_its_cells(arch, columns):
+    values = np.random.default_rng(0).integers(0, 99, (40, columns), np.int32)
+    a, b = filled(ti.i32, values), ti.field(ti.i32, values.shape)
+
+    @ti.kernel
+    def relax():
+        for i, j in ti.ndrange((1, 39), (1, columns - 1)):
+            b[i, j] = a[i - 1, j] + a[i + 1, j] + 2 * a[i, j - 1] + 3 * a[i, j + 1]
+
+    relax()
+    inside = values[:-2, 1:-1] + values[2:, 1:-1] + 2 * values[1:-1, :-2] + 3 * values[1:-1, 2:]
+    np.testing.assert_array_equal(b.to_numpy(), np.pad(inside, 1))
+
+
+def test_cells_in_lockstep_keep_their_own_order_and_share_an_accumulator(arch):
+    values = np.random.default_rng(0).integers(0, 99, (2001, 3), np.int32)
+    x, y = ti.Vector.field(3, ti.i32, 2001), ti.field(ti.i32, 2001)
+    x.from_numpy(values)
+
+    @ti.kernel
+    def rotate() -> ti.i32:
+        total = 0
+        for i in x:
+            x[i] = x[i].yzx
+            total += x[i].x
+            y[i] = x[i].z - x[i].y
+        return total
+
+    assert "4 cells a thread" in ti.inspect(rotate, arch=ti.vulkan).ir
+    assert rotate() == values[:, 1].sum()
+    np.testing.assert_array_equal(x.to_numpy(), np.roll(values, -1, axis=1))
+    np.testing.assert_array_equal(y.to_numpy(), values[:, 0] - values[:, 2])
+
+
+def test_what_is_written_as_a_vector_is_not_also_read_by_element(arch):
+    x, y = filled(ti.i32, np.arange(4096, dtype=np.int32)), ti.field(ti.i32, 4096)
+
+    @ti.kernel
+    def double(step: ti.i32):
+        for i in x:
+            x[i] *= 2
+            y[i] = x[i + step]
+
+    assert "] = vec" not in shader(double, 0)
+    double(0)
+    np.testing.assert_array_equal(y.to_numpy(), 2 * np.arange(4096))

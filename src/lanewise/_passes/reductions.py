@@ -169,11 +169,16 @@ class _Privatiser(Rewriter):
 
     def _add_through_partial_sums(self, reduction: _Reduction, total: Op) -> None:
         """Thousands of blocks that each added to an f32 would lose what the threads had kept, or queue to swap."""
-        b, finish, dtype = self.b, self.finish, total.dtype
+        b, finish, part = self.b, self.finish, self.b.pure("block_id", i32)
+        if not self._options.subgroup_reduction:  # then every thread comes here, and a queue to swap takes seconds
+            part = b.add(part, b.pure("thread_id", i32))
+            if self._capabilities.swaps_to_add_f64 and reduction.place.dtype is not f64:
+                total = b.cast(total, f32)
+        dtype = total.dtype
         count = 1 if dtype is f64 and not self._capabilities.swaps_to_add_f64 else _PARTIAL_SUMS
         buffer = Buffer("partial_sums", 16 + 8 * (count + len(reduction.coordinates)))
         sums, flag = Window("sums", dtype, buffer, 16 // dtype.size, count), Window("wanted", i32, buffer, 0, 1)
-        b.update("add", sums, b.op("and", b.pure("block_id", i32), count - 1), total)
+        b.update("add", sums, b.op("and", part, count - 1), total)
         b.write(flag, b.const(i32, 0), b.const(i32, 1))
         zero, coordinates = finish.const(i32, 0), []
         for position, value in enumerate(reduction.coordinates):
@@ -187,7 +192,7 @@ class _Privatiser(Rewriter):
             finish.write(flag, zero, zero)
             place = reduction.place
             result = finish.variable("sum", finish.cast(finish.read(place, *coordinates), dtype))
-            with finish.count(finish.const(i32, count)) as part:
-                finish.set(result, finish.add(finish.get(result), finish.read(sums, part)))
-                finish.write(sums, part, finish.const(dtype, 0))
+            with finish.count(finish.const(i32, count)) as each:
+                finish.set(result, finish.add(finish.get(result), finish.read(sums, each)))
+                finish.write(sums, each, finish.const(dtype, 0))
             finish.write(place, *coordinates, finish.cast(finish.get(result), place.dtype))

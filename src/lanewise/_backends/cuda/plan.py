@@ -10,14 +10,15 @@ from typing import NamedTuple
 from ..._ir.analysis import resources, used_values, walk, walk_calls
 from ..._ir.nodes import Buffer, Op, Region, Task
 from ..._ir.operations import LOOPS
+from ..._ir.runs import Run
 from ..._ir.target import Options
+from ..coarsen import coarsen
 from ..extents import axes, is_bounded_on_device, is_constant, most_iterations
 from ..privatise import Privatiser, small_targets
 from ..spread import spread_writes
 from ..tiles import in_tiles
 from ..wide import is_global_access, pieces_in, read_only_owners, wide_accesses
 from ..wide_loops import widen_loops
-from .coarsen import coarsen
 
 #: As in Taichi, where programs with shared arrays rely on it. It also spreads a short loop over more of the device.
 _BLOCK_SIZE = 128
@@ -90,13 +91,11 @@ def plan_task(task: Task, options: Options, has_wide_adds: bool, aliased: bool) 
         block_size = min(loop.attr.block_dim or options.default_gpu_block_dim or default, _LARGEST_BLOCK)
         if targets:
             body = Privatiser(targets, block_size).run(body)
-        loop = _parallel_loop(body)
-        if may_rewrite and loop and (coarsened := coarsen(body, loop, has_wide_adds)):
+        find_aligned = partial(_pieces, has_wide_adds, True)
+        if may_rewrite and (coarsened := coarsen(body, find_aligned, are_arguments_aligned=False)):
             body, cells, lockstep = coarsened
         elif may_rewrite:
-            find_pieces = partial(
-                wide_accesses, used=used_values(body), has_wide_adds=has_wide_adds, aligned_arguments=False
-            )
+            find_pieces = partial(_pieces, has_wide_adds, False)
             body = widen_loops(in_tiles(body), find_pieces)
             body = spread_writes(body, {piece.members for piece in pieces_in(body, find_pieces).values()})
 
@@ -114,6 +113,10 @@ def plan_task(task: Task, options: Options, has_wide_adds: bool, aliased: bool) 
         plan.reports_size = plan.waves > 1 and is_bounded_on_device(loop, params)
         plan.fewest_resident = _fewest_resident(plan)
     return plan
+
+
+def _pieces(has_wide_adds: bool, aligned_arguments: bool, region: Region) -> dict[Op, Run]:
+    return wide_accesses(region, used_values(region), has_wide_adds, aligned_arguments)
 
 
 def _plain_block_size(loop: Op) -> int:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ..._ir.analysis import called_functions, walk_calls
 from ..._ir.nodes import Function, Op, Program
 from ..._ir.target import Options
+from ..coarsen import ARGUMENTS_ALIGNED
 from ..wide import WIDEST
-from .coarsen import ARGUMENTS_ALIGNED
 from .control import BodyPrinter
 from .plan import REDUCTION_BYTES, Plan, View, plan_task, shared_buffers
 from .statements import StatementPrinter, Unit, inherited

@@ -61,8 +61,7 @@ class Accessor:
 
     def store(self, index: str, value: str) -> str:
         if self.is_split:
-            bits = to_bits(self._dtype, value)
-            halves = f"u32({bits})", f"u32({bits} >> 32u)"
+            halves = (f"word_of({to_bits(self._dtype, value)}, {half}u)" for half in (0, 1))
             return " ".join(self._write(f"2u * {index} + {half}u", part) for half, part in enumerate(halves))
         if self._per_element > 1:
             return f"{self.atomic('exchange', index, [value])};"

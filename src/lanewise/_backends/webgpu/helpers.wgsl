@@ -93,6 +93,11 @@ fn join_words(low: u32, high: u32) -> u64 {
   return u64(low) | (u64(high) << 32u);
 }
 
+// A function, since wgpu refuses to narrow a u64 literal.
+fn word_of(x: u64, position: u32) -> u32 {
+  return u32(x >> (32u * position));
+}
+
 fn count_ones_u64(x: u64) -> u32 {
   return countOneBits(u32(x)) + countOneBits(u32(x >> 32u));
 }

@@ -5,21 +5,22 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Sequence
-from functools import partial
 
 from ..._ir.analysis import resources
 from ..._ir.dtypes import Number
-from ..._ir.nodes import Op, Region, Task
+from ..._ir.nodes import Op, Task
 from ..._ir.runs import Run
 from ..._ir.target import Options
+from ..coarsen import coarsen
 from ..extents import fills_groups, iterations_in_python, most_iterations
 from ..privatise import Privatiser, small_targets
 from ..spread import spread_writes
 from ..tiles import in_tiles
-from ..wide import pieces_in, read_only_owners, wide_accesses
+from ..wide import pieces_in
 from ..wide_loops import widen_loops
 from .barriers import flatten_around_barriers, has_barrier, may_diverge_at_barrier, with_barriers_inlined
 from .profiles import Profile
+from .vectors import VectorFinder
 from .views import find_uses
 
 _FORMATS = {"i32": "i", "u32": "I", "f32": "f", "i64": "q", "u64": "Q", "f64": "d"}
@@ -38,24 +39,19 @@ class Plan:
         loop = Task(task.kind, self.body).loop
         self.block_dim = _block_dim(task, profile, options)
 
-        find_pieces = partial(_wide_loads, set() if aliased else read_only_owners(self.body))
-
         #: Whether threads with no iteration go through the loop's body with the rest of their block.
         self.is_flattened = False
+        #: The accesses that are made together, as one vector.
+        self.wide: dict[Op, Run] = {}
+        self.cells = 1
         if loop and has_barrier(loop.regions[0]):
             if not fills_groups(loop, self.block_dim) or may_diverge_at_barrier(self.body, loop):
                 self.body, self.is_flattened = flatten_around_barriers(self.body), True
         elif loop and not (task.simt or aliased):
-            # The other half is left for the block's reductions.
-            if options.make_thread_local and (targets := small_targets(self.body, loop, profile.shared_memory // 2)):
-                self.body = Privatiser(targets, self.block_dim).run(self.body)
-            self.body = widen_loops(in_tiles(self.body), find_pieces)
-            if profile.has_subgroups:
-                self.body = spread_writes(self.body)
+            loop = self._optimise(loop, profile, options)
 
         self.buffers, params = resources(self.body)
-        #: The loads that are made together, as one vector. They may take more bindings, so those must be to spare.
-        self.wide = {} if self.is_flattened else pieces_in(self.body, find_pieces)
+        # Vectors may take more bindings, so those must be to spare.
         if len(find_uses(self.body, self.wide)) >= profile.max_bindings:
             self.wide = {}
         self.uses = find_uses(self.body, self.wide)
@@ -70,6 +66,22 @@ class Plan:
         iterations = iterations_in_python(loop, names) if loop else "1"
         self._iterations = eval(f"lambda {', '.join(names.values())}: {iterations}")
         self.most_blocks = self._blocks_for(most_iterations(loop) if loop else 1, self._grid_limit(profile, options))
+
+    def _optimise(self, loop: Op, profile: Profile, options: Options) -> Op:
+        """Gives the new loop."""
+        vectors = VectorFinder(self.body)
+        # The other half is left for the block's reductions.
+        if options.make_thread_local and (targets := small_targets(self.body, loop, profile.shared_memory // 2)):
+            self.body = Privatiser(targets, self.block_dim).run(self.body)
+        if coarsened := coarsen(self.body, vectors.in_whole_iteration, are_arguments_aligned=True):
+            self.body, self.cells, lockstep = coarsened
+            self.wide = vectors.in_whole_iteration(lockstep)
+        else:
+            self.body = widen_loops(in_tiles(self.body), vectors.loads)
+            if profile.has_subgroups:
+                self.body = spread_writes(self.body)
+            self.wide = pieces_in(self.body, vectors.loads)
+        return Task(self.task.kind, self.body).loop or loop
 
     def grid(self, values: Sequence[Number]) -> int:
         """The number of blocks, given a value for each of `params`."""
@@ -90,16 +102,6 @@ class Plan:
         else:
             threads = _MANY_WAVES
         return min(threads // self.block_dim, _MAX_GRID)
-
-
-def _wide_loads(read_only: set[object], region: Region) -> dict[Op, Run]:
-    """Only of what the task never writes, since a vector is loaded through another array than its elements."""
-    pieces = wide_accesses(region, set(), has_wide_adds=False, aligned_arguments=True)
-    return {
-        op: piece
-        for op, piece in pieces.items()
-        if op.attr.dtype.bits == 32 and all(member.attr.owner in read_only for member in piece.members)
-    }
 
 
 def _block_dim(task: Task, profile: Profile, options: Options) -> int:

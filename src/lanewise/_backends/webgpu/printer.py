@@ -75,7 +75,7 @@ class _Printer:
             elif kind in THREAD_QUERIES:
                 self._define(op, f"i32({'BLOCK_SIZE' if kind == 'block_size' else kind})")
             elif op in self._plan.wide:
-                self._load_vector(op, args[1])
+                self._access_vector(op, args[1])
             elif kind in ("load", "store", "atomic"):
                 self._access(op, args)
             elif statement := getattr(self, f"_print_{kind}", None):
@@ -254,13 +254,19 @@ class _Printer:
             self._line(f"var {self._name(op)} = {zero};")
             self._guarded(guard, f"{self._names[op]} = {accessor.atomic(address.operator, index, operands)};")
 
-    def _load_vector(self, op: Op, guard: str) -> None:
+    def _access_vector(self, op: Op, guard: str) -> None:
         run = self._plan.wide[op]
         if op is not run.anchor:
             return
         view, whole = self._views[vectors_of(run)], f"vector{len(self._names)}"
-        load = f"{view.name}[{self._index(op)} / {view.width}u]"
-        self._line(f"let {whole} = {load if guard == 'true' else f'select({view.element_type}(), {load}, {guard})'};")
+        vector = f"{view.name}[{self._index(op)} / {view.width}u]"
+        if op.kind == "store":
+            words = ", ".join(to_bits(op.attr.dtype, self._value(member.args[2])) for member in run.members)
+            self._guarded(guard, f"{vector} = {view.element_type}({words});")
+            return
+        self._line(
+            f"let {whole} = {vector if guard == 'true' else f'select({view.element_type}(), {vector}, {guard})'};"
+        )
         for position, member in enumerate(run.members):
             self._define(member, from_bits(member.dtype, f"{whole}[{position}]"))
 

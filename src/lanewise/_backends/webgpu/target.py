@@ -41,4 +41,5 @@ class WgslTarget(Target):
         if task.loop is None:
             return "one thread"
         plan = self.plan(task)
-        return f"grid-stride, up to {plan.most_blocks} blocks of {plan.block_dim} threads"
+        cells = f", {plan.cells} cells a thread" if plan.cells > 1 else ""
+        return f"grid-stride, up to {plan.most_blocks} blocks of {plan.block_dim} threads{cells}"

@@ -15,6 +15,7 @@ from ..._ir.dtypes import DType, f32, u32, u64
 from ..._ir.nodes import Buffer, Op, Region, Window
 from ..._ir.runs import Run
 from .profiles import Profile
+from .vectors import width_of
 
 
 class Site(NamedTuple):
@@ -63,20 +64,20 @@ def owner_in(buffer: Buffer, owner: object) -> tuple[Buffer, object]:
 
 
 class Vectors(NamedTuple):
-    """Stands for the owners of all the vectors of this many words that a task loads from a buffer."""
+    """Stands for the owners of all the vectors of this many words that a task loads from a buffer or stores in it."""
 
     width: int
 
 
 def vectors_of(run: Run) -> tuple[Buffer, Vectors]:
-    return run.anchor.attr.buffer, Vectors(2 if len(run.members) == 2 else 4)
+    return run.anchor.attr.buffer, Vectors(width_of(run))
 
 
 def find_uses(body: Region, wide: Mapping[Op, Run]) -> Uses:
     uses: Uses = {}
     for op in walk_calls(body):
         if op in wide:
-            uses[vectors_of(wide[op])] = {Use(u32, "load", None)}
+            uses.setdefault(vectors_of(wide[op]), set()).add(Use(u32, op.kind, None))
         elif op.kind in ("load", "store", "atomic") and op.attr.buffer.space != "local":
             address = op.attr
             use = Use(address.dtype, op.kind, address.operator)

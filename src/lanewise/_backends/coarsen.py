@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..._ir.analysis import exits, used_values, walk
-from ..._ir.dtypes import u1
-from ..._ir.nodes import Op, Region
-from ..._ir.operations import EFFECT, LOOPS
-from ..._ir.rewriter import Rewriter
-from ..extents import axes, is_constant, longest, most_iterations
-from ..wide import is_global_access, wide_accesses
+from .._ir.analysis import exits, walk
+from .._ir.dtypes import u1
+from .._ir.nodes import Op, Region
+from .._ir.operations import EFFECT, LOOPS
+from .._ir.rewriter import Rewriter
+from .extents import axes, is_constant, longest, most_iterations
+from .wide import FindPieces, is_global_access
 
-#: Whether the task's argument buffers start at multiples of 16 bytes. The printer defines it.
+#: Whether the task's argument buffers start at multiples of 16 bytes. CUDA's printer defines it.
 ARGUMENTS_ALIGNED = Op("arg", u1, attr="arguments_aligned")
 
 _LONGEST_BODY = 160
@@ -30,32 +30,36 @@ class Coarsened(NamedTuple):
     lockstep: Region
 
 
-def coarsen(body: Region, loop: Op, has_wide_adds: bool) -> Coarsened | None:
-    """The task's body with several cells a thread, if that saves enough memory instructions."""
+def coarsen(body: Region, find_pieces: FindPieces, are_arguments_aligned: bool) -> Coarsened | None:
+    """The task's body with several cells a thread, if that saves enough memory instructions.
+
+    `find_pieces` is given whole iterations, in which the argument buffers are aligned.
+    """
+    loop = next(op for op in body if op.kind == "parallel")
     region = loop.regions[0]
     operations = list(walk(region))
     if len(operations) > _LONGEST_BODY or most_iterations(loop) < _FEWEST_ITERATIONS or any(exits(region)):
         return None
     if any(op.kind in LOOPS or op.kind == "call" or EFFECT[op.kind] == "collective" for op in operations):
         return None
-    before, _ = _instructions(region, has_wide_adds)
+    before, _ = _instructions(region, find_pieces)
     begin, end = axes(loop)[-1]
     for cells in (4, 2):
         whole_rows = is_constant(begin, end) and begin.attr % cells == end.attr % cells == 0
         if longest(begin, end) < 32 and not whole_rows:
             continue
-        coarsener = _Coarsener(cells)
+        coarsener = _Coarsener(cells, are_arguments_aligned)
         new_body = coarsener.run(body)
-        after, any_wide = _instructions(coarsener.lockstep, has_wide_adds)
+        after, any_wide = _instructions(coarsener.lockstep, find_pieces)
         # What stays narrow becomes strided, so nearly everything has to widen.
         if any_wide and after <= before * (1 + (cells - 1) / 6):
             return Coarsened(new_body, cells, coarsener.lockstep)
     return None
 
 
-def _instructions(region: Region, has_wide_adds: bool) -> tuple[int, bool]:
+def _instructions(region: Region, find_pieces: FindPieces) -> tuple[int, bool]:
     """How many instructions touch global memory, and whether one of them is wide."""
-    pieces = wide_accesses(region, used_values(region), has_wide_adds, aligned_arguments=True)
+    pieces = find_pieces(region)
     merged = sum(piece.anchor is not op for op, piece in pieces.items())
     return sum(map(is_global_access, walk(region))) - merged, merged > 0
 
@@ -76,9 +80,9 @@ def _split(region: Region) -> tuple[Region, Region]:
 
 
 class _Coarsener(Rewriter):
-    def __init__(self, cells: int) -> None:
+    def __init__(self, cells: int, are_arguments_aligned: bool) -> None:
         super().__init__()
-        self._cells = cells
+        self._cells, self._are_arguments_aligned = cells, are_arguments_aligned
         self.lockstep: Region = []
 
     def on_parallel(self, op: Op, args: tuple[Op, ...]) -> None:
@@ -91,7 +95,8 @@ class _Coarsener(Rewriter):
         with b.loop("parallel", (*args[:-2], first_group, end_of_groups), op.attr) as (*indices, group):
             self.values.update({old: new.within(old.low, old.high) for old, new in zip(outer, indices)})
             is_whole = b.both(b.op("le", first_whole, group), b.op("lt", group, end_of_whole))
-            if any(is_global_access(each) and each.attr.buffer.space == "argument" for each in walk(op.regions[0])):
+            spaces = {each.attr.buffer.space for each in walk(op.regions[0]) if is_global_access(each)}
+            if "argument" in spaces and not self._are_arguments_aligned:
                 is_whole = b.both(is_whole, ARGUMENTS_ALIGNED)
             self.lockstep, one_by_one = b.branch(is_whole)
             with b.inside(self.lockstep):
