@@ -7,7 +7,7 @@ import lanewise as ti
 
 
 def shader(kernel, *args):
-    return ti.inspect(kernel, *args, arch=ti.vulkan).source
+    return ti.inspect(kernel, *args, arch=ti.metal).source
 
 
 def filled(dtype, values):
