@@ -1,41 +1,24 @@
-"""Decides how a task runs: its block size, its optimisations, and the parameters of its `__global__` function."""
+"""Decides how a task runs: its optimisations, its shape, and the parameters of its `__global__` function."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import starmap
 from typing import NamedTuple
 
-from ..._ir.analysis import resources, used_values, walk, walk_calls
+from ..._ir.analysis import resources, used_values, walk_calls
 from ..._ir.nodes import Buffer, Op, Region, Task
-from ..._ir.operations import LOOPS
 from ..._ir.runs import Run
 from ..._ir.target import Options
 from ..coarsen import coarsen
-from ..extents import axes, is_bounded_on_device, is_constant, most_iterations
+from ..extents import is_bounded_on_device
 from ..privatise import Privatiser, small_targets
 from ..spread import spread_writes
 from ..tiles import in_tiles
 from ..wide import is_global_access, pieces_in, read_only_owners, wide_accesses
 from ..wide_loops import widen_loops
+from . import shape
 
-#: As in Taichi, where programs with shared arrays rely on it. It also spreads a short loop over more of the device.
-_BLOCK_SIZE = 128
-#: From this many iterations, a loop gets blocks of twice the size, which take half as long to start.
-_MANY_ITERATIONS = 1 << 17
-#: Fewer, larger blocks have fewer private copies to merge.
-_PRIVATISED_BLOCK_SIZE = 512
-_LARGEST_BLOCK = 1024
-#: A multiprocessor with this many threads has 128 registers for each. A long body, in operations, may need more.
-_ENOUGH_THREADS, _LONG_BODY = 512, 3000
-#: A wave is as many blocks as the device holds at once. Threads that stay for a whole loop drift apart, and then
-#: neither share cache lines nor end together. Starting a block costs about half a nanosecond, which sets the limit.
-_MOST_WAVES = 32
-#: For loops that activate cells. The closer together the threads work, the more of them wait for the same block.
-_ACTIVATING_WAVES = 4
-#: For blocks that each end by merging their totals, if some iterations may take far longer than others.
-_MERGING_WAVES = 4
 #: What `block_reduce` in the prelude uses, at the start of shared memory.
 REDUCTION_BYTES = 256
 
@@ -87,8 +70,7 @@ def plan_task(task: Task, options: Options, has_wide_adds: bool, aliased: bool) 
         in_step = bool(shared_buffers(body)) or any(op.kind == "barrier" for op in walk_calls(loop.regions[0]))
         may_rewrite = not (task.simt or aliased or synchronises or in_step)
         targets = small_targets(body, loop) if may_rewrite and options.make_thread_local else []
-        default = _PRIVATISED_BLOCK_SIZE if targets else _plain_block_size(loop) if may_rewrite else _BLOCK_SIZE
-        block_size = min(loop.attr.block_dim or options.default_gpu_block_dim or default, _LARGEST_BLOCK)
+        block_size = shape.block_size(loop, options, may_rewrite, is_privatised=bool(targets))
         if targets:
             body = Privatiser(targets, block_size).run(body)
         find_aligned = partial(_pieces, has_wide_adds, True)
@@ -109,38 +91,14 @@ def plan_task(task: Task, options: Options, has_wide_adds: bool, aliased: bool) 
     loop = _parallel_loop(body)
     plan = Plan(body, loop, block_size, cells, lockstep, read_only, parameters, restricted, in_step, task.simt)
     if loop is not None and not task.is_library:
-        plan.waves = _waves(body, loop, bool(task.dirties))
+        plan.waves = shape.waves(body, loop, changes_trees=bool(task.dirties))
         plan.reports_size = plan.waves > 1 and is_bounded_on_device(loop, params)
-        plan.fewest_resident = _fewest_resident(plan)
+        plan.fewest_resident = shape.fewest_resident(body, block_size, in_step)
     return plan
 
 
 def _pieces(has_wide_adds: bool, aligned_arguments: bool, region: Region) -> dict[Op, Run]:
     return wide_accesses(region, used_values(region), has_wide_adds, aligned_arguments)
-
-
-def _plain_block_size(loop: Op) -> int:
-    # A loop of unknown length with loops inside may well have a few long iterations.
-    may_be_short = any(op.kind in LOOPS for op in walk(loop.regions[0])) and not all(starmap(is_constant, axes(loop)))
-    is_small = may_be_short or most_iterations(loop) < _MANY_ITERATIONS or _is_long([loop])
-    return _BLOCK_SIZE if is_small else 2 * _BLOCK_SIZE
-
-
-def _is_long(body: Region) -> bool:
-    return sum(1 for _ in walk_calls(body)) > _LONG_BODY
-
-
-def _fewest_resident(plan: Plan) -> int:
-    """Left alone, the assembler saves registers by keeping few loads under way, which costs more than it gains."""
-    if plan.in_step:  # a block that waits at a barrier needs another beside it
-        return 2 if plan.block_size <= _ENOUGH_THREADS // 2 else 1
-    return 0 if _is_long(plan.body) else max(1, _ENOUGH_THREADS // max(plan.block_size, 32))
-
-
-def _waves(body: Region, loop: Op, changes_trees: bool) -> int:
-    if loop is body[-1]:
-        return _ACTIVATING_WAVES if changes_trees else _MOST_WAVES
-    return _MERGING_WAVES if any(op.kind == "loop" for op in walk(loop.regions[0])) else 1
 
 
 def shared_buffers(body: Region) -> list[Buffer]:
