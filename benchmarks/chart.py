@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draw docs/performance.svg from the speed-ups in the tables of docs/performance.md."""
+"""Draw the chart of each performance page from the speed-ups in its tables."""
 
 import math
 import re
@@ -8,23 +8,25 @@ from pathlib import Path
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 #: A row that starts with a workload and its speed-up.
 ROW = re.compile(r"^\| `(\w+)` \| \**([\d.]+)x", re.MULTILINE)
-TICKS = (0.2, 0.5, 1, 2, 5, 10, 20, 50)
+#: Each page, with the heading at which its chart's tables end and the device.
+PAGES = {"performance": ("## Sixteen cores", "two CPU cores"), "gpu-performance": ("## Vulkan", "an H200, with CUDA")}
+TICKS = (0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200)
 WIDTH, ROW_HEIGHT, TOP = 760, 16, 52
 
 
 def position(ratio: float) -> float:
-    return 320 + 210 * math.log10(ratio)
+    return 280 + 175 * math.log10(ratio)
 
 
-def main() -> None:
-    found = ROW.findall((DOCS / "performance.md").read_text(encoding="utf-8"))
+def draw(page: str, end: str, device: str) -> None:
+    found = ROW.findall((DOCS / f"{page}.md").read_text(encoding="utf-8").partition(end)[0])
     rows = sorted(((float(ratio), name) for name, ratio in found), reverse=True)
     bottom = TOP + ROW_HEIGHT * len(rows)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 10}" font-family="sans-serif" '
         'font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="10" y="20" font-size="15">Speed against Taichi 1.7.4 on two CPU cores</text>',
+        f'<text x="10" y="20" font-size="15">Speed against Taichi 1.7.4 on {device}</text>',
     ]
     for tick in TICKS:
         x = f"{position(tick):.0f}"
@@ -36,8 +38,9 @@ def main() -> None:
         parts.append(f'<text x="150" y="{y + 11}" text-anchor="end">{name}</text>')
         parts.append(f'<rect x="{left:.0f}" y="{y + 1}" width="{right - left:.0f}" height="12" fill="{colour}"/>')
         parts.append(f'<text x="{right + 4:.0f}" y="{y + 11}">{ratio:g}x</text>')
-    (DOCS / "performance.svg").write_text("\n".join([*parts, "</svg>\n"]), encoding="utf-8")
+    (DOCS / f"{page}.svg").write_text("\n".join([*parts, "</svg>\n"]), encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main()
+    for page, (end, device) in PAGES.items():
+        draw(page, end, device)

@@ -1,10 +1,12 @@
 #!/usr/bin/env python3
-"""The least time that this machine's memory or arithmetic allows for each CPU workload of workloads.py.
+"""The least time that this machine's memory or arithmetic allows for each workload of workloads.py.
 
 A memory floor is the time that NumPy takes, on all cores, to stream the same bytes through a trivial operation. An
 arithmetic floor is the workload's operations at the rate of NumPy's matrix product, which fuses every multiply and add.
+With --gpu, they are the bytes and operations of a GPU's sizes, at the rates given.
 """
 
+import argparse
 import os
 import statistics
 import time
@@ -67,7 +69,34 @@ def cells_in_active_blocks(n: int, rank: int, radius: int, thickness: int) -> in
     return 8**rank * int(is_active.reshape((n // 8, 8) * rank).any(axis=tuple(range(1, 2 * rank, 2))).sum())
 
 
-def main() -> None:
+def on_a_gpu(terabytes: float, teraflops: float) -> None:
+    """Counts that would take long are scaled up from a coarser grid."""
+    shell, ring = 4 * cells_in_active_blocks(512, 3, 192, 8), cells_in_active_blocks(8192, 2, 2056, 256)
+    particles = 2**22 * (16 + 4 + 16)  # read by the scatter, and read and written by the gather
+    words = {
+        "saxpy": 3 * 2**28,
+        "reduce_sum": 2**28,
+        "runtime_range": 2**26,
+        "stencil": 4 * 16384**2,
+        "histogram": 2**27,
+        "sparse_stencil, bitmasked_stencil": 4 * shell,
+        "sparse_churn": 5 * ring,
+        "mpm": particles + 2 * 4 * 256**3,
+        "sparse_mpm": particles,
+        "scan": 3 * 2**27,
+    }
+    operations = {
+        "mandelbrot": 8 * 64 * mandelbrot_trips(1024),
+        "nbody": 18 * (2**17) ** 2,
+        "raymarch": (22 + 3) * 16 * raymarch_trips(1024),
+    }
+    for name, count in words.items():
+        print(f"{name:34} {4 * count / terabytes / 1e9:7.3f} ms, memory")
+    for name, count in operations.items():
+        print(f"{name:34} {count / teraflops / 1e9:7.3f} ms, arithmetic")
+
+
+def on_this_cpu() -> None:
     def read(x: np.ndarray, _: np.ndarray) -> object:
         return x.max()
 
@@ -103,4 +132,10 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpu", nargs=2, type=float, metavar=("TB_PER_S", "TFLOP_PER_S"))
+    rates = parser.parse_args().gpu
+    if rates:
+        on_a_gpu(*rates)
+    else:
+        on_this_cpu()
