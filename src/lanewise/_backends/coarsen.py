@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._ir.analysis import exits, walk
+from .._ir.analysis import is_global_access, walk
 from .._ir.dtypes import u1
-from .._ir.nodes import Op, Region
-from .._ir.operations import EFFECT, LOOPS
+from .._ir.nodes import Op, Region, parallel_loop
+from .._ir.operations import EFFECT
 from .._ir.rewriter import Rewriter
 from .extents import axes, is_constant, longest, most_iterations
-from .wide import FindPieces, is_global_access
+from .wide import FindPieces, is_short_and_straight
 
 #: Whether the task's argument buffers start at multiples of 16 bytes. CUDA's printer defines it.
 ARGUMENTS_ALIGNED = Op("arg", u1, attr="arguments_aligned")
@@ -35,14 +35,12 @@ def coarsen(body: Region, find_pieces: FindPieces, are_arguments_aligned: bool) 
 
     `find_pieces` is given whole iterations, in which the argument buffers are aligned.
     """
-    loop = next(op for op in body if op.kind == "parallel")
-    region = loop.regions[0]
-    operations = list(walk(region))
-    if len(operations) > _LONGEST_BODY or most_iterations(loop) < _FEWEST_ITERATIONS or any(exits(region)):
+    loop = parallel_loop(body)
+    if loop is None or most_iterations(loop) < _FEWEST_ITERATIONS:
         return None
-    if any(op.kind in LOOPS or op.kind == "call" or EFFECT[op.kind] == "collective" for op in operations):
+    if not is_short_and_straight(loop.regions[0], _LONGEST_BODY):
         return None
-    before, _ = _instructions(region, find_pieces)
+    before, _ = _instructions(loop.regions[0], find_pieces)
     begin, end = axes(loop)[-1]
     for cells in (4, 2):
         whole_rows = is_constant(begin, end) and begin.attr % cells == end.attr % cells == 0

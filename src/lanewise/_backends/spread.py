@@ -10,15 +10,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Mapping
 
-from .._ir.analysis import walk, walk_calls
+from .._ir.analysis import is_global_access, walk, walk_calls
 from .._ir.bounds import split_constant
 from .._ir.dtypes import i32, u32, u64
-from .._ir.nodes import Op, Region
+from .._ir.nodes import Op, Region, parallel_loop
 from .._ir.operations import LOOPS
 from .._ir.rewriter import Rewriter
 from .._ir.runs import Run, find_runs
 from .strides import strides_of
-from .wide import is_global_access
 
 _GROUP = 4
 _SECTOR = 32
@@ -26,7 +25,7 @@ _SECTOR = 32
 
 def spread_writes(body: Region, wide: Container[tuple[Op, ...]] = ()) -> Region:
     """The task must not be `aliased` or `simt`. `wide` holds the runs that the back end makes in one instruction."""
-    loop = next((op for op in body if op.kind == "parallel"), None)
+    loop = parallel_loop(body)
     if loop is None:
         return body
     used = {arg for op in walk_calls(body) for arg in op.args}

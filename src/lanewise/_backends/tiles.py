@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._ir.nodes import Op, Region
+from .._ir.nodes import Op, Region, parallel_loop
 from .._ir.rewriter import Rewriter
 from .extents import axes, is_constant, longest
 from .strides import transposes
@@ -13,7 +13,7 @@ _TILE = (32, 8)
 
 def in_tiles(body: Region) -> Region:
     """The task must not be `simt`, since iterations go to other threads."""
-    loop = next((op for op in body if op.kind == "parallel"), None)
+    loop = parallel_loop(body)
     if loop is None or len(loop.attr.indices) < len(_TILE):
         return body
     fits = all(is_constant(*axis) and 2 * max(_TILE) <= longest(*axis) <= 1 << 30 for axis in axes(loop)[-2:])

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._ir.analysis import walk, walk_calls
+from .._ir.analysis import exits, is_global_access, walk, walk_calls
 from .._ir.bounds import alignment, split_constant
 from .._ir.dtypes import f32
 from .._ir.nodes import Op, Region, Window
+from .._ir.operations import EFFECT, LOOPS
 from .._ir.runs import Run, find_runs
 
 WIDEST = 16
@@ -58,5 +59,14 @@ def read_only_owners(body: Region) -> set[object]:
     return {op.attr.owner for op in accesses if op.attr.buffer not in cleared} - {address.owner for address in writes}
 
 
-def is_global_access(op: Op) -> bool:
-    return op.kind in ("load", "store", "atomic") and op.attr.buffer.space in ("device", "argument")
+def width_of(piece: Run) -> int:
+    """The elements that move, which for three members are four."""
+    return 2 if len(piece.members) == 2 else 4
+
+
+def is_short_and_straight(body: Region, most_operations: int) -> bool:
+    """Whether a loop's body may be written out several times, so that its accesses join."""
+    operations = list(walk(body))
+    if len(operations) > most_operations or any(exits(body)):
+        return False
+    return not any(op.kind in LOOPS or op.kind == "call" or EFFECT[op.kind] == "collective" for op in operations)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from .._ir.analysis import exits, resources, walk
+from .._ir.analysis import resources, walk
 from .._ir.bounds import alignment
 from .._ir.nodes import Op, Region
-from .._ir.operations import EFFECT, LOOPS
 from .._ir.rewriter import Rewriter
 from .extents import is_bounded_on_device, longest
-from .wide import FindPieces
+from .wide import FindPieces, is_short_and_straight
 
 _TRIPS = 4
 _LONGEST_BODY = 96
@@ -26,10 +25,7 @@ def _may_unroll(loop: Op, params: list[Op]) -> bool:
     # Where lanes have bounds of their own, the loop for the last trips would part them further.
     if is_bounded_on_device(loop, params) or longest(*loop.args) < _FEWEST_TRIPS or alignment(loop.args[0]) < _TRIPS:
         return False
-    operations = list(walk(loop.regions[0]))
-    if len(operations) > _LONGEST_BODY or any(exits(loop.regions[0])):
-        return False
-    return not any(op.kind in LOOPS or op.kind == "call" or EFFECT[op.kind] == "collective" for op in operations)
+    return is_short_and_straight(loop.regions[0], _LONGEST_BODY)
 
 
 def _gains(loop: Op, find_pieces: FindPieces) -> bool:

@@ -42,12 +42,16 @@ def used_values(region: Iterable[Op]) -> set[Op]:
     return {arg for op in walk(region) for arg in op.args}
 
 
+def is_global_access(op: Op) -> bool:
+    return op.kind in ("load", "store", "atomic") and op.attr.buffer.space in ("device", "argument")
+
+
 def resources(region: Iterable[Op]) -> tuple[list[Buffer], list[Op]]:
     """The device and argument buffers and the launch parameters of lowered code and of what it calls."""
     buffers: dict[Buffer, None] = {}
     params: dict[Op, None] = {}
     for op in walk_calls(region):
-        if op.kind in ("load", "store", "atomic") and op.attr.buffer.space in ("device", "argument"):
+        if is_global_access(op):
             buffers[op.attr.buffer] = None
         for arg in op.args:
             if arg.kind == "param":

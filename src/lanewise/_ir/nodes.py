@@ -67,6 +67,10 @@ class Op:
 Region = list[Op]
 
 
+def parallel_loop(body: Region) -> Op | None:
+    return next((op for op in body if op.kind == "parallel"), None)
+
+
 @dataclass(eq=False)
 class Buffer:
     """A stretch of memory. Its address is never part of the generated code.
@@ -243,7 +247,7 @@ class Task:
 
     @property
     def loop(self) -> Op | None:
-        return next((op for op in self.body if op.kind == "parallel"), None)
+        return parallel_loop(self.body)
 
 
 @dataclass(eq=False)

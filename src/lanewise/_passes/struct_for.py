@@ -45,7 +45,7 @@ def column_length(loop: Op, most_reads: int) -> int:
     """
     node, body = loop.attr.node, loop.regions[0]
     listed = listed_node(node)
-    if listed is None or listed.kind == "dynamic":
+    if not most_reads or listed is None or listed.kind == "dynamic":
         return 1
     sizes = [size for level in node.path[len(listed.path) :] for size in level.sizes.values()]
     kinds = [op.kind for op in walk(body)]

@@ -109,7 +109,7 @@ def _blocks(task: LoadedTask, names: Mapping[object, str], reported: str) -> str
         # The report is from some earlier launch, since the host does not wait. A whole wave is never far too few.
         least, needed = min(task.resident_blocks, most), reported
     elif iterations.isdigit():
-        return str(max(1, min(most, -(-int(iterations) // plan.block_size))))
+        return str(most)
     else:
         needed = f"({iterations} + {plan.block_size - 1}) // {plan.block_size}"
     return f"{most} if (blocks := {needed}) > {most} else blocks if blocks > {least} else {least}"

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from ..._ir.analysis import resources, used_values, walk_calls
-from ..._ir.nodes import Buffer, Op, Region, Task
+from ..._ir.analysis import is_global_access, resources, used_values, walk_calls
+from ..._ir.nodes import Buffer, Op, Region, Task, parallel_loop
 from ..._ir.runs import Run
 from ..._ir.target import Options
 from ..coarsen import coarsen
@@ -15,7 +15,7 @@ from ..extents import is_bounded_on_device
 from ..privatise import Privatiser, small_targets
 from ..spread import spread_writes
 from ..tiles import in_tiles
-from ..wide import is_global_access, pieces_in, read_only_owners, wide_accesses
+from ..wide import pieces_in, read_only_owners, wide_accesses
 from ..wide_loops import widen_loops
 from . import shape
 
@@ -57,10 +57,6 @@ class Plan:
     fewest_resident: int = 0
 
 
-def _parallel_loop(body: Region) -> Op | None:
-    return next((op for op in body if op.kind == "parallel"), None)
-
-
 def plan_task(task: Task, options: Options, has_wide_adds: bool, aliased: bool) -> Plan:
     body, loop = task.body, task.loop
     block_size, cells, lockstep = 1, 1, None
@@ -88,7 +84,7 @@ def plan_task(task: Task, options: Options, has_wide_adds: bool, aliased: bool) 
     views += dict.fromkeys(View(op.attr.buffer, True) for op in in_memory if op.attr.owner in read_only)
     restricted = not (aliased or synchronises)
     parameters: list[View | Op] = [*views, *params]
-    loop = _parallel_loop(body)
+    loop = parallel_loop(body)
     plan = Plan(body, loop, block_size, cells, lockstep, read_only, parameters, restricted, in_step, task.simt)
     if loop is not None and not task.is_library:
         plan.waves = shape.waves(body, loop, changes_trees=bool(task.dirties))

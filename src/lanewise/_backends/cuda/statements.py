@@ -10,6 +10,7 @@ from ..._ir.dtypes import i32, i64, u1
 from ..._ir.nodes import Buffer, Function, Op, Region, Variable
 from ..._ir.operations import identity
 from ..._ir.runs import Run
+from ..wide import width_of
 from . import spelling
 from .plan import View
 
@@ -178,7 +179,7 @@ class StatementPrinter:
     def wide_access(self, piece: Run) -> None:
         anchor = piece.anchor
         pointer = self._pointer(anchor, all(map(self._is_read_only, piece.members)), piece.shift)
-        wide = f"Wide<{anchor.attr.dtype}, {2 if len(piece.members) == 2 else 4}>"
+        wide = f"Wide<{anchor.attr.dtype}, {width_of(piece)}>"
         if anchor.kind == "load":
             whole = self.unit.name(piece, "wide")
             self.line(f"const {wide} {whole} = {self._guarded(anchor, f'*({wide}*)({pointer})', f'{wide}()')};")

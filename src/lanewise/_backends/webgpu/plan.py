@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ..._ir.analysis import resources
 from ..._ir.dtypes import Number
-from ..._ir.nodes import Op, Task
+from ..._ir.nodes import Op, Task, parallel_loop
 from ..._ir.runs import Run
 from ..._ir.target import Options
 from ..coarsen import coarsen
@@ -36,7 +36,7 @@ class Plan:
     def __init__(self, task: Task, profile: Profile, options: Options, aliased: bool) -> None:
         self.task = task
         self.body = with_barriers_inlined(task.body)
-        loop = Task(task.kind, self.body).loop
+        loop = parallel_loop(self.body)
         self.block_dim = _block_dim(task, profile, options)
 
         #: Whether threads with no iteration go through the loop's body with the rest of their block.
@@ -48,13 +48,14 @@ class Plan:
             if not fills_groups(loop, self.block_dim) or may_diverge_at_barrier(self.body, loop):
                 self.body, self.is_flattened = flatten_around_barriers(self.body), True
         elif loop and not (task.simt or aliased):
-            loop = self._optimise(loop, profile, options)
+            self._optimise(loop, profile, options)
+            loop = parallel_loop(self.body)
 
         self.buffers, params = resources(self.body)
-        # Vectors may take more bindings, so those must be to spare.
-        if len(find_uses(self.body, self.wide)) >= profile.max_bindings:
-            self.wide = {}
         self.uses = find_uses(self.body, self.wide)
+        # Vectors may take more bindings, so those must be to spare.
+        if self.wide and len(self.uses) >= profile.max_bindings:
+            self.wide, self.uses = {}, find_uses(self.body, {})
         # The widest come first, so that there are no gaps. The last word is `args.zero`.
         self.params = sorted(params, key=lambda param: -param.dtype.size)
         self.arguments = struct.Struct(f"@{''.join(_FORMATS[param.dtype.name] for param in self.params)}4x0q")
@@ -67,8 +68,7 @@ class Plan:
         self._iterations = eval(f"lambda {', '.join(names.values())}: {iterations}")
         self.most_blocks = self._blocks_for(most_iterations(loop) if loop else 1, self._grid_limit(profile, options))
 
-    def _optimise(self, loop: Op, profile: Profile, options: Options) -> Op:
-        """Gives the new loop."""
+    def _optimise(self, loop: Op, profile: Profile, options: Options) -> None:
         vectors = VectorFinder(self.body)
         # The other half is left for the block's reductions.
         if options.make_thread_local and (targets := small_targets(self.body, loop, profile.shared_memory // 2)):
@@ -81,7 +81,6 @@ class Plan:
             if profile.has_subgroups:
                 self.body = spread_writes(self.body)
             self.wide = pieces_in(self.body, vectors.loads)
-        return Task(self.task.kind, self.body).loop or loop
 
     def grid(self, values: Sequence[Number]) -> int:
         """The number of blocks, given a value for each of `params`."""

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..._ir.analysis import walk, walk_calls
+from ..._ir.analysis import is_global_access, walk, walk_calls
 from ..._ir.nodes import Op, Region
 from ..._ir.runs import Run
-from ..wide import is_global_access, read_only_owners, wide_accesses
+from ..wide import read_only_owners, wide_accesses, width_of
 
 
 class VectorFinder:
@@ -34,10 +34,6 @@ class VectorFinder:
         mixed = self._around_loop.union(owner for owner, found in widths.items() if len(found) > 1) - self._read_only
         # Owners share pieces, so leaving out only some might leave another owner with both kinds of access.
         return pieces if all(mixed.isdisjoint(_owners(piece)) for piece in pieces.values()) else self.loads(region)
-
-
-def width_of(piece: Run) -> int:
-    return 2 if len(piece.members) == 2 else 4
 
 
 def _pieces(region: Region) -> dict[Op, Run]:

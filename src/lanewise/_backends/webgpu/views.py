@@ -14,8 +14,8 @@ from ..._ir.analysis import walk_calls
 from ..._ir.dtypes import DType, f32, u32, u64
 from ..._ir.nodes import Buffer, Op, Region, Window
 from ..._ir.runs import Run
+from ..wide import width_of
 from .profiles import Profile
-from .vectors import width_of
 
 
 class Site(NamedTuple):
