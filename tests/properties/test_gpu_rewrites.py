@@ -10,6 +10,10 @@ def shader(kernel, *args):
     return ti.inspect(kernel, *args, arch=ti.metal).source
 
 
+def launch_shapes(arch, kernel, *args):
+    return ti.inspect(kernel, *args, arch=ti.cuda if arch == ti.cuda else ti.vulkan).ir
+
+
 def filled(dtype, values):
     field = ti.field(dtype, values.shape)
     field.from_numpy(values)
@@ -223,7 +227,8 @@ def test_several_cells_a_thread_cover_any_range_once(arch, name):
         for i in range(begin, end):
             x[i] = x[i] + i
 
-    assert name == "f64" or "cells a thread" in ti.inspect(add, 0, 0, arch=ti.vulkan).ir
+    if arch == ti.cuda or name == "f32":  # WGSL has vectors of 32-bit types only
+        assert "cells a thread" in launch_shapes(arch, add, 0, 0)
     expected = np.zeros(2400)
     for begin, end in [(0, 2200), (-199, 2197), (-6, -1), (5, 6), (7, 5), (3, 3), (-2, 2), (2**31 - 1, -(2**31))]:
         add(begin, end)
@@ -260,7 +265,7 @@ def test_cells_in_lockstep_keep_their_own_order_and_share_an_accumulator(arch):
             y[i] = x[i].z - x[i].y
         return total
 
-    assert "4 cells a thread" in ti.inspect(rotate, arch=ti.vulkan).ir
+    assert "4 cells a thread" in launch_shapes(arch, rotate)
     assert rotate() == values[:, 1].sum()
     np.testing.assert_array_equal(x.to_numpy(), np.roll(values, -1, axis=1))
     np.testing.assert_array_equal(y.to_numpy(), values[:, 0] - values[:, 2])
