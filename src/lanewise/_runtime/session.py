@@ -53,7 +53,8 @@ class Session:
         self.timings, self._times_launches = Timings(), config.kernel_profiler
         self._messages: dict[int, Message] = {}
         self._own: list[Memory] = []
-        self._seed = config.random_seed * 0x632BE5AB
+        #: All that `ti.random` keeps between launches. A checkpoint carries it.
+        self.random_state = (config.random_seed * 0x632BE5AB) & 0xFFFFFFFF
 
     def memory(self, buffer: Buffer) -> Memory:
         memory = self.memories.get(buffer)
@@ -78,8 +79,8 @@ class Session:
         return self.timings.timed(program.name, launch, self.device) if self._times_launches else launch
 
     def next_seed(self) -> int:
-        self._seed = (self._seed + 0x9E3779B9) & 0xFFFFFFFF
-        return self._seed
+        self.random_state = (self.random_state + 0x9E3779B9) & 0xFFFFFFFF
+        return self.random_state
 
     def report(self) -> None:
         """Print and raise what kernels have left. Whatever reads their results calls this first."""
