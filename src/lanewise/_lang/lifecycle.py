@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from .._frontend.tracer import outside_kernels, state
@@ -17,6 +18,8 @@ def init(
     if log_level is not None:
         set_logging_level(log_level)
     session.start(arch, {"default_fp": default_fp, "default_ip": default_ip, **options})
+    is_in_environment = bool(os.environ.get("TI_RANDOM_SEED", "").strip())
+    session.current().has_chosen_seed = options.get("random_seed") is not None or is_in_environment
 
 
 def reset() -> None:

@@ -53,8 +53,10 @@ class Session:
         self.timings, self._times_launches = Timings(), config.kernel_profiler
         self._messages: dict[int, Message] = {}
         self._own: list[Memory] = []
-        #: All that `ti.random` keeps between launches. A checkpoint carries it.
-        self.random_state = (config.random_seed * 0x632BE5AB) & 0xFFFFFFFF
+        #: All that `ti.random` keeps between launches. A checkpoint carries both.
+        self.random_seed, self.random_launches = config.random_seed, 0
+        #: Whether the program gave that seed, which a checkpoint then leaves as it is.
+        self.has_chosen_seed = False
 
     def memory(self, buffer: Buffer) -> Memory:
         memory = self.memories.get(buffer)
@@ -79,8 +81,8 @@ class Session:
         return self.timings.timed(program.name, launch, self.device) if self._times_launches else launch
 
     def next_seed(self) -> int:
-        self.random_state = (self.random_state + 0x9E3779B9) & 0xFFFFFFFF
-        return self.random_state
+        self.random_launches += 1
+        return (self.random_seed * 0x632BE5AB + self.random_launches * 0x9E3779B9) & 0xFFFFFFFF
 
     def report(self) -> None:
         """Print and raise what kernels have left. Whatever reads their results calls this first."""
