@@ -13,6 +13,7 @@ import numpy as np
 
 from ._errors import TaichiRuntimeError, TaichiRuntimeTypeError
 from ._lang import Field, StructField
+from ._lang.member_names import unhidden
 from ._library import coo
 
 try:
@@ -116,7 +117,7 @@ class Grid:
     def gather(self, field: Field, root: int = 0) -> Any:
         """The whole grid as `to_numpy` would give it, on the rank `root`. The others get None."""
         if isinstance(field, StructField):
-            members = {name: self.gather(member, root) for name, member in field.field_dict.items()}
+            members = {name: self.gather(member, root) for name, member in unhidden(field).field_dict.items()}
             return members if self.rank == root else None
         (field,) = _parts(field)
         self._check(field)
@@ -184,7 +185,7 @@ def _parts(field: Any) -> Iterator[Field]:
     if not isinstance(field, Field):
         raise TaichiRuntimeTypeError(f"A field is needed, not {type(field).__name__}.")
     if isinstance(field, StructField):
-        for member in field.field_dict.values():
+        for member in unhidden(field).field_dict.values():
             yield from _parts(member)
     else:
         yield field

@@ -238,7 +238,7 @@ def test_globals_are_frozen_at_the_first_call_of_each_specialisation(arch):
     level = 1
     assert run(1) == 1
     level = 2
-    assert (run(1), run(1.0), run(True), run(7), run("a"), run((1, 2))) == (1, 1, 1, 2, 2, 2)
+    assert (run(1), run(1.0), run(True), run(7), run("a"), run((1, 2))) == (1, 2, 2, 2, 2, 2)
 
 
 def test_repeated_calls_keep_their_template_values_apart(arch):

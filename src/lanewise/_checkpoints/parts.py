@@ -9,6 +9,7 @@ from typing import Any
 from .._errors import TaichiRuntimeTypeError, TaichiSyntaxError
 from .._frontend.tracer import state
 from .._lang import Field, Ndarray, SNode, StructField
+from .._lang.member_names import unhidden
 from .._library import coo
 
 FORMAT, VERSION = "lanewise checkpoint", 1
@@ -62,7 +63,7 @@ def _divided(name: str, holder: Any) -> Iterator[Part]:
         holder._placement()  # which raises if its memory is gone
         yield Part(name, holder, [])
     elif isinstance(holder, StructField):
-        for key, member in holder.field_dict.items():
+        for key, member in unhidden(holder).field_dict.items():
             yield from _divided(f"{name}.{key}", member)
     elif coo.is_uniform(holder):
         holder._use()

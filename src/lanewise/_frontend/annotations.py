@@ -17,7 +17,7 @@ from .._ir.dtypes import DType
 from . import scalars
 from .matrix import MOST_ELEMENTS, Matrix
 from .operators import elementwise
-from .struct import Struct
+from .struct import Struct, type_of
 from .values import Compound, describe, leaves, scalar_type
 
 
@@ -113,8 +113,13 @@ class MatrixType(CompoundType):
 class StructType(CompoundType):
     def __init__(self, members: dict[str, Any], methods: dict[str, Any] | None = None) -> None:
         self.members, self.methods = members, methods or {}
-        for member in members.values():
+        for name, member in members.items():
+            if not isinstance(name, str):
+                raise TaichiTypeError(f"The name of a struct's member is a string, not {name!r}.")
             dtypes_of(member)
+        for name in self.methods.keys() & {"cast", "field", "filled_with_scalar"}:
+            if isinstance(self.methods[name], staticmethod | classmethod):  # which have no other way to be called
+                vars(self)[name] = self.__getattr__(name)
 
     def __repr__(self) -> str:
         return f"struct({', '.join(f'{name}={member}' for name, member in self.members.items())})"
@@ -126,7 +131,7 @@ class StructType(CompoundType):
         return methods[name].__get__(None, self) if hasattr(methods[name], "__get__") else methods[name]
 
     def __instancecheck__(self, value: Any) -> bool:
-        return isinstance(value, Struct) and value._type is self
+        return isinstance(value, Struct) and type_of(value) is self
 
     def __call__(self, /, *args: Any, **named: Any) -> Struct:
         given = dict(zip(self.members, args))
@@ -140,7 +145,7 @@ class StructType(CompoundType):
 
     def _cast(self, value: Any) -> Struct:
         model = Struct._of(dict.fromkeys(self.members), self)
-        return self(*model._matched(value))
+        return self(*Struct._matched(model, value))
 
     def _dtypes(self) -> list[DType]:
         return [dtype for member in self.members.values() for dtype in dtypes_of(member)]

@@ -30,9 +30,9 @@ from .builtins import REPLACEMENTS, static
 from .matrix import Matrix
 from .source import Source
 from .strings import Text, formatted, percent_formatted
-from .struct import Struct
+from .struct import Struct, methods_of
 from .tracer import Tracer
-from .values import NUMBERS, Compound, Expr, Ref, describe, dtype_of, is_runtime, leaves, load, mapped, to_op
+from .values import NUMBERS, Compound, Expr, Ref, describe, dtype_of, is_runtime, leaves, load, mapped, paired, to_op
 from .variables import declare
 
 MOST_UNROLLED = 100_000
@@ -80,7 +80,7 @@ def common_form(values: Sequence[Any]) -> tuple[Any, list[DType], list[list[Any]
 
     def flat(shape: Any, value: Any) -> list[Any]:
         if isinstance(shape, Compound):
-            return [leaf for part, other in zip(shape._parts(), shape._matched(value)) for leaf in flat(part, other)]
+            return [leaf for part, other in paired(shape, value) for leaf in flat(part, other)]
         if isinstance(shape, list | tuple) and isinstance(value, list | tuple) and len(shape) == len(value):
             return [leaf for part, other in zip(shape, value) for leaf in flat(part, other)]
         if isinstance(shape, dict) and isinstance(value, dict) and shape.keys() == value.keys():
@@ -156,7 +156,7 @@ class Expressions:
             raise TaichiTypeError(f"This is {describe(owner)}, which has no attribute {node.attr!r}.")
         if isinstance(owner, str) and node.attr == "format":
             return functools.partial(formatted, owner)
-        if isinstance(owner, Struct) and isinstance(node.value, ast.Call) and node.attr in owner.methods:
+        if isinstance(owner, Struct) and isinstance(node.value, ast.Call) and node.attr in methods_of(owner):
             is_temporary = not any(isinstance(leaf, Ref) for leaf in leaves(owner)) and is_runtime(owner)
             owner = declare("self", owner) if is_temporary else owner  # the method may change it
         return getattr(owner, self.source.mangled(node.attr))

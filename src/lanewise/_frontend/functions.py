@@ -185,7 +185,7 @@ class RealFunc(Func):
         return tuple(results) if result_types(self._result_type) else results[0] if results else None
 
     def _is_compiled_in(self, name: str, value: Any) -> bool:
-        return self._is_static(name) or hasattr(value, "_space")
+        return self._is_static(name) or hasattr(type(value), "_space")
 
     def _references(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in arguments.items() if isinstance(self._annotations[name], Reference)}

@@ -159,8 +159,8 @@ def space_of(source: Any) -> Space:
         return Range(source.start, source.stop, source.step)
     if isinstance(source, Space):
         return source
-    if hasattr(source, "_space"):
-        return source._space()
+    if hasattr(type(source), "_space"):  # through the class, since a struct field's member may have any name
+        return type(source)._space(source)
     raise TaichiTypeError(
         f"A loop runs over a range, ti.ndrange, a field, a node or an array, not over {describe(source)}. To unroll it "
         "over Python's values, wrap them in ti.static."

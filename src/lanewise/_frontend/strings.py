@@ -10,7 +10,7 @@ from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import DType, void
 from .._ir.nodes import Message, Op, Slot
 from .matrix import Matrix
-from .struct import Struct
+from .struct import Struct, members_of
 from .tracer import tracer
 from .values import NUMBERS, Expr, dtype_of, is_runtime
 
@@ -43,7 +43,7 @@ class Text:
         elif isinstance(value, Matrix):
             self.add(value.to_list(), spec)
         elif isinstance(value, Struct) or (isinstance(value, dict) and is_runtime(value)):
-            members = value._members if isinstance(value, Struct) else value
+            members = members_of(value) if isinstance(value, Struct) else value
             self._add_sequence("{}", [(f"{name!r}: ", member) for name, member in members.items()], spec)
         elif isinstance(value, list | tuple):
             self._add_sequence("[]", [("", item) for item in value], spec)

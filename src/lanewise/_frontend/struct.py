@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,115 +20,125 @@ def _member(value: Any) -> Any:
 
 
 class Struct(Compound, Operand):
-    """`ti.Struct(mass=1.0, at=ti.Vector([0, 0]))`, or the same from a dict."""
+    """`ti.Struct(mass=1.0, at=ti.Vector([0, 0]))`, or the same from a dict.
+
+    Its members and its type's methods hide every attribute here, the slots too. `members_of` and `type_of` read those.
+    """
 
     __slots__ = ("_members", "_type")
-    _members: MutableMapping[str, Any]
-    _type: Any
 
     def __init__(self, members: dict[str, Any] | None = None, /, **named: Any) -> None:
-        self._members = {name: _member(value) for name, value in (named if members is None else members).items()}
-        self._type = None
+        _set_members(self, {name: _member(value) for name, value in {**(members or {}), **named}.items()})
+        _set_type(self, None)
 
     @staticmethod
     def _of(members: MutableMapping[str, Any], struct_type: Any) -> Struct:
-        result = Struct()
-        result._members, result._type = members, struct_type
+        result = object.__new__(Struct)
+        _set_members(result, members)
+        _set_type(result, struct_type)
         return result
 
     def __reduce__(self) -> tuple:
-        return Struct._of, (load(self)._members, self._type)
+        return Struct._of, (members_of(load(self)), type_of(self))
 
     def _parts(self) -> Sequence[Any]:
-        return list(self._members.values())
+        return list(members_of(self).values())
 
     def _like(self, parts: list[Any]) -> Struct:
-        return Struct._of(dict(zip(self._members, parts)), self._type)
+        return Struct._of(dict(zip(members_of(self), parts)), type_of(self))
 
     def _matched(self, other: Any) -> Sequence[Any]:
-        members = other._members if isinstance(other, Struct) else other
+        own, members = members_of(self), members_of(other) if isinstance(other, Struct) else other
         if not isinstance(members, Mapping | Compound | list | tuple):
-            return [other] * len(self._members)
-        if not isinstance(members, Mapping) or members.keys() != self._members.keys():
+            return [other] * len(own)
+        if not isinstance(members, Mapping) or members.keys() != own.keys():
             raise TaichiTypeError(f"The members do not match: {describe(self)} and {describe(other)}.")
-        return [members[name] for name in self._members]
+        return [members[name] for name in own]
 
     def _description(self) -> str:
-        return f"a struct of {', '.join(self._members)}"
+        return f"a struct of {', '.join(members_of(self))}"
 
     @property
     def keys(self) -> list[str]:
-        return list(self._members)
+        return list(members_of(self))
 
     @property
     def entries(self) -> MutableMapping[str, Any]:
-        return self._members
+        return members_of(self)
 
     @property
     def methods(self) -> dict[str, Any]:
-        return self._type.methods if self._type else {}
+        return methods_of(self)
 
     @property
     def items(self) -> Any:
-        return self._members.items()
+        return members_of(self).items()
 
     def __len__(self) -> int:
-        return len(self._members)
+        return len(members_of(self))
 
     def __iter__(self) -> Any:
-        return iter(self._members.values())
+        return iter(members_of(self).values())
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self._members:
+        if name not in members_of(self):
             raise KeyError(f"{describe(self).capitalize()} has no member {name!r}.")
-        return self._members[name]
+        return members_of(self)[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        old = self[name]
+        old, struct_type = self[name], type_of(self)
         if isinstance(next(leaves(old), None), Ref):
             assign(old, value)
         elif isinstance(old, Matrix):
             old.fill(value)
         elif isinstance(old, Struct):
-            for inner, part in zip(old.keys, old._matched(value)):
+            for inner, part in zip(members_of(old), Struct._matched(old, value)):
                 old[inner] = part
         else:
-            self._members[name] = self._type._convert_member(name, value) if self._type else value
+            members_of(self)[name] = struct_type._convert_member(name, value) if struct_type else value
 
     def __getattribute__(self, name: str) -> Any:
-        # A member may be called `keys` or `items`.
-        if name not in Struct.__slots__ and name in (members := object.__getattribute__(self, "_members")):
+        if name in (members := members_of(self)):
             return members[name]
+        if name in (methods := methods_of(self)):
+            return methods[name].__get__(self, Struct) if hasattr(methods[name], "__get__") else methods[name]
+        if not hasattr(Struct, name):
+            raise _no_member(self, name)
         return object.__getattribute__(self, name)
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in Struct.__slots__ and self._type and name in self._type.methods:
-            method = self._type.methods[name]
-            return method.__get__(self, Struct) if hasattr(method, "__get__") else method
-        raise AttributeError(f"This struct has no member {name!r}. It has: {', '.join(self._members)}.")
-
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in Struct.__slots__:
-            object.__setattr__(self, name, value)
-        elif name in self._members:
-            self[name] = value
-        else:
-            raise AttributeError(f"This struct has no member {name!r}. It has: {', '.join(self._members)}.")
+        if name not in members_of(self):
+            raise _no_member(self, name)
+        self[name] = value
 
     def fill(self, val: Any) -> None:
-        for name in self._members:
+        for name in members_of(self):
             self[name] = val
 
     def to_dict(self, include_methods: bool = False, include_ndim: bool = False) -> dict[str, Any]:
         """The members alone. The options ask Taichi for its internals, and do nothing."""
         return {
-            name: value.to_dict()
+            name: Struct.to_dict(value)
             if isinstance(value, Struct)
             else value.to_list()
             if isinstance(value, Matrix)
             else value
-            for name, value in self._members.items()
+            for name, value in members_of(self).items()
         }
 
     def __repr__(self) -> str:
-        return str(self.to_dict())
+        return str(Struct.to_dict(self))
+
+
+members_of: Callable[[Struct], MutableMapping[str, Any]] = vars(Struct)["_members"].__get__
+#: None for a struct that no type has made.
+type_of: Callable[[Struct], Any] = vars(Struct)["_type"].__get__
+_set_members, _set_type = vars(Struct)["_members"].__set__, vars(Struct)["_type"].__set__
+
+
+def methods_of(struct: Struct) -> dict[str, Any]:
+    return struct_type.methods if (struct_type := type_of(struct)) else {}
+
+
+def _no_member(struct: Struct, name: str) -> AttributeError:
+    return AttributeError(f"This struct has no member {name!r}. It has: {', '.join(members_of(struct))}.")

@@ -78,7 +78,10 @@ class Ref(Expr):
 
 
 class Compound:
-    """A vector, matrix or struct. Its parts are numbers, run-time values, references or compounds."""
+    """A vector, matrix or struct. Its parts are numbers, run-time values, references or compounds.
+
+    A struct's member hides any attribute of the same name, so call these methods through the value's class.
+    """
 
     __slots__ = ()
 
@@ -93,10 +96,15 @@ class Compound:
         raise NotImplementedError
 
 
+def paired(model: Compound, value: Any) -> Iterator[tuple[Any, Any]]:
+    """Each part of a compound, with the part of the value that is assigned to it."""
+    return zip(type(model)._parts(model), type(model)._matched(model, value))
+
+
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     """The same structure, with the function applied to whatever is not a compound, list, tuple or dict."""
     if isinstance(value, Compound):
-        return value._like([mapped(function, part) for part in value._parts()])
+        return type(value)._like(value, [mapped(function, part) for part in type(value)._parts(value)])
     if type(value) in (list, tuple):
         return type(value)([mapped(function, part) for part in value])
     if type(value) is dict:
@@ -108,7 +116,7 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
 
 def leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, Compound | list | tuple):
-        for part in value._parts() if isinstance(value, Compound) else value:
+        for part in type(value)._parts(value) if isinstance(value, Compound) else value:
             yield from leaves(part)
     elif type(value) is dict:
         yield from leaves(list(value.values()))
@@ -133,7 +141,7 @@ def load(value: Any) -> Any:
 
 def describe(value: Any) -> str:
     if hasattr(type(value), "_description"):
-        return value._description()
+        return type(value)._description(value)
     if isinstance(value, Expr):
         return f"a scalar of {value.dtype}"
     return f"the number {value}" if isinstance(value, NUMBERS) else f"a value of type {type(value).__name__}"
@@ -160,7 +168,7 @@ def dtype_of(value: Any) -> DType:
         if isinstance(value, int | np.integer):
             return i32 if state.tracer and state.tracer.is_library else cfg.default_ip
         return cfg.default_fp
-    if hasattr(value, "_element_type"):
+    if hasattr(type(value), "_element_type"):
         return value._element_type()
     hint = " Index it first." if hasattr(value, "shape") else ""
     raise TaichiTypeError(f"A scalar is needed here, not {describe(value)}.{hint}")

@@ -11,7 +11,7 @@ from .._ir.nodes import Op, Place, Variable
 from .._passes.ownership import updated_value
 from . import scalars
 from .tracer import tracer
-from .values import NUMBERS, Compound, Expr, Ref, describe, dtype_of, load, mapped, to_op
+from .values import NUMBERS, Compound, Expr, Ref, describe, dtype_of, load, mapped, paired, to_op
 
 
 class VariableRef(Ref):
@@ -166,7 +166,7 @@ def pairs(target: Any, value: Any) -> list[tuple[Ref, Any]]:
             raise TaichiTypeError(f"The target is a scalar, and cannot take {describe(value)}.")
         return [(target, value)]
     if isinstance(target, Compound):
-        return [pair for part, other in zip(target._parts(), target._matched(value)) for pair in pairs(part, other)]
+        return [pair for part, other in paired(target, value) for pair in pairs(part, other)]
     if isinstance(target, dict):
         if not isinstance(value, dict) or value.keys() != target.keys():
             raise TaichiTypeError(f"The target is a dict, and can take only another with the keys {list(target)}.")

@@ -11,6 +11,14 @@ from .._frontend.values import Compound, describe
 
 
 class ArgPack(SimpleNamespace, Compound):
+    def __getattribute__(self, name: str) -> Any:
+        # Python would put a property such as `keys` before a member of that name.
+        members = super().__getattribute__("__dict__")
+        return members[name] if name in members else super().__getattribute__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self)[name] = value
+
     def _parts(self) -> list[Any]:
         return list(vars(self).values())
 
@@ -43,7 +51,10 @@ class ArgPack(SimpleNamespace, Compound):
         vars(self)[name] = value
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value.to_dict() if hasattr(value, "to_dict") else value for name, value in vars(self).items()}
+        return {
+            name: type(value).to_dict(value) if hasattr(type(value), "to_dict") else value
+            for name, value in vars(self).items()
+        }
 
 
 class ArgPackType:

@@ -12,7 +12,8 @@ from .._frontend.struct import Struct
 from .._frontend.tracer import state
 from .._frontend.values import scalar_type
 from .._layout.tree import AXIS_NAMES
-from .fields import Field, MatrixField, ScalarField, StructField
+from .fields import Field, MatrixField, MembersFirst, ScalarField, StructField
+from .member_names import unhidden
 from .ndarrays import Ndarray, new_ndarray
 from .snodes import axes, root
 
@@ -27,7 +28,7 @@ class Layout(enum.Enum):
 def _unplaced(dtype: Any, name: str) -> Field:
     if isinstance(dtype, StructType):
         members = {key: _unplaced(member, f"{name}.{key}" if name else key) for key, member in dtype.members.items()}
-        return StructField(dtype, members)
+        return MembersFirst(StructField(dtype, members))
     if isinstance(dtype, MatrixType):
         fixed = MatrixType(dtype.get_shape(), scalar_type(dtype.dtype))
         return MatrixField(fixed, [ScalarField(fixed.dtype, name) for _ in range(dtype.n * dtype.m)])
@@ -37,16 +38,17 @@ def _unplaced(dtype: Any, name: str) -> Field:
 def _add_twin(primal: Field, kind: str) -> Field | None:
     """Give the real-valued parts of a field an unplaced `grad` or `dual`."""
     twin: Field | None = None
+    primal = unhidden(primal)
     if isinstance(primal, StructField):
         members = {key: found for key, member in primal.field_dict.items() if (found := _add_twin(member, kind))}
-        twin = StructField(StructType({key: one._type for key, one in members.items()}), members) if members else None
+        twin_type = StructType({key: unhidden(one)._type for key, one in members.items()})
+        twin = MembersFirst(StructField(twin_type, members)) if members else None
     elif primal._scalars[0].dtype.is_float:
         twin = _unplaced(primal._type, f"{primal._scalars[0]._name}.{kind}")
         for scalar, other in zip(primal._scalars, twin._scalars):
             setattr(scalar, kind, other)
             other._derivative_kind = kind
-    if not (isinstance(primal, StructField) and kind in primal.field_dict):
-        setattr(primal, kind, twin)
+    setattr(primal, kind, twin)
     return twin
 
 
@@ -55,6 +57,7 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
 
 
 def _place(unplaced: Field, shape: tuple[int, ...], order: str | None, offset: Any, layout: Layout) -> None:
+    unplaced = unhidden(unplaced)
     parts: Any = [unplaced]
     if layout is Layout.SOA:
         parts = unplaced.field_dict.values() if isinstance(unplaced, StructField) else unplaced._scalars
@@ -89,7 +92,7 @@ def field(
     twins = [twin for twin, is_wanted in ((grad, needs_grad), (dual, needs_dual)) if is_wanted]
     if None in twins:
         raise TaichiRuntimeError(f"A field of {dtype} cannot have derivatives. They need a floating-point type.")
-    for scalar in [scalar for twin in twins if twin for scalar in twin._scalars]:
+    for scalar in [scalar for twin in twins if twin for scalar in unhidden(twin)._scalars]:
         scalar._is_needed = True
     if shape is None:
         if offset is not None or order is not None:

@@ -19,6 +19,7 @@ from .._passes.autodiff.validation import Marks
 from .._runtime.arrays import ArrayView
 from .._runtime.session import LOCK
 from .fields import Field
+from .member_names import unhidden
 from .ndarrays import TracedArray
 from .parameters import Parameter
 
@@ -28,7 +29,7 @@ MarkStore = dict[Hashable, tuple[Memory, object]]
 
 def has_derivative(thing: Any, kind: str) -> bool:
     """Whether a field or an array has a `grad` or `dual` with memory behind it."""
-    twin = getattr(thing, kind, None)
+    twin = unhidden(getattr(unhidden(thing), kind, None))
     return twin._is_placed() if isinstance(twin, Field) else twin is not None
 
 
@@ -36,7 +37,7 @@ def stop_grad(x: Any) -> None:
     """From here to the end of the enclosing loop or branch, what is read from this field or array is a constant."""
     if not isinstance(x, Field | TracedArray):
         raise TaichiTypeError(f"ti.stop_grad takes a field or an array, not {describe(x)}.")
-    for place in [scalar._placed() for scalar in x._scalars] if isinstance(x, Field) else [x._place]:
+    for place in [scalar._placed() for scalar in unhidden(x)._scalars] if isinstance(x, Field) else [x._place]:
         tracer().b.remember(("stop_grad", place), place.dtype.is_float)
 
 

@@ -99,7 +99,7 @@ class _Exchange:
         import torch
 
         if hasattr(self, "field_dict"):
-            return {name: member.to_torch(device, keep_dims) for name, member in self.field_dict.items()}
+            return {name: member.to_torch(device, keep_dims) for name, member in self._members.items()}
         shape = self._array_shape()
         if torch.device(device or "cpu").type == "cpu":
             result = torch.from_numpy(self.to_numpy())
@@ -113,7 +113,7 @@ class _Exchange:
         if hasattr(self, "field_dict"):
             if missing := [name for name in self.field_dict if name not in arr]:
                 raise ValueError(f"There is no tensor for {', '.join(missing)}.")
-            for name, member in self.field_dict.items():
+            for name, member in self._members.items():
                 member.from_torch(arr[name])
             return
         if not is_tensor(arr):

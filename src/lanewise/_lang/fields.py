@@ -36,6 +36,7 @@ from .host_access import (
     scalars_of,
     stored_matrix,
 )
+from .member_names import MemberNames, unhidden
 from .recording import recording
 from .snodes import Placement, SNode, use
 
@@ -277,6 +278,7 @@ class Field(FieldExchange):
         outside_kernels("copy_from")
         if not isinstance(other, Field):
             raise TypeError(f"A field can be copied only from a field, not from {type(other).__name__}.")
+        other = unhidden(other)
         if (self.shape, len(self._scalars)) != (other.shape, len(other._scalars)):
             raise ValueError(
                 f"The shapes or the elements differ: {self.shape} of {self._type}, {other.shape} of {other._type}."
@@ -429,18 +431,12 @@ class MatrixField(Field):
 
 
 class StructField(Field):
-    """Each member is a field too, and an attribute of this one."""
+    """A field of structs, as lanewise itself sees it. What a program holds is the `MembersFirst` in front of it."""
 
     def __init__(self, struct_type: StructType, members: dict[str, Field]) -> None:
         self._type, self.field_dict = struct_type, members
-        self._scalars = [scalar for member in members.values() for scalar in member._scalars]
-        # A member hides the list method of the same name.
-        vars(self).update({name: members[name] for name in members.keys() & {"append", "length", "deactivate"}})
-
-    def __getattr__(self, name: str) -> Field:
-        if name in vars(self).get("field_dict", ()):
-            return self.field_dict[name]
-        raise AttributeError(f"This field has no member {name!r}.")
+        self._members = {name: unhidden(member) for name, member in members.items()}
+        self._scalars = [scalar for member in self._members.values() for scalar in member._scalars]
 
     @property
     def keys(self) -> list[str]:
@@ -450,31 +446,35 @@ class StructField(Field):
         return self.field_dict[key]
 
     def _place(self, node: SNode, offset: tuple[int, ...]) -> None:
-        for member in self.field_dict.values():
+        for member in self._members.values():
             member._place(node, offset)
 
     def _references(self, indices: list[Any]) -> Struct:
-        return Struct._of({name: member._references(indices) for name, member in self.field_dict.items()}, self._type)
+        return Struct._of({name: member._references(indices) for name, member in self._members.items()}, self._type)
 
     def _read(self, index: Any) -> Struct:
-        return Struct._of(StoredMembers(self.field_dict, self._fixed(index)), self._type)
+        return Struct._of(StoredMembers(self._members, self._fixed(index)), self._type)
 
     def _write(self, index: Any, value: Any) -> None:
-        for member, part in zip(self.field_dict.values(), converted(self._type, value)._parts()):
+        for member, part in zip(self._members.values(), converted(self._type, value)):
             member._write(index, part)
 
     def fill(self, val: Any) -> None:
-        for member, part in zip(self.field_dict.values(), converted(self._type, load(val))._parts()):
+        for member, part in zip(self._members.values(), converted(self._type, load(val))):
             member.fill(part)
 
     def to_numpy(self) -> dict[str, Any]:  # type: ignore[override]
-        return {name: member.to_numpy() for name, member in self.field_dict.items()}
+        return {name: member.to_numpy() for name, member in self._members.items()}
 
     def from_numpy(self, array_dict: dict[str, Any]) -> None:
         if missing := [name for name in self.field_dict if name not in array_dict]:
             raise ValueError(f"There is no array for {', '.join(missing)}.")
-        for name, member in self.field_dict.items():
-            member.from_numpy(array_dict[name])  # type: ignore[attr-defined]
+        for name, member in self._members.items():
+            member.from_numpy(array_dict[name])
+
+
+class MembersFirst(MemberNames, StructField):
+    """A field of structs. Each member is a field too, and an attribute of this one."""
 
 
 class _List:

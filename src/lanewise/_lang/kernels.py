@@ -240,6 +240,9 @@ class BoundKernel(functools.partial):
     def __getattr__(self, name: str) -> Any:
         return getattr(self.func, name)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> BoundKernel:
+        return BoundKernel(self.func, copy.deepcopy(self.__self__, memo))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, BoundKernel) and self.func is other.func and self.__self__ is other.__self__
 

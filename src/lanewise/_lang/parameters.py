@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import inspect
 import math
 import types
@@ -15,7 +14,7 @@ import numpy as np
 from .._errors import ArrayArgumentError, TaichiRuntimeTypeError, TaichiSyntaxError
 from .._frontend.annotations import MatrixType, StructType, built, dtypes_of, is_template, is_value_type
 from .._frontend.matrix import Matrix
-from .._frontend.struct import Struct
+from .._frontend.struct import Struct, members_of, type_of
 from .._frontend.tracer import tracer
 from .._frontend.values import Expr, leaves, scalar_type
 from .._ir.dtypes import DType, f16, f32, i32, i64, u32
@@ -96,7 +95,7 @@ class ValueParameter(Parameter):
 
     def _flattened(self, annotation: Any, value: Any) -> Iterator[Any]:
         if isinstance(annotation, StructType):
-            if not isinstance(value, Struct) or value._members.keys() != annotation.members.keys():
+            if not isinstance(value, Struct) or members_of(value).keys() != annotation.members.keys():
                 raise self.refusal(annotation, value)
             for name, member in annotation.members.items():
                 yield from self._flattened(member, value[name])
@@ -118,18 +117,26 @@ class ValueParameter(Parameter):
         raise self.refusal(f"a number for {dtype}" if dtype.is_float else f"an integer for {dtype}", value)
 
 
-def template_key(value: Any, objects: list[object]) -> Hashable:
-    if value is None or isinstance(value, int | float | str | DType | np.generic | range | type):
-        return "NaN" if value != value else (type(value), value) if isinstance(value, enum.Enum) else value
-    if isinstance(value, tuple | list):
-        names = type(value) if hasattr(value, "_fields") else None  # of a named tuple
-        return names, *[template_key(item, objects) for item in value]
-    if type(value) is dict:
-        return dict, template_key(list(value.items()), objects)
-    if isinstance(value, Matrix | Struct):
-        if isinstance(value, Matrix):
-            return "matrix", repr(value.to_list())
-        return "struct", value._type, repr(value.to_dict())
+def template_key(value: Any, objects: list[object]) -> Any:
+    """Python's equality is too coarse for a key: it joins 1, 1.0 and True, and 0.0 and -0.0, and parts two NaNs."""
+    if value is None or isinstance(value, DType | type):
+        return value
+    if isinstance(value, np.generic):
+        return type(value), value.dtype.str, value.tobytes()
+    if isinstance(value, int | str | bytes):
+        return type(value), value
+    if isinstance(value, float):
+        return type(value), value.hex()
+    if isinstance(value, complex | range):
+        return type(value), repr(value)
+    if isinstance(value, tuple | list | set | frozenset):
+        return type(value), *[template_key(item, objects) for item in value]
+    if isinstance(value, Matrix):
+        return Matrix, repr(value.to_list())
+    if isinstance(value, Struct):
+        return Struct, type_of(value), template_key(list(members_of(value).items()), objects)
+    if type(value) is dict or isinstance(value, ArgPack):
+        return type(value), template_key(list((value if type(value) is dict else vars(value)).items()), objects)
     if isinstance(value, types.MethodType):
         return types.MethodType, template_key((value.__func__, value.__self__), objects)
     key, owner = value._template_key() if hasattr(type(value), "_template_key") else ((object, id(value)), value)

@@ -15,6 +15,7 @@ from .._layout.tree import AXIS_NAMES, MAX_AXES, Kind, Node
 from .._runtime.allocation import Allocation
 from .._runtime.session import current
 from . import library
+from .member_names import unhidden
 from .sparse_ops import Cells
 
 #: Coordinates are i32, and a few more than the shape must fit. One dense level may be larger.
@@ -131,7 +132,7 @@ class SNode:
         start = (0,) * rank if offset is None else tuple(offset) if hasattr(offset, "__len__") else (offset,)
         if len(start) != rank:
             raise TaichiRuntimeError(f"The offset {offset} does not match the shape {owner._node.shape}.")
-        for arg in args:
+        for arg in map(unhidden, args):
             if isinstance(arg, list | tuple):
                 owner.place(*arg, offset=offset)
             elif hasattr(arg, "_place"):

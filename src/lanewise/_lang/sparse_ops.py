@@ -17,12 +17,14 @@ from .._frontend.variables import PlaceRef, check_index, index_op
 from .._ir.dtypes import DType, i32, u1, u64, void
 from .._ir.nodes import Access, Loop, Op
 from .._layout.tree import Node
+from .member_names import unhidden
 
 
 def node_of(thing: Any) -> Node:
     """Of an SNode, or the one that a field is placed in."""
     if isinstance(thing, Node):
         return thing
+    thing = unhidden(thing)
     if not hasattr(thing, "_use"):
         raise TaichiTypeError(f"A node or a field is needed here, not {describe(thing)}.")
     return thing._use()
@@ -115,6 +117,7 @@ def append_to(node: Node, indices: Any, places: Sequence[tuple[Any, int]], value
 
 def rescale_index(a: Any, b: Any, I: Any) -> Matrix:
     """Turn an index of the field or node `a` into one of `b`."""
+    a, b = unhidden(a), unhidden(b)
     if not (hasattr(a, "_use") and hasattr(b, "_use")):
         raise TaichiTypeError("ti.rescale_index takes two fields or nodes, and an index.")
     indices = flat_indices(load(I))
@@ -125,7 +128,7 @@ def rescale_index(a: Any, b: Any, I: Any) -> Matrix:
 
 def get_addr(f: Any, indices: Any) -> Expr:
     """An element's place in bytes. Only differences within one buffer mean anything."""
-    f = getattr(f, "_field", f)  # `x.snode` stands for `x`
+    f = getattr(unhidden(f), "_field", f)  # `x.snode` stands for `x`
     first = next(leaves(f[indices])) if state.tracer else tracer()
     if not isinstance(first, PlaceRef):
         raise TaichiTypeError(f"ti.get_addr takes a field, not {describe(f)}.")

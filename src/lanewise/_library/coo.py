@@ -199,7 +199,7 @@ def _offset(field):
 
 def _values_at(field, coordinates):
     if isinstance(field, ti.StructField):
-        return {name: _values_at(member, coordinates) for name, member in field.field_dict.items()}
+        return {name: _values_at(member, coordinates) for name, member in field._members.items()}
     return gather(field, coordinates)
 
 
@@ -220,7 +220,7 @@ def _checked_values(field, values, count):
         return [(field, as_array(values, (count, *field._element_shape()), field.dtype))]
     if missing := [name for name in field.field_dict if not hasattr(values, "keys") or name not in values]:
         raise ValueError(f"A field of structs needs a dict of arrays, and there is none for {', '.join(missing)}.")
-    return [pair for name, member in field.field_dict.items() for pair in _checked_values(member, values[name], count)]
+    return [pair for name, member in field._members.items() for pair in _checked_values(member, values[name], count)]
 
 
 def _checked_coordinates(field, coords):

@@ -3,6 +3,7 @@
 import math
 
 import lanewise._lang as ti
+from lanewise._lang.member_names import unhidden
 
 
 def grid(field_dict, shape):
@@ -22,4 +23,4 @@ def _active_cells(x: ti.template()) -> ti.u32:
 
 def usage(x):
     """The fraction of a field's cells that are active."""
-    return _active_cells(x) / math.prod(x.shape)
+    return _active_cells(x) / math.prod(unhidden(x).shape)

@@ -8,6 +8,7 @@ from typing import Any, Self
 from .._errors import TaichiRuntimeError
 from .._lang import Field, Ndarray, root
 from .._lang.derivatives import has_derivative
+from .._lang.member_names import unhidden
 from .._lang.recording import recording
 
 
@@ -17,7 +18,7 @@ def derivative_of(thing: Any, kind: str, role: str) -> Any:
         raise TaichiRuntimeError(f"The {role} must be a field or an ndarray, not {type(thing).__name__}.")
     if not has_derivative(thing, kind):
         raise TaichiRuntimeError(f"The {role} has no {kind}. Declare it with needs_{kind}=True, or call lazy_{kind}().")
-    return getattr(thing, kind)
+    return unhidden(getattr(unhidden(thing), kind))
 
 
 def clear_fields(kind: str) -> None:

@@ -14,6 +14,7 @@ from .._frontend.values import mapped
 from .._lang import sync
 from .._lang.argpacks import ArgPack, ArgPackType
 from .._lang.derivatives import MarkStore, check_tallies
+from .._lang.member_names import unhidden
 from .._lang.recording import paused
 from .._runtime.foreign import is_tensor
 from ._block import Block, clear_fields, derivative_of
@@ -43,6 +44,7 @@ class Tape(Block):
     def __init__(
         self, loss: Any = None, clear_gradients: bool = True, validation: bool = False, grad_check: Any = None
     ) -> None:
+        loss = unhidden(loss)
         if not is_tensor(loss):
             derivative_of(loss, "grad", "loss")
         elif not (loss.requires_grad and loss.is_leaf):
