@@ -28,6 +28,7 @@ from .._runtime.config import cfg
 from . import operators, scalars
 from .builtins import REPLACEMENTS, static
 from .matrix import Matrix
+from .plain_calls import warning_for
 from .source import Source
 from .strings import Text, formatted, percent_formatted
 from .struct import Struct, methods_of
@@ -409,14 +410,9 @@ class Expressions:
             raise TaichiTypeError(f"This is {describe(function)}, which cannot be called.")
         if isinstance(getattr(function, "__self__", None), list | dict | set):
             self.context.may_leak, args = True, [load(arg) for arg in args]
-        plain = getattr(function, "__func__", function)
-        if isinstance(plain, types.FunctionType) and not self.context.is_static:
-            if str(plain.__module__).partition(".")[0] not in ("lanewise", "numpy"):
-                self.context.may_leak = True
-                self.context.warn(
-                    f"{plain.__name__} is a plain Python function, so it runs once, at compile time. Decorate it with "
-                    "ti.func, or wrap the call in ti.static if that is meant."
-                )
+        if not self.context.is_static and (warning := warning_for(function, args)):
+            self.context.may_leak = True
+            self.context.warn(warning)
         return function(*args, **named)
 
 
