@@ -9,6 +9,19 @@ import lanewise as ti
 from lanewise._library import coo
 
 VERSION_1 = Path(__file__).with_name("version-1.npz")
+VERSION_2 = Path(__file__).with_name("version-2.npz")
+VALUES = {
+    "frame": 12,
+    "huge": -(3**100),
+    "time": 0.1,
+    "done": True,
+    "phase": 1 - 2j,
+    "label": "größe",
+    "dt": np.float32(0.5),
+    "wide": np.float64(-0.0),
+    "history": np.arange(6, dtype=np.int16).reshape(2, 3),
+    "single": np.array(4.0),
+}
 LAYOUTS = {
     "pointer": lambda: ti.root.pointer(ti.ij, (5, 3)).dense(ti.ij, (3, 5)),
     "bitmasked": lambda: ti.root.dense(ti.i, 15).bitmasked(ti.j, 15),
@@ -26,6 +39,11 @@ def mark(node: ti.template(), marks: ti.types.ndarray()):
 @ti.kernel
 def activate_last(node: ti.template()):
     ti.activate(node, [extent - 1 for extent in node.shape])
+
+
+@ti.kernel
+def draw() -> ti.u32:
+    return ti.random(ti.u32)
 
 
 def state_of(x):
@@ -120,7 +138,22 @@ def test_a_file_of_version_1_loads_and_is_written_again(arch, tmp_path):
     assert_is_version_1(fields)
     ti.save(tmp_path / "again.npz", **fields)
     with np.load(VERSION_1) as old, np.load(tmp_path / "again.npz") as new:
+        assert json.loads(old["@header"].item())["fields"] == json.loads(new["@header"].item())["fields"]
+        assert old.files == new.files
+        assert all(old[name].tolist() == new[name].tolist() for name in old.files[1:])
+
+
+def test_a_file_of_version_2_loads_and_is_written_again(arch, tmp_path):
+    fields = declare_version_1()
+    values = ti.load(VERSION_2, **fields)
+    assert_is_version_1(fields)
+    assert repr(values) == repr(VALUES)
+    ti.save(tmp_path / "again.npz", **fields, **values)
+    with np.load(VERSION_2) as old, np.load(tmp_path / "again.npz") as new:
         assert {name: old[name].tolist() for name in old} == {name: new[name].tolist() for name in new}
+    resumed = draw()
+    ti.init(arch=arch, random_seed=7)
+    assert resumed == [draw() for _ in range(3)][2]
 
 
 def rewritten(path, **changes):
@@ -158,13 +191,13 @@ def test_damage_is_refused_or_harmless(tmp_path):
 
 
 def later_version(header):
-    return np.array(json.dumps({**json.loads(header.item()), "version": 2}).encode())
+    return np.array(json.dumps({**json.loads(header.item()), "version": 3}).encode())
 
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"@header": later_version}, "version 2"),
+        ({"@header": later_version}, "version 3"),
         ({"@header": lambda a: np.array(b"[]")}, "header is damaged"),
         ({"@cells1": lambda a: a + (1 << 30)}, "cells outside"),
         ({"@cells1": lambda a: a[:, :1]}, "not a list of cells"),
@@ -231,7 +264,14 @@ def test_a_save_that_fails_keeps_the_old_file(tmp_path, monkeypatch):
     overfill()
     with pytest.raises(ti.TaichiRuntimeError, match="is full"):
         ti.save(path, x=x)
-    for fields in ({}, {"x": 3}, {"../x": x}):
+    for fields in (
+        {},
+        {"x": [3]},
+        {"x": np.ma.array([3])},
+        {"x": np.array([None])},
+        {"restore_random": x},
+        {"../x": x},
+    ):
         with pytest.raises(TypeError):
             ti.save(path, **fields)
     monkeypatch.setattr(os, "fsync", full_disk)
@@ -273,3 +313,96 @@ def test_stale_cells_go_in_a_domain_of_over_2_to_the_63_cells(tmp_path):
     x.from_coo([[0, 0, 0], [0, 0, 256], [5, 2**29, 0], [2**30 - 1, 0, 0]], [9] * 4)
     ti.load(tmp_path / "x.npz", x=x)
     assert [part.tolist() for part in x.to_coo()] == [saved, [1, 2, 3]]
+
+
+def test_a_resumed_run_draws_what_an_uninterrupted_one_does(init, tmp_path):
+    init(random_seed=42)
+    uninterrupted = [draw() for _ in range(5)]
+    drawn, path = [], tmp_path / "a.npz"
+    for leg, options in enumerate([{"random_seed": 42}, {}, {"random_seed": 42}, {}, {}]):
+        init(**options)
+        if leg:
+            draw()  # as a program's setting up may
+            assert ti.load(path) == {"leg": leg - 1}
+        drawn.append(draw())
+        ti.save(path, leg=leg)
+    assert drawn == uninterrupted
+
+
+def test_runs_with_seeds_of_their_own_branch_from_a_checkpoint(tmp_path):
+    ti.init(random_seed=2)
+    drawn = {draw()}
+    ti.save(tmp_path / "a.npz", step=1)
+    for seed in range(4):
+        ti.init(random_seed=seed)
+        ti.load(tmp_path / "a.npz")
+        drawn.add(draw())
+    assert len(drawn) == 5
+
+
+def test_the_random_state_can_be_left_alone(tmp_path):
+    expected = [draw() for _ in range(4)]
+    ti.init()
+    ti.save(tmp_path / "a.npz", step=1)
+    assert draw() == expected[0]
+    ti.load(tmp_path / "a.npz", restore_random=False)
+    assert draw() == expected[1]
+    ti.load(VERSION_1, **declare_version_1())
+    assert draw() == expected[2]
+    with pytest.raises(ti.TaichiRuntimeError):
+        ti.load(tmp_path / "a.npz", x=ti.field(ti.i32, 1))
+    assert draw() == expected[3]
+
+
+def test_numbers_come_back_with_their_types_and_arrays_are_filled(tmp_path):
+    values = VALUES | {"nan": float("nan"), "top": 2**64 - 1, "empty": np.zeros((0, 2)), "turned": VALUES["history"].T}
+    ti.save(tmp_path / "a.npz", **values)
+    assert repr(ti.load(tmp_path / "a.npz")) == repr(values)
+    whole = np.zeros((2, 6), np.int16)
+    loaded = ti.load(tmp_path / "a.npz", frame=0, history=(view := whole[:, ::2]))
+    assert loaded["frame"] == 12 and loaded["history"] is view
+    assert whole.tolist() == [[0, 0, 1, 0, 2, 0], [3, 0, 4, 0, 5, 0]]
+
+
+def test_values_that_do_not_match_are_refused():
+    history = np.zeros((2, 3), np.int16)
+    for others, cause in [
+        ({"frames": 0}, "no value frames. It has: grid, lists, step, frame"),
+        ({"step": 0}, "step is a field"),
+        ({"frame": ti.field(ti.i32, ())}, "frame is no field"),
+        ({"single": np.zeros(2)}, r"float64 \(\) in the file, and float64 \(2,\)"),
+        ({"single": np.zeros((), np.float32)}, "and float32"),
+        ({"single": np.broadcast_to(0.0, ())}, "read-only"),
+    ]:
+        with pytest.raises(ti.TaichiRuntimeError, match=cause):
+            ti.load(VERSION_2, history=history, **others)
+    assert not history.any()
+
+
+SHARED_NODES = LAYOUTS | {
+    "lists in a hash": lambda: ti.root.hash(ti.i, 5, capacity=5).bitmasked(ti.i, 3).dynamic(ti.j, 40, chunk_size=16),
+    "lists along the first axis": lambda: ti.root.dense(ti.j, 15).dynamic(ti.i, 40),
+}
+
+
+@pytest.mark.parametrize("layout", SHARED_NODES.values(), ids=SHARED_NODES)
+def test_siblings_keep_their_values_in_cells_that_stay_active(arch, layout, tmp_path):
+    x, sibling = ti.Vector.field(2, ti.f32), ti.field(ti.i32)
+    component = (vector := ti.Vector.field(3, ti.i32)).get_scalar_field(1)
+    layout().place(x, sibling, vector, offset=(0, 0))
+    del vector
+    for seed in (1, 2):
+        scatter_randomly(x, seed)
+    ti.save(tmp_path / "x.npz", x=x)
+    saved, staying = state_of(x), x.to_coo()[0]
+    scatter_randomly(x, 3)
+    for row in range(0, 15, 2):
+        x[row, 14] = x[14, row] = (1, 1)
+    numbers = np.arange(1, np.prod(x.shape) + 1).reshape(x.shape)
+    sibling.from_numpy(numbers)
+    component.from_numpy(-numbers)
+    ti.load(tmp_path / "x.npz", x=x)
+    expected = np.zeros_like(numbers)
+    expected[*staying.T] = numbers[*staying.T]
+    assert state_of(x) == saved
+    assert sibling.to_numpy().tolist() == (-component.to_numpy()).tolist() == expected.tolist()

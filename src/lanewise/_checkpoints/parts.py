@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from .._errors import TaichiRuntimeTypeError, TaichiSyntaxError
 from .._frontend.tracer import state
@@ -12,7 +15,7 @@ from .._lang import Field, Ndarray, SNode, StructField
 from .._lang.member_names import unhidden
 from .._library import coo
 
-FORMAT, VERSION = "lanewise checkpoint", 1
+FORMAT, VERSION = "lanewise checkpoint", 2
 #: No field has such a name, since theirs are identifiers.
 HEADER, CELLS = "@header", "@cells{}"
 
@@ -42,20 +45,38 @@ class Part:
         }
 
 
-def parts_of(fields: Mapping[str, Any], function: str) -> list[Part]:
+#: Python's own values, each before any that it is a subclass of.
+PYTHON_TYPES = {kind.__name__: kind for kind in (bool, int, float, complex, str)}
+
+
+def kind_of(value: Any) -> str | None:
+    """The header's word for a value that lives on the host. None for any other."""
+    if isinstance(value, np.ndarray | np.generic):
+        is_storable = not (value.dtype.hasobject or isinstance(value, np.ma.MaskedArray))
+        return None if not is_storable else "array" if isinstance(value, np.ndarray) else "scalar"
+    return next((name for name, kind in PYTHON_TYPES.items() if isinstance(value, kind)), None)
+
+
+def parts_and_values(named: Mapping[str, Any], function: str) -> tuple[list[Part], dict[str, Any]]:
     if state.tracer:
         raise TaichiSyntaxError(f"ti.{function} cannot be called in a kernel.")
-    if not fields:
-        raise TaichiRuntimeTypeError(f"Name at least one field, as in ti.{function}(path, x=x).")
-    for name, holder in fields.items():
+    parts: list[Part] = []
+    values = {}
+    for name, thing in named.items():
         if not name.isidentifier():
-            raise TaichiRuntimeTypeError(f"A field's name in a checkpoint must be an identifier, not {name!r}.")
-        if not isinstance(holder, Field | Ndarray):
+            raise TaichiRuntimeTypeError(f"A name in a checkpoint must be an identifier, not {name!r}.")
+        if isinstance(thing, Field | Ndarray):
+            parts += _divided(name, thing)
+        elif kind_of(thing):
+            values[name] = thing
+        else:
             raise TaichiRuntimeTypeError(
-                f"{name} must be a field or a ti.ndarray, not {type(holder).__name__}. "
-                "Keep a number in a field of the shape ()."
+                f"{name} must be a field, a ti.ndarray, a number, a string, or a NumPy array without objects or a "
+                f"mask. This {type(thing).__name__} is none of them."
             )
-    return [part for name, holder in fields.items() for part in _divided(name, holder)]
+    if repeated := [name for name, count in Counter(part.name for part in parts).items() if count > 1]:
+        raise TaichiRuntimeTypeError(f"Two members would both be called {repeated[0]}. Name each member's field apart.")
+    return parts, values
 
 
 def _divided(name: str, holder: Any) -> Iterator[Part]:

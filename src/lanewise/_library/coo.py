@@ -157,13 +157,13 @@ def sort(coordinates, shape):
     return coordinates
 
 
-def missing_from(others, coordinates, shape):
-    """The rows of `coordinates` that are not among `others`."""
+def is_among(others, coordinates, shape):
+    """For each row of `coordinates`, whether it is one of `others`."""
     if not (len(others) and len(coordinates)):
-        return coordinates
+        return np.zeros(len(coordinates), bool)
     # np.isin would hash the keys, which takes many times as long for millions of them.
     known, keys = np.sort(keys_of(others, shape)), keys_of(coordinates, shape)
-    return coordinates[known.take(known.searchsorted(keys), mode="clip") != keys]
+    return known.take(known.searchsorted(keys), mode="clip") == keys
 
 
 def active_cells(node):
