@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import pickle
 import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -59,6 +60,9 @@ class CompoundType:
         return self._cast(value)
 
     filled_with_scalar = cast
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> CompoundType:
+        return self  # as with a class, the copy of a value has the same type
 
 
 class MatrixType(CompoundType):
@@ -129,6 +133,18 @@ class StructType(CompoundType):
         if name not in methods:
             raise AttributeError(f"This struct type has no attribute {name!r}.")
         return methods[name].__get__(None, self) if hasattr(methods[name], "__get__") else methods[name]
+
+    def __reduce__(self) -> str | tuple:
+        """A dataclass is pickled by its name, like any class."""
+        name = vars(self).get("__qualname__")
+        if name and "<locals>" not in name:
+            return name
+        if name and self.methods:
+            raise pickle.PicklingError(
+                f"{name} has methods and is defined in a function, so it cannot be pickled. Define it at the top of a "
+                "module, or keep its fields with ti.save."
+            )
+        return StructType, (self.members, self.methods)
 
     def __instancecheck__(self, value: Any) -> bool:
         return isinstance(value, Struct) and type_of(value) is self

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import itertools
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import void
@@ -46,6 +47,34 @@ class Decorated:
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)  # type: ignore[arg-type]
+
+    def __reduce__(self) -> str:
+        return self._source.function.__qualname__
+
+    def __copy__(self) -> Self:
+        result = object.__new__(type(self))
+        vars(result).update(vars(self))
+        return result
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A kernel that `__init__` defines has captured its object's fields, and its copy must use their copies."""
+        old = self._source.function
+        if not old.__closure__:
+            return self
+        unseen = [cell for cell in old.__closure__ if id(cell) not in memo]
+        cells = tuple(memo.setdefault(id(cell), types.CellType()) for cell in old.__closure__)
+        new = types.FunctionType(old.__code__, old.__globals__, old.__name__, old.__defaults__, cells)
+        new.__annotations__, new.__kwdefaults__ = old.__annotations__, old.__kwdefaults__
+        result = memo[id(self)] = type(self)(new)
+        vars(result).update({name: value for name, value in vars(self).items() if isinstance(value, bool | str)})
+        vars(result._source).update(vars(self._source), function=new, _cells=result._source._cells)
+        for cell in unseen:
+            try:
+                value = cell.cell_contents
+            except ValueError:  # the variable has no value yet
+                continue
+            memo[id(cell)].cell_contents = value if isinstance(value, types.ModuleType) else copy.deepcopy(value, memo)
+        return result
 
     @functools.cached_property
     def _annotations(self) -> dict[str, Any]:

@@ -53,4 +53,6 @@ def dataclass(cls: type) -> StructType:
         for name, value in vars(base).items()
         if not name.startswith("__")
     }
-    return StructType(members, methods)
+    result = StructType(members, methods)
+    vars(result).update(__module__=cls.__module__, __qualname__=cls.__qualname__)
+    return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,7 @@ from .._layout.tree import Leaf, Node
 from .._runtime.allocation import Allocation, byte_offset, flat_strides, strided_view
 from .._runtime.session import LOCK
 from . import library, sparse_ops
+from .copies import leaves_of
 from .exchange import FieldExchange
 from .host_access import (
     HostElements,
@@ -288,6 +290,25 @@ class Field(FieldExchange):
 
     def to_numpy(self, dtype: Any = None) -> Any:
         raise NotImplementedError
+
+    def __copy__(self) -> Field:
+        """As with NumPy's arrays, a shallow copy has numbers of its own too."""
+        return copy.deepcopy(self)
+
+    def __getstate__(self) -> tuple[dict[str, Any], bool]:
+        attributes = {name: value for name, value in vars(self).items() if name != "_host_elements"}
+        if leaf := attributes.get("_leaf"):
+            attributes["_leaf"] = leaves_of(leaf.node.tree).index(leaf)
+        return attributes, any(one._leaf and one._allocation.fields.get(one._leaf) is self for one in self._scalars[:1])
+
+    def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
+        attributes, is_known_to_its_tree = state
+        vars(self).update(attributes)
+        if attributes.get("_leaf") is not None:
+            vars(self)["_leaf"] = leaves_of(attributes["_allocation"].tree)[attributes["_leaf"]]
+        if is_known_to_its_tree:
+            first = self._scalars[0]
+            first._allocation.fields[first._placed()] = self
 
     def __str__(self) -> str:
         return repr(self) if state.tracer or self._scalars[0]._leaf is None else str(self.to_numpy())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ from .._runtime.session import LOCK, current
 from . import library
 from .exchange import NdarrayExchange
 from .host_access import as_array, as_scalars, checked_index, read_scalars, scalars_of, stored_matrix
-from .recording import recording
+from .recording import paused, recording
 
 
 class NdarrayType:
@@ -229,10 +230,23 @@ class Ndarray(NdarrayExchange):
             raise ValueError(f"The shapes differ: {self._whole_shape} and {other._whole_shape}.")
         library.find("transfer.copy_array")(self, other)
 
-    def __deepcopy__(self, memo: Any = None) -> Ndarray:
-        result = new_ndarray(self._type, self.shape)
-        result.copy_from(self)
+    def _other_attributes(self) -> dict[str, Any]:
+        """All but its memory."""
+        return {name: value for name, value in vars(self).items() if name not in ("_session", "_held", "_ended")}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Ndarray:
+        """The numbers stay on the device."""
+        result = memo[id(self)] = new_ndarray(self._type, self.shape)
+        with paused():
+            result.copy_from(self)
+        vars(result).update(copy.deepcopy(self._other_attributes(), memo))
         return result
+
+    def __copy__(self) -> Ndarray:
+        return copy.deepcopy(self)
+
+    def __reduce__(self) -> tuple:
+        return _holding, (self._type, self.shape, self.to_numpy()), self._other_attributes()
 
     def __repr__(self) -> str:
         return f"<ndarray of {self._type}, shape {self.shape}>"
@@ -253,6 +267,12 @@ class MatrixNdarray(Ndarray):
     def __init__(self, n: int, m: int, dtype: Any, shape: Any) -> None:
         super().__init__(MatrixType((n, m), scalar_type(dtype)), shape)
         self.n, self.m = n, m
+
+
+def _holding(element: Any, shape: tuple[int, ...], values: np.ndarray) -> Ndarray:
+    result = new_ndarray(element, shape)
+    result.from_numpy(values)
+    return result
 
 
 def new_ndarray(element: Any, shape: Any) -> Ndarray:

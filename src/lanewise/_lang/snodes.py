@@ -15,6 +15,7 @@ from .._layout.tree import AXIS_NAMES, MAX_AXES, Kind, Node
 from .._runtime.allocation import Allocation
 from .._runtime.session import current
 from . import library
+from .copies import nodes_of
 from .member_names import unhidden
 from .sparse_ops import Cells
 
@@ -196,6 +197,10 @@ class SNode:
         """What identifies it, and what that stays valid with."""
         return (type(self), self._node), self._allocation
 
+    def __reduce__(self) -> str | tuple:
+        others = {name: value for name, value in vars(self).items() if name not in ("_node", "_allocation")}
+        return _node_at, (type(self), self._allocation, nodes_of(self._node.tree).index(self._node)), others
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and getattr(other, "_node", None) is getattr(self, "_node", None)
 
@@ -204,6 +209,12 @@ class SNode:
 
     def __repr__(self) -> str:
         return f"ti.{self._node.name}"
+
+
+def _node_at(kind: type[SNode], allocation: Allocation, number: int) -> SNode:
+    found = object.__new__(kind)
+    SNode.__init__(found, nodes_of(allocation.tree)[number], allocation)
+    return found
 
 
 class Placement(SNode):
@@ -257,6 +268,9 @@ class _Root(SNode):
 
     def _template_key(self) -> tuple[object, object]:
         return _Root, self
+
+    def __reduce__(self) -> str | tuple:
+        return "root" if self is root else (type(self), (), vars(self))
 
     def __repr__(self) -> str:
         return "ti.root"
