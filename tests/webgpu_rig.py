@@ -70,7 +70,7 @@ class Rig(Builder):
         self.store(address, index, self.true, value)
 
     def compile(self, simt=False):
-        verify(self.region, "the test", lowered=True)
+        verify(self.region, "the test", "lowered")
         task = Task("test", self.region, simt)
         program = Program("test", self.params, [task], list(self.memories), [], set(), [], False, False)
         return self.device.load(program, self.memories)

@@ -13,6 +13,7 @@ from .._ir.dtypes import u1
 from .._ir.nodes import Op, Region, parallel_loop
 from .._ir.operations import EFFECT
 from .._ir.rewriter import Rewriter
+from .._ir.verifier import verified
 from .extents import axes, is_constant, longest, most_iterations
 from .wide import FindPieces, is_short_and_straight
 
@@ -51,7 +52,7 @@ def coarsen(body: Region, find_pieces: FindPieces, are_arguments_aligned: bool) 
         after, any_wide = _instructions(coarsener.lockstep, find_pieces)
         # What stays narrow becomes strided, so nearly everything has to widen.
         if any_wide and after <= before * (1 + (cells - 1) / 6):
-            return Coarsened(new_body, cells, coarsener.lockstep)
+            return Coarsened(verified("coarsen", new_body, "target"), cells, coarsener.lockstep)
     return None
 
 

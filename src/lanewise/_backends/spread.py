@@ -17,6 +17,7 @@ from .._ir.nodes import Op, Region, parallel_loop
 from .._ir.operations import LOOPS
 from .._ir.rewriter import Rewriter
 from .._ir.runs import Run, find_runs
+from .._ir.verifier import verified
 from .strides import strides_of
 
 _GROUP = 4
@@ -43,7 +44,7 @@ def spread_writes(body: Region, wide: Container[tuple[Op, ...]] = ()) -> Region:
         for op, run in find_runs(region, used, _GROUP, aliased=False).items()
         if unordered.issuperset(member.attr.owner for member in run.members) and run.members not in wide
     }
-    return _Spreader(runs).run(body) if runs else body
+    return verified("spread_writes", _Spreader(runs).run(body), "target") if runs else body
 
 
 def _stored_once(loop: Op, accesses: Mapping[object, list[Op]]) -> set[object]:

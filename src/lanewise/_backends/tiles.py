@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._ir.nodes import Op, Region, parallel_loop
 from .._ir.rewriter import Rewriter
+from .._ir.verifier import verified
 from .extents import axes, is_constant, longest
 from .strides import transposes
 
@@ -17,7 +18,7 @@ def in_tiles(body: Region) -> Region:
     if loop is None or len(loop.attr.indices) < len(_TILE):
         return body
     fits = all(is_constant(*axis) and 2 * max(_TILE) <= longest(*axis) <= 1 << 30 for axis in axes(loop)[-2:])
-    return _Tiler().run(body) if fits and transposes(loop) else body
+    return verified("in_tiles", _Tiler().run(body), "target") if fits and transposes(loop) else body
 
 
 class _Tiler(Rewriter):

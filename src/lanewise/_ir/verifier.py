@@ -1,82 +1,167 @@
-"""Checks the IR's invariants. The tests run it after every pass."""
+"""Checks the IR's invariants after each pass and rewrite, when LANEWISE_VERIFY=1, as in the tests."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
-from .dtypes import i32, i64, u1
-from .nodes import Op, Region
-from .operations import FLOATING, LOOPS, OPERATIONS, SYMBOLIC
+from .nodes import Function, Op, Region, Task, Variable
+from .operations import FLOATING, LOOPS
 from .printer import format_region
+from .verifier_rules import Level, problem_of
+
+#: A kernel's or a task's body, a task, all the tasks of a kernel, or a function.
+IR = TypeVar("IR", Region, Task, list[Task], Function)
+Observer = Callable[[str, Any, Level], None]
+
+_observers: list[Observer] = []
 
 
 class InvalidIRError(AssertionError):
     """A fault in the compiler, never in the user's program."""
 
 
-def verify(region: Region, stage: str, lowered: bool = False, args: Iterable[Op] = ()) -> None:
+def verified(stage: str, ir: IR, level: Level = "symbolic") -> IR:
+    """Every pass and rewrite hands its result through here, under its name."""
+    if os.environ.get("LANEWISE_VERIFY", "0") not in ("", "0"):
+        verify(ir, stage, level)
+    for observer in _observers:
+        observer(stage, ir, level)
+    return ir
+
+
+@contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    """Show `observer` the arguments of each call of `verified`. A later pass may change that IR in place."""
+    _observers.append(observer)
     try:
-        _verify_region(region, set(args), None, lowered)
-    except InvalidIRError as error:
-        raise InvalidIRError(f"after {stage}: {error}\n{format_region(region)[:20000]}") from None
+        yield
+    finally:
+        _observers.remove(observer)
 
 
-def _verify_region(region: Region, visible: set[Op], loop: Op | None, lowered: bool) -> None:
-    defined = []
-    for op in region:
-        problem = _misplacement(op, region, visible, loop, lowered) or (None if _well_typed(op) else "wrong types")
+def verify(ir: IR, stage: str, level: Level = "symbolic") -> None:
+    """Also checks each function that may be called."""
+    parts: list[Any] = ir if isinstance(ir, list) and ir and isinstance(ir[0], Task) else [ir]
+    functions = {part for part in parts if isinstance(part, Function)}
+    pending = parts[::-1]
+    while pending:
+        part = pending.pop()
+        verifier = _Verifier(part, level)
+        try:
+            verifier.run()
+        except InvalidIRError as error:
+            within = f", in the function {part.name}" if isinstance(part, Function) else ""
+            raise InvalidIRError(f"after {stage}{within}: {error}\n{_listing(verifier.body)}") from None
+        pending += [function for function in verifier.called if function not in functions]
+        functions.update(verifier.called)
+
+
+def _listing(body: Region) -> str:
+    try:
+        return format_region(body)[:20000]
+    except (AttributeError, TypeError):
+        return "The IR is too malformed to print."
+
+
+class _Verifier:
+    """Checks one body."""
+
+    def __init__(self, part: Region | Task | Function, level: Level) -> None:
+        self._part, self._level = part, level
+        self._function = part if isinstance(part, Function) else None
+        self.body = part if isinstance(part, list) else part.body
+        self.called: dict[Function, None] = {}
+        #: The values that may be used here, and the variables that have been set.
+        self._visible: set[Op | Variable] = set()
+        self._defined: set[Op] = set()
+
+    def run(self) -> None:
+        if function := self._function:
+            for param in function.params:
+                self._define(param, None if param.kind == "arg" else "is a function's parameter, and not an `arg`")
+            if not self.body or self.body[-1].kind != "return":
+                raise InvalidIRError("it does not end in a `return`")
+        loops = [op for op in self.body if op.kind in ("parallel", "cells")]
+        if len(loops) > 1 and (isinstance(self._part, Task) or self._level != "symbolic"):
+            raise _error(loops[1], "is a second parallel loop in one task")
+        self._region(self.body, None)
+
+    def _define(self, op: Op, problem: str | None = None) -> None:
+        problem = problem or ("is defined twice" if op in self._defined else problem_of(op, self._level))
         if problem:
-            raise InvalidIRError(f"{op} of {op.args}: {problem}\n{op.where}")
-        indices = op.attr.indices if op.kind in LOOPS and op.attr else ()
-        visible.update(indices)
-        for inner in op.regions:
-            _verify_region(inner, visible, op if op.kind in LOOPS else loop, lowered)
-        visible.difference_update(indices)
-        visible.add(op)
-        defined.append(op)
-    visible.difference_update(defined)
+            raise _error(op, problem)
+        self._defined.add(op)
+        self._visible.add(op)
+
+    def _region(self, region: Region, loop: Op | None) -> list[Variable]:
+        """Gives the variables that the region declares, by being the first to set them."""
+        visible = self._visible
+        declared = []
+        for op in region:
+            for arg in op.args:
+                if arg not in visible:
+                    self._define_constant(arg, op)
+            self._define(op)
+            if op.kind in _PLACED and (problem := self._misplacement(op, region, loop)):
+                raise _error(op, problem)
+            if op.kind == "set" and op.attr not in visible:
+                visible.add(op.attr)
+                declared.append(op.attr)
+            elif op.kind == "call":
+                self.called[op.attr] = None
+            elif op.regions:
+                declared += self._nested(op, loop)
+        visible.difference_update(region, declared)
+        return declared
+
+    def _define_constant(self, arg: Op, user: Op) -> None:
+        """An `arg` with a name is a value that a back end's printer supplies."""
+        if not (arg.kind in ("const", "param") or (arg.kind == "arg" and arg.attr and self._level == "target")):
+            raise _error(user, f"its operand {arg} is not defined before it, in its region or one around it")
+        self._define(arg)
+
+    def _nested(self, op: Op, loop: Op | None) -> list[Variable]:
+        """The front end holds a place for declarations with an `if` that is always true. Gives those variables."""
+        indices = op.attr.indices if op.attr else ()
+        for index in indices:
+            self._define(index)
+        declared = [self._region(inner, op if op.kind in LOOPS else loop) for inner in op.regions]
+        self._visible.difference_update(indices)
+        if op.kind == "if" and op.args[0].kind == "const" and op.args[0].attr and self._level == "symbolic":
+            self._visible.update(declared[0])
+            return declared[0]
+        return []
+
+    def _misplacement(self, op: Op, region: Region, loop: Op | None) -> str | None:
+        match op.kind:
+            case "get" | "read" | "write" | "update":
+                place = op.attr if op.kind == "get" else op.attr.place
+                if isinstance(place, Variable) and place not in self._visible:
+                    return f"the variable {place.name} has no `set` before it, in this region or one around it"
+            case "break" | "continue" | "return" if op is not region[-1]:
+                return "does not end its region"
+            case "break" | "continue":
+                if loop is None or (op.kind == "break" and loop.kind not in ("for", "loop")):
+                    return "has no loop to leave"
+            case "return":
+                if self._function is None or region is not self.body:
+                    return "does not end a function"
+                if [arg.dtype for arg in op.args] != self._function.results:
+                    return f"the function's results are {self._function.results}"
+            case "parallel" | "cells":
+                if self._function or region is not self.body:
+                    return "is not at the top level of a kernel or a task"
+            case _:
+                return "cannot sit in a region"
+        return None
 
 
-def _misplacement(op: Op, region: Region, visible: set[Op], loop: Op | None, lowered: bool) -> str | None:
-    if op.kind in FLOATING or op in visible or (lowered and op.kind in SYMBOLIC):
-        return "does not belong here"
-    if any(arg not in visible and arg.kind not in ("const", "param") for arg in op.args):
-        return "an operand is not visible"
-    if op.kind in ("break", "continue", "return") and op is not region[-1]:
-        return "does not end its region"
-    if op.kind in ("break", "continue") and (loop is None or (op.kind == "break" and loop.kind not in ("for", "loop"))):
-        return "has no loop to leave"
-    if op.kind in ("parallel", "cells") and loop is not None:
-        return "is nested"
-    return None
+#: The kinds with a rule about where they stand.
+_PLACED = FLOATING | {"get", "read", "write", "update", "break", "continue", "return", "parallel", "cells"}
 
 
-def _well_typed(op: Op) -> bool:
-    rule = OPERATIONS[op.kind].rule
-    types = [arg.dtype for arg in op.args]
-    if rule == "compare":
-        return op.dtype is u1 and types[0] is types[1]
-    if rule != "own":
-        fits = {"int": op.dtype.is_int, "float": op.dtype.is_float}.get(rule, True)
-        return fits and all(dtype is op.dtype for dtype in types)
-    match op.kind:
-        case "select":
-            return types == [u1, op.dtype, op.dtype]
-        case "cast":
-            return op.dtype not in (u1, types[0])
-        case "bitcast":
-            return op.dtype.bits == types[0].bits
-        case "if":
-            return types == [u1]
-        case "set":
-            return types == [op.attr.dtype]
-        case "for" | "parallel":
-            return types == [index.dtype for index in op.attr.indices for _ in range(2)] and {*types} <= {i32, i64}
-        case "load" | "store" | "atomic":
-            return types[0] in (i32, i64) and types[1] is u1 and all(dtype is op.attr.dtype for dtype in types[2:])
-        case "read" | "write" | "update":
-            place = op.attr.place
-            return {*types[: place.rank]} <= {i32, i64} and {*types[place.rank :]} <= {place.dtype}
-        case "call":
-            return types == [param.dtype for param in op.attr.params]
-    return True
+def _error(op: Op, problem: str) -> InvalidIRError:
+    return InvalidIRError(f"{op} of {list(op.args)}: {problem}" + (f"\n{op.where}" if op.where else ""))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 
 from .._ir.analysis import called_functions, resources, walk_calls
 from .._ir.nodes import Kernel, Program, Region, Task
 from .._ir.target import Capabilities, Options
-from .._ir.verifier import verify
+from .._ir.verifier import verified
 from .barriers import refuse_divergent_barriers
 from .library import Library
 from .lower import Lowering
@@ -21,14 +20,12 @@ from .support import refuse_unsupported
 from .topology import Changes, changes_of, with_upkeep
 
 
-def _checked(region: Region, stage: str, lowered: bool = False) -> Region:
-    if os.environ.get("LANEWISE_VERIFY"):
-        verify(region, stage, lowered)
-    return region
-
-
 def _simplified(body: Region, aliased: bool = False, flatten: bool = True) -> Region:
-    return _checked(prune(simplify(body, aliased, flatten)), "simplify")
+    return verified("prune", prune(verified("simplify", simplify(body, aliased, flatten))))
+
+
+def _library_tasks(body: Region) -> list[Task]:
+    return verified("library", split(prune(simplify(body)), LIBRARY_SCRATCH))
 
 
 def compile_kernel(
@@ -38,30 +35,28 @@ def compile_kernel(
     library: Library,
     differentiate: Callable[[Kernel], Kernel] | None = None,
 ) -> Program:
-    warn_of_races(_checked(kernel.body, "the front end"))
+    warn_of_races(verified("trace", kernel.body))
     kernel.body = _simplified(kernel.body, kernel.aliased, flatten=differentiate is None)
     if differentiate:
         kernel = differentiate(kernel)
-        kernel.body = _simplified(_checked(kernel.body, "differentiate"), kernel.aliased)
-    body = _checked(drop_needless_atomics(kernel.body, kernel.aliased), "ownership")
+        kernel.body = _simplified(verified("differentiate", kernel.body), kernel.aliased)
+    body = verified("ownership", drop_needless_atomics(kernel.body, kernel.aliased))
     if body is not kernel.body:
         body = _simplified(body, kernel.aliased)
-    tasks = split(body, kernel.result_size, kernel.aliased)
+    tasks = verified("split", split(body, kernel.result_size, kernel.aliased))
     if options.make_thread_local:
         tasks = [new for task in tasks for new in privatise_reductions(task, capabilities, options, kernel.aliased)]
+        verified("reductions", tasks)
 
     lowering = Lowering(capabilities, options, library, kernel.no_activate)
     lowered: list[Task] = []
     for number, task in enumerate(tasks):
-        changes = changes_of(_checked(task.body, "split and reductions"), kernel.no_activate)
-        before, task, after = with_upkeep(
-            task, changes, library, lambda region: split(_simplified(region), LIBRARY_SCRATCH)
-        )
+        changes = changes_of(task.body, kernel.no_activate)
+        before, task, after = with_upkeep(task, changes, library, _library_tasks)
         lowered += [
             lowering.task(one, number, changes if one is task else Changes()) for one in (*before, task, *after)
         ]
-    for task in lowered:
-        _checked(task.body, "lower", lowered=True)
+    for task in verified("lower", lowered, "lowered"):
         refuse_unsupported(task, capabilities)
         refuse_divergent_barriers(task, capabilities.subgroup_size)
     return _program(kernel, [task for task in lowered if task.body], lowering)

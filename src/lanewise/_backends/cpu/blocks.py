@@ -19,6 +19,7 @@ from ..._ir.dtypes import DType, i32, i64, u1, u8
 from ..._ir.nodes import Address, Buffer, Op, Region, Task, Variable
 from ..._ir.operations import EFFECT
 from ..._ir.rewriter import Rewriter
+from ..._ir.verifier import verified
 from ..extents import fills_groups
 
 #: A value that takes no more operations than this is computed again after a barrier, which keeps its pattern.
@@ -32,7 +33,7 @@ def as_subgroups(task: Task, width: int, default_block_dim: int) -> Task:
             text = f"{function.name} has SIMT operations, which a real_func cannot have on the CPU. Make it a ti.func."
             raise located(TaichiSyntaxError(text), task.loop.where)
     rewriter = _Blocks(width, task.loop.attr.block_dim or default_block_dim)
-    return replace(task, body=rewriter.run(task.body))
+    return replace(task, body=verified("as_subgroups", rewriter.run(task.body), "target"))
 
 
 def _has_barrier(op: Op) -> bool:

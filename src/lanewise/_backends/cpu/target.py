@@ -11,6 +11,7 @@ from ..._ir.nodes import OUTPUT, Op, Program, Task
 from ..._ir.operations import TRANSCENDENTAL
 from ..._ir.target import Capabilities, Options
 from ..._ir.uniformity import Uniformity
+from ..._ir.verifier import verified
 from ..interface import Target
 from .blocks import as_subgroups
 from .costs import best_lane_axis, is_faster_alone
@@ -60,7 +61,8 @@ class CpuTarget(Target):
         bounds = tuple(bound for axis in order for bound in loop.args[2 * axis : 2 * axis + 2])
         attr = replace(loop.attr, indices=tuple(loop.attr.indices[axis] for axis in order))
         turned = Op(loop.kind, loop.dtype, bounds, attr, loop.regions, loop.where)
-        return replace(task, body=[turned if op is loop else op for op in task.body])
+        body = [turned if op is loop else op for op in task.body]
+        return replace(task, body=verified("along_memory", body, "target"))
 
     def _width(self, task: Task) -> int:
         loop, options = task.loop, self.options

@@ -10,6 +10,7 @@ from ..._ir.analysis import is_global_access, resources, used_values, walk_calls
 from ..._ir.nodes import Buffer, Op, Region, Task, parallel_loop
 from ..._ir.runs import Run
 from ..._ir.target import Options
+from ..._ir.verifier import verified
 from ..coarsen import coarsen
 from ..extents import is_bounded_on_device
 from ..privatise import Privatiser, small_targets
@@ -68,7 +69,7 @@ def plan_task(task: Task, options: Options, has_wide_adds: bool, aliased: bool) 
         targets = small_targets(body, loop) if may_rewrite and options.make_thread_local else []
         block_size = shape.block_size(loop, options, may_rewrite, is_privatised=bool(targets))
         if targets:
-            body = Privatiser(targets, block_size).run(body)
+            body = verified("privatise", Privatiser(targets, block_size).run(body), "target")
         find_aligned = partial(_pieces, has_wide_adds, True)
         if may_rewrite and (coarsened := coarsen(body, find_aligned, are_arguments_aligned=False)):
             body, cells, lockstep = coarsened

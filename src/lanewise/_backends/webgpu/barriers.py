@@ -15,6 +15,7 @@ from ..._ir.nodes import Op, Region, Variable
 from ..._ir.operations import EFFECT, identity
 from ..._ir.rewriter import Rewriter
 from ..._ir.uniformity import Uniformity
+from ..._ir.verifier import verified
 
 #: WGSL has no fence without a barrier.
 _BARRIERS = frozenset({"barrier", "fence", "block_reduce"})
@@ -33,12 +34,14 @@ def may_diverge_at_barrier(body: Region, loop: Op) -> bool:
 
 
 def flatten_around_barriers(body: Region) -> Region:
-    return _Flattener().run(body)
+    return verified("flatten_around_barriers", _Flattener().run(body), "target")
 
 
 def with_barriers_inlined(body: Region) -> Region:
     """A barrier can be flattened only together with the control flow around its call."""
-    return _Inlining().run(body) if any(has_barrier(function.body) for function in called_functions(body)) else body
+    if not any(has_barrier(function.body) for function in called_functions(body)):
+        return body
+    return verified("inline_barriers", _Inlining().run(body), "target")
 
 
 class _Inlining(Rewriter):
@@ -75,6 +78,10 @@ class _Flattener(Rewriter):
         results = self._results.get(op.args[0])
         return self.b.get(results[op.attr]) if results else self.copy(op, args)
 
+    def on_set(self, op: Op, args: tuple[Op, ...]) -> None:
+        self.b.set(op.attr, args[0])
+        self.b.remember(("declared", op.attr), True)
+
     def rewrite_body(self, op: Op, region: Region) -> None:
         if op.kind == "parallel":
             self._here = self.b.emit("has_iteration", u1)
@@ -98,6 +105,8 @@ class _Flattener(Rewriter):
                 self.values[op] = b.emit(op.kind, op.dtype, (value,), op.attr)
             elif op.kind in _BARRIERS or EFFECT[op.kind] in ("pure", "reads"):
                 self.rewrite([op])  # a load is harmless at any index
+            elif op.kind == "set" and not b.recall(("declared", op.attr)):
+                self.rewrite([op])  # every thread will read the variable
             else:
                 self._only_if_here(op)
 

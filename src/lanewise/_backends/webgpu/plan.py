@@ -11,6 +11,7 @@ from ..._ir.dtypes import Number
 from ..._ir.nodes import Op, Task, parallel_loop
 from ..._ir.runs import Run
 from ..._ir.target import Options
+from ..._ir.verifier import verified
 from ..coarsen import coarsen
 from ..extents import fills_groups, iterations_in_python, most_iterations
 from ..privatise import Privatiser, small_targets
@@ -72,7 +73,7 @@ class Plan:
         vectors = VectorFinder(self.body)
         # The other half is left for the block's reductions.
         if options.make_thread_local and (targets := small_targets(self.body, loop, profile.shared_memory // 2)):
-            self.body = Privatiser(targets, self.block_dim).run(self.body)
+            self.body = verified("privatise", Privatiser(targets, self.block_dim).run(self.body), "target")
         if coarsened := coarsen(self.body, vectors.in_whole_iteration, are_arguments_aligned=True):
             self.body, self.cells, lockstep = coarsened
             self.wide = vectors.in_whole_iteration(lockstep)
