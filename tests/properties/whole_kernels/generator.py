@@ -1,0 +1,224 @@
+"""Generates whole kernels: top-level loops, with serial code between them."""
+
+import itertools
+import math
+
+from .expressions import Counter
+from .features import ALL
+from .memory import Undefined
+from .oracle import evaluate
+from .statements import Statements
+from .storage import RESERVED, Role
+from .tree import FLOATS, Loop, Node, Parameter, Program, const, named, operation, plus, store, update, when
+
+#: Either side of 8, 16 and 32 lanes, of a block of 128 or 256 threads, and of the CPU's tiles.
+_SMALL = [
+    *[(n,) for n in (0, 1, 2, 3, 3, 4, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 69, 100, 127, 129, 257)],
+    *[(3, 23), (9, 12), (5, 3), (2, 8), (17, 4), (8, 8), (1, 33), (7, 17), (30, 2), (4, 31), (6, 16), (20, 5)],
+    *[(2, 3, 4), (3, 5, 7), (4, 4, 4), (2, 8, 8)],
+]
+#: A GPU's thread takes several cells from 1024 iterations and rows of 32, and threads lie over tiles from 64x64.
+_MEDIUM = [(1023,), (1024,), (1027,), (2048,), (32, 32), (33, 31), (25, 44), (100, 12), (63, 64), (64, 64), (66, 70)]
+#: The CPU wakes more workers.
+_LARGE = [(6001,), (8192,), (16385,), (20000,), (100, 130), (20, 21, 22)]
+#: The launches of CUDA and of WebGPU change their shape.
+_HUGE = [((1 << 17) - 1,), ((1 << 17) + 5,), ((1 << 18) + 3,), (515, 512)]
+
+
+class _Generator(Statements):
+    def program(self):
+        for name in "pq":
+            self.parameters.append(Parameter(name, "i32", (self.random.randint(-9, 12), self.random.randint(-9, 12))))
+        self.strays = self.chance(0.07, "out_of_range")
+        self.most_trips, body = 1, []
+        if self.chance(0.14, "sparse"):
+            field = self.new_tree()
+            body += self.loop(self.box(field.shape), field)
+        for _ in range(self.choose([1] * 7 + [2, 2, 3]) if not body else self.choose([1, 1, 1, 2])):
+            body += self.serial_code() + self.loop(self.any_domain())
+        body += self.serial_code() + self.outputs(0, 0)
+        calls = 2 if self.most_trips < 1100 and self.chance(0.25) else 1
+        return Program(tuple(self.arrays), tuple(self.parameters), tuple(body), calls, self.options(), self.strays)
+
+    def options(self):
+        if not self.chance(0.25, "options"):
+            return ()
+        lanes = [("cpu_lanes", lanes) for lanes in (1, 4, 8, 8, 16, 32)]
+        return (self.choose([*lanes, ("cpu_max_num_threads", 1), ("debug", True), ("fast_math", False)]),)
+
+    def serial_code(self):
+        self.remaining = 2
+        return self.block() if self.chance(0.25) else []
+
+    # Domains: each is the loop, its bounds and its counters
+
+    def bound(self, value):
+        return named(self.parameter("i32", value, value)) if self.chance(0.3) else const(value)
+
+    def box(self, shape, begin=0):
+        counters = [Counter(self.new_name("ijk"[axis]), begin, begin + size) for axis, size in enumerate(shape)]
+        bounds = [bound for counter in counters for bound in (const(counter.begin), self.bound(counter.end))]
+        loop = Loop(tuple(counter.name for counter in counters), is_grouped=self.chance(0.1))
+        if len(shape) == 1 and self.chance(0.1):
+            step = self.choose([2, 3, -1])
+            bounds = bounds if step > 0 else [plus(bounds[1], -1), plus(bounds[0], -1)]
+            loop = loop._replace(step=step, is_grouped=False)
+        return loop, tuple(bounds), counters
+
+    def struct_for(self, array):
+        loop, _, counters = self.box(array.shape[: -1 if array.is_vector else None], array.offset)
+        return Loop(loop.names, over=array.name, is_grouped=self.chance(0.2)), (), counters
+
+    def any_domain(self):
+        placed = [array for array in self.pool if array.path]
+        known = [a for a in self.pool if a.kind != "variable" and 0 < len(a.shape) <= 3 and math.prod(a.shape) < 5000]
+        if placed and self.chance(0.9):
+            return self.struct_for(self.choose(placed)) if self.chance(0.4) else self.box(placed[0].shape)
+        if known and self.chance(0.4):
+            return self.struct_for(self.choose(known))
+        is_on = "large" in self.features
+        shape = self.choose(
+            self.random.choices([_SMALL, _MEDIUM, _LARGE, _HUGE], [87, 10, 2.7 * is_on, 0.2 * is_on])[0]
+        )
+        if 0 not in shape and self.chance(0.35):
+            array = self.new_array(self.choose(self.dtypes), shape, RESERVED)
+            return self.struct_for(array)
+        return self.box(shape, self.choose([0, 0, 0, 0, 1, -3]))
+
+    # Loops
+
+    def loop(self, domain, populated=None):
+        loop, bounds, counters = domain
+        over = next((array for array in self.arrays if array.name == loop.over), None)
+        trips = math.prod(counter.extent for counter in counters)
+        self.most_trips = max(self.most_trips, trips)
+        if not populated and self.chance(0.1, "serial_struct_for" if over else None):
+            loop = loop._replace(config="serialize=True")
+        elif self.chance(0.06):
+            loop = loop._replace(config=self.choose(["block_dim=32", "block_dim=64", "block_dim=96", "parallelize=2"]))
+        has_order = not (over and over.is_sparse) or "sparse_order" in self.features
+        is_serial = loop.is_serialized and has_order
+        changes = {
+            "domain": counters,
+            "owned": [],
+            "roles": None if is_serial else {},
+            "trips": trips,
+            "over": over if over and over.is_sparse else None,
+            "exits": ["continue"] + ["break"] * is_serial,
+            "is_regular": trips >= 1000 and self.chance(0.5),
+        }
+        with self.nested(*counters, **changes):
+            if not is_serial:  # the kernel's own variables are now shared
+                self.scope.assignable = []
+                self.scope.vectors = [(name, dtype, False) for name, dtype, _ in self.scope.vectors]
+            if populated:
+                body = self.population(populated)
+            else:
+                body, carried = self.loop_body(over, has_order and not loop.is_serialized and loop.step == 1)
+                loop = loop._replace(carried=frozenset(array.owner for array in carried))
+        return [Node("for", args=bounds, attr=loop, blocks=(tuple(body),))]
+
+    def own_cell(self, array):
+        return self.own(array, [counter.position for counter in self.domain], Role("own", self.new_name("")))
+
+    def population(self, field):
+        cell = self.own_cell(field)()
+        self.owned.clear()
+        value = self.converted(self.varying(), field.dtype)
+        return [when(self.rare_condition(), [store(cell, value)])]
+
+    def loop_body(self, over, may_carry):
+        marks = len(self.scope.assignable), len(self.scope.vectors)
+        sizes = [1, 2] if self.trips > 5000 or self.is_regular else [1, 2, 2, 3, 3, 4, 5, 7]
+        self.remaining = 25 if self.trips < 100 and self.chance(0.015) else self.choose(sizes)
+        body, carried = [], []
+        if over and self.roles is not None and self.chance(0.5):
+            self.own_cell(over)
+        if may_carry and self.trips < 5000 and self.chance(0.08, "carried"):
+            body, carried = self.carried_value()
+        elif may_carry and self.trips < 30000 and not self.over and self.chance(0.04, "neighbours"):
+            body, carried = self.neighbours()
+        if carried:
+            self.remaining -= 2
+        elif self.remaining > 2:
+            body += self.private()
+        while self.remaining > 0:
+            body += self.statement()
+        return body + self.outputs(*marks), carried
+
+    # Dependences that the compiler has to see
+
+    def shared_cell(self, dtype, **details):
+        if self.chance(0.5):
+            array = self.variable(dtype, is_zero="fill" in details)
+        else:
+            array = self.plain(dtype, self.choose([(), (), (3,)]), **details)
+        self.claim(array, RESERVED)
+        return array, self.cell_at(array, [const(1)] * len(array.shape))
+
+    def carried_value(self):
+        dtype = self.choose(self.dtypes)
+        match self.weighted(counter=3, best=3, recurrence=2, prefix=2, steps=1 * (self.trips < 130)):
+            case "counter":
+                array, cell = self.shared_cell("i32", fill=None)
+                slots = self.claim(self.plain(dtype, (2 * self.trips,), is_pooled=False), RESERVED)
+                slot = named(self.new_name("t"))
+                lines = [
+                    Node("declare", args=(cell,), attr=slot.attr),
+                    store(self.cell_at(slots, [slot]), self.value(dtype, 1)),
+                    update(cell, "add", const(1), self.choose(["operator", "assignment"])),
+                ]
+                self.pool.remove(array)  # or it might not start at 0 in a second call
+                return ([when(self.condition(0), lines)] if self.chance(0.5) else lines), [array]
+            case "best":
+                (array, best), (other, where), lines = self.shared_cell(dtype), self.shared_cell("i32"), []
+                value = self.simple(operation("+", self.read(dtype), self.converted(self.varying(), dtype)), lines)
+                is_better = operation(self.choose(["<", ">", "<=", ">="]), value, best)
+                return [*lines, when(is_better, [store(best, value), store(where, self.domain[-1].value)])], [
+                    array,
+                    other,
+                ]
+            case "recurrence":
+                array, cell = self.shared_cell(dtype)
+                return [store(cell, self.step(cell))], [array]
+            case "prefix":
+                array, cell = self.shared_cell(dtype)
+                spelling = self.choose(["operator", "assignment"]) if self.can_update(dtype) else "assignment"
+                value, out = self.converted(self.varying(), dtype), self.new_own(dtype)()
+                return [update(cell, "add", value, spelling), store(out, self.converted(cell, out.dtype))], [array]
+        array = self.claim(self.plain(dtype, (self.choose([3, 12, 20]),)), RESERVED)
+        inner = Counter(self.new_name("k"), 0, array.shape[0])
+        cell = self.cell_at(array, [inner.value])
+        bounds = const(0), self.extent(array, 0)
+        return [Node("for", args=bounds, attr=Loop((inner.name,)), blocks=((store(cell, self.step(cell)),),))], [array]
+
+    def step(self, old):
+        """A new value that depends on the old one as no reduction does."""
+        term = self.converted(self.varying(), old.dtype)
+        if old.dtype in FLOATS:
+            return operation("-", term, operation("abs", old))
+        return operation("+", operation("*", old, 3), term)
+
+    def neighbours(self):
+        dtype, axis = self.choose(self.dtypes), self.random.randrange(len(self.domain))
+        distance = self.choose([1, 1, 1, 2, 5, 20])
+        shape = tuple(counter.extent + distance * (k == axis) for k, counter in enumerate(self.domain))
+        array = self.claim(self.plain(dtype, shape), RESERVED)
+        cells = [
+            self.cell_at(array, [plus(one.position, shift * (k == axis)) for k, one in enumerate(self.domain)])
+            for shift in (distance, 0)
+        ]
+        place, other = cells[:: self.choose([1, 1, -1])]
+        if self.chance(0.5):
+            return [update(place, "add", other)], [array]
+        return [store(place, self.step(other))], [array]
+
+
+def generate(seed, features=ALL):
+    """Program number `seed`, and what it must compute."""
+    for attempt in itertools.count():
+        program = _Generator(f"{seed}/{attempt}", features).program()
+        try:
+            return program, evaluate(program)
+        except Undefined:  # the grammar aims at a defined result, and the oracle makes sure
+            continue
