@@ -1,9 +1,17 @@
 """Conversions of images. An image is indexed [x, y] from its lower left corner, with channels last."""
 
+import io
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+#: Pillow's defaults smear the colours of single particles.
+_SAVE_OPTIONS: dict[str, dict[str, Any]] = {
+    "JPEG": {"quality": 95, "subsampling": 0},
+    "WEBP": {"lossless": True, "exact": True},
+}
 
 
 class ShapeError(ValueError, AssertionError):
@@ -61,19 +69,31 @@ def to_pillow(data: Any) -> Any:
 
     image = as_image(data)
     if image.shape[2] == 2:
-        raise ShapeError("An image file has 1, 3 or 4 channels, and this image has 2.")
+        raise ShapeError(
+            "An image file has 1, 3 or 4 channels, and this image has 2. Read grey with alpha as channels=4."
+        )
     rows = to_rows(to_bytes(image))
     return Image.fromarray(rows[:, :, 0] if image.shape[2] == 1 else rows)
 
 
+def encoded(data: Any, suffix: str) -> bytes:
+    """An image file in the format that a suffix such as ".png" names."""
+    from PIL import Image
+
+    picture, file = to_pillow(data), io.BytesIO()
+    file_format = Image.registered_extensions().get(suffix.lower(), "")
+    if file_format not in Image.SAVE:
+        raise ValueError(f"{suffix!r} is not the suffix of an image format that can be written. Use .png or the like.")
+    file.name = f"image{suffix.lower()}"  # some formats choose a variant by it
+    if file_format == "JPEG" and picture.mode == "RGBA":
+        picture = picture.convert("RGB")
+    picture.save(file, file_format, **_SAVE_OPTIONS.get(file_format, {}))
+    return file.getvalue()
+
+
 def save(data: Any, filename: str | os.PathLike[str]) -> None:
-    """Write an image in the format that the file's suffix names."""
-    picture = to_pillow(data)
-    if os.fspath(filename).lower().endswith((".jpg", ".jpeg")):
-        # Pillow's defaults smear the colours of single particles.
-        (picture.convert("RGB") if picture.mode == "RGBA" else picture).save(filename, quality=95, subsampling=0)
-    else:
-        picture.save(filename)
+    """An image that cannot be encoded leaves an older file as it was."""
+    Path(filename).write_bytes(encoded(data, os.path.splitext(filename)[1]))
 
 
 def stretch(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:

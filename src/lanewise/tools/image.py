@@ -12,18 +12,22 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 def imread(filename: str | os.PathLike[str], channels: int = 0) -> np.ndarray:
-    """An image file as u8 of the shape (width, height, channels). With `channels=0` the file decides how many."""
-    from PIL import Image, ImageOps
+    """An image file as u8 of the shape (width, height, channels). With `channels=0` the file decides how many.
+
+    Floats in [0, 1] and samples of up to 16 bits are scaled. Other depths raise ValueError.
+    """
+    from PIL import Image
+
+    from lanewise.tools._image_files import with_byte_channels
 
     if channels and channels not in _MODES:
         raise ValueError(f"channels is 1 to 4, or 0 for those of the file, not {channels!r}.")
     with Image.open(filename) as file:
-        picture = ImageOps.exif_transpose(file)
-    if picture.mode.startswith("I"):
-        # Pillow would clamp 16-bit grey to 255 instead of scaling it.
-        picture = Image.fromarray(pixels.to_bytes(np.asarray(picture).astype(np.uint16)))
+        picture = with_byte_channels(file, str(filename))
     if not channels:
         channels = (1 if picture.mode in ("1", "L", "LA") else 3) + picture.has_transparency_data
+    if picture.has_transparency_data:  # Pillow turns a transparent colour into alpha only on the way to this mode
+        picture = picture.convert("RGBA")
     return pixels.as_image(pixels.from_rows(np.asarray(picture.convert(_MODES[channels]))))
 
 

@@ -18,9 +18,21 @@ _TYPES = {
     "float": "<f4",
     "double": "<f8",
 }
+#: The format's other names for the same types, such as "uint8" and "float32".
+_SIZED_NAMES = {np.dtype(code).name: name for name, code in _TYPES.items()}
 _CORNERS = {"tri": 3, "quad": 4}
 
 _Path = str | os.PathLike[str]
+
+
+def _fits(values: np.ndarray, data_type: str) -> bool:
+    """Whether a cast does no more than round."""
+    dtype = np.dtype(_TYPES[data_type])
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return bool((np.isinf(values.astype(dtype)) == np.isinf(values)).all())
+    whole = np.trunc(values.astype(np.float64))
+    return bool(((whole >= np.iinfo(dtype).min) & (whole <= np.iinfo(dtype).max)).all())
 
 
 class _Element:
@@ -32,15 +44,24 @@ class _Element:
         self.channels: dict[str, tuple[str, np.ndarray]] = {}
 
     def add(self, key: str, data_type: str, data: Any) -> None:
-        if data_type not in _TYPES:
-            # Taichi goes on without the channel, and there are programs that rely on it.
-            logger.warning("The channel %r is left out: %r is not one of %s.", key, data_type, ", ".join(_TYPES))
-            return
         if key.split() != [key]:
             raise ValueError(f"The name of a channel is one word, not {key!r}.")
         values = as_array(data)
         if values.size != self.count:
             raise ShapeError(f"The {self.name} channel {key!r} needs {self.count} values, not {values.size}.")
+        if values.dtype.kind not in "biuf":
+            raise ValueError(f"The {self.name} channel {key!r} needs real numbers, not {values.dtype}.")
+        data_type = _SIZED_NAMES.get(data_type, data_type)
+        if data_type not in _TYPES:
+            # Taichi raises nothing for such a type, and there are programs that rely on it.
+            chosen = "int" if values.dtype.kind != "f" and _fits(values, "int") else "double"
+            logger.warning("The channel %r is %s: %r is not one of %s.", key, chosen, data_type, ", ".join(_TYPES))
+            data_type = chosen
+        if not _fits(values, data_type):
+            raise ValueError(
+                f"The {self.name} channel {key!r} runs from {values.min()} to {values.max()}, which the type "
+                f"{data_type} cannot hold."
+            )
         self.channels[key] = data_type, values.ravel().astype(_TYPES[data_type])
 
     def properties(self) -> list[str]:
@@ -113,6 +134,8 @@ class PLYWriter:
             raise ShapeError(
                 f"The indices run from {corners.min()} to {corners.max()}, and there are {self.num_vertices} vertices."
             )
+        if (corners % 1).any():
+            raise ShapeError("The indices of the faces' corners must be whole numbers.")
         self._corners = corners.reshape(-1, per_face).astype(_TYPES["int"])
 
     def add_face_channel(self, key: str, data_type: str, data: Any) -> None:

@@ -1,18 +1,20 @@
 """Numbered frames on disk, and the GIF and MP4 files that are made from them."""
 
+import contextlib
 import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from lanewise._errors import TaichiRuntimeError
 from lanewise._gui import pixels
+from lanewise._runtime.files import replacing
 from lanewise.tools.image import imresize
 
 _FRAME_NAME = "%06d.png"
-_FRAME_GLOB = "[0-9]" * 6 + ".png"
 
 # A GIF counts time in hundredths of a second, and viewers slow down any frame that is shorter than two.
 _GIF_TICK_MS = 10
@@ -26,6 +28,7 @@ class VideoManager:
 
     Each frame goes through `post_processor` and is resized to `width` and `height`, which default to those of the
     first frame. With `automatic_build`, the videos are brought up to date after 4, 8, 16... frames.
+    It continues after the frames that are there already, unless `clean_frames` deletes them.
     """
 
     def __init__(
@@ -47,8 +50,9 @@ class VideoManager:
         self.post_processor = post_processor
         self.framerate = framerate
         self.automatic_build = automatic_build
-        self.frame_counter = 0
         os.makedirs(self.frame_directory, exist_ok=True)
+        #: The number of the next frame.
+        self.frame_counter = max((int(path.stem) + 1 for path in self._frames()), default=0)
 
     def get_output_filename(self, suffix: str) -> str:
         """The path of the video with this suffix, such as ".gif"."""
@@ -57,14 +61,21 @@ class VideoManager:
     def get_frame_directory(self) -> str:
         return self.frame_directory
 
-    def _frame_path(self, index: int) -> str:
-        return os.path.join(self.frame_directory, _FRAME_NAME % index)
+    def _frames(self) -> list[Path]:
+        """In order. Some may have been deleted, so their numbers can have gaps."""
+        found = Path(self.frame_directory).glob("*.png")
+        frames = [path for path in found if path.stem.isdecimal() and path.name == _FRAME_NAME % int(path.stem)]
+        return sorted(frames, key=lambda path: int(path.stem))
 
     def write_frame(self, img: Any) -> None:
         """Save an image as the next frame."""
         image = pixels.as_image(self.post_processor(pixels.as_array(img)) if self.post_processor else img)
         self.width, self.height = self.width or image.shape[0], self.height or image.shape[1]
-        pixels.save(imresize(image, self.width, self.height), self._frame_path(self.frame_counter))
+        data = pixels.encoded(imresize(image, self.width, self.height), ".png")
+        while (path := Path(self.frame_directory, _FRAME_NAME % self.frame_counter)).exists():  # another manager's
+            self.frame_counter += 1
+        with replacing(path) as file:  # a run that is killed must leave no half frame for the next
+            file.write(data)
         self.frame_counter += 1
         if self.automatic_build and self.frame_counter >= 4 and self.frame_counter.bit_count() == 1:
             # A preview is no reason to stop a simulation, so it does without ffmpeg.
@@ -76,44 +87,65 @@ class VideoManager:
 
     def clean_frames(self) -> None:
         """Delete the numbered frames, those of earlier runs too, and start again from the first."""
-        for path in Path(self.frame_directory).glob(_FRAME_GLOB):
+        for path in self._frames():
             path.unlink()
         self.frame_counter = 0
 
     def make_video(self, mp4: bool = True, gif: bool = True) -> None:
-        """Make videos of the frames so far. An MP4 needs the program ffmpeg."""
-        if not self.frame_counter:
-            raise TaichiRuntimeError("There are no frames to make a video of. Call write_frame first.")
-        if gif:
-            self._make_gif()
-        if mp4:
-            self._make_mp4()
-
-    def _make_gif(self) -> None:
+        """Make videos of all the frames, at the size of the last. An MP4 needs the program ffmpeg."""
         from PIL import Image
 
-        def read(index: int) -> Image.Image:
-            with Image.open(self._frame_path(index)) as file:
-                frame = file.convert("RGB")
+        frames = self._frames()
+        if not frames:
+            raise TaichiRuntimeError("There are no frames to make a video of. Call write_frame first.")
+        with Image.open(frames[-1]) as last:
+            size = last.size
+        if gif:
+            self._make_gif(frames, size)
+        if mp4:
+            self._make_mp4(frames, size)
+
+    def _make_gif(self, frames: list[Path], size: tuple[int, int]) -> None:
+        from PIL import Image
+
+        def read(path: Path) -> Image.Image:
+            frame = _frame(path, size)
             # Pillow's own choice of palette is finer, but takes a second for a frame of very many colours.
             return frame if frame.getcolors(_GIF_MANY_COLORS) else frame.quantize(method=Image.Quantize.FASTOCTREE)
 
-        ticks = max(round(1000 / self.framerate / _GIF_TICK_MS), _GIF_SHORTEST_TICKS)
-        others = map(read, range(1, self.frame_counter))
-        path = self.get_output_filename(".gif")
-        read(0).save(path, save_all=True, append_images=others, duration=ticks * _GIF_TICK_MS, loop=0)
+        # The times are rounded and not the durations, so that the whole plays at the frame rate.
+        ticks = max(1000 / self.framerate / _GIF_TICK_MS, _GIF_SHORTEST_TICKS)
+        durations = [(round((n + 1) * ticks) - round(n * ticks)) * _GIF_TICK_MS for n in range(len(frames))]
+        with replacing(Path(os.path.realpath(self.get_output_filename(".gif")))) as file:
+            others = map(read, frames[1:])
+            read(frames[0]).save(file, "GIF", save_all=True, append_images=others, duration=durations, loop=0)
 
-    def _make_mp4(self) -> None:
+    def _make_mp4(self, frames: list[Path], size: tuple[int, int]) -> None:
         kept = f"The frames are in {self.frame_directory}."
         if shutil.which("ffmpeg") is None:
             raise TaichiRuntimeError(f"An MP4 needs the program ffmpeg. Install it, or pass mp4=False. {kept}")
         command = [
-            *("ffmpeg", "-nostdin", "-y", "-loglevel", "error"),
-            *("-framerate", str(self.framerate), "-i", _FRAME_NAME, "-frames:v", str(self.frame_counter)),
+            *("ffmpeg", "-y", "-loglevel", "error"),
+            *("-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{size[0]}x{size[1]}"),
+            *("-framerate", str(self.framerate), "-i", "-"),
             # Most players take only this pixel format, which needs an even width and height.
             *("-pix_fmt", "yuv420p", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"),
             os.path.abspath(self.get_output_filename(".mp4")),
         ]
-        result = subprocess.run(command, cwd=self.frame_directory, capture_output=True, text=True, errors="replace")
-        if result.returncode:
-            raise TaichiRuntimeError(f"ffmpeg failed: {result.stderr.strip()}\n{kept}")
+        # The frames are piped, since ffmpeg would stop at a gap in their numbers.
+        with tempfile.TemporaryFile("w+", errors="replace") as errors:
+            ffmpeg = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=errors)
+            with contextlib.suppress(BrokenPipeError), ffmpeg:
+                for path in frames:
+                    ffmpeg.stdin.write(_frame(path, size).tobytes())  # type: ignore[union-attr]
+            if ffmpeg.wait():
+                errors.seek(0)
+                raise TaichiRuntimeError(f"ffmpeg failed: {errors.read().strip()}\n{kept}")
+
+
+def _frame(path: Path, size: tuple[int, int]) -> Any:
+    """As a Pillow image. An earlier run's may have another size."""
+    from PIL import Image
+
+    with Image.open(path) as file:
+        return file.convert("RGB").resize(size, Image.Resampling.NEAREST)
