@@ -1,5 +1,6 @@
 """ti.linalg, against NumPy's dense algebra."""
 
+import copy
 import sys
 from importlib.util import find_spec
 
@@ -168,6 +169,28 @@ def test_a_failed_factorisation_gives_no_solution(kind, bands, cause):
     assert not solver.info()
     with pytest.raises(ti.TaichiRuntimeError, match=cause):
         solver.solve(RIGHT_SIDE)
+
+
+@needs_scipy
+@pytest.mark.parametrize("kind", ["LLT", "LDLT"])
+@pytest.mark.parametrize(("given", "meant"), [((-1, 3, 0), (-1, 3, -1)), ((-1, 3, 1),) * 2, ((0, 3, 1),) * 2])
+def test_a_symmetric_solver_ignores_no_entry(kind, given, meant):
+    solver = ti.linalg.SparseSolver(solver_type=kind)
+    solver.compute(built(*given))
+    expected = np.linalg.solve(tridiagonal(*meant), RIGHT_SIDE)
+    np.testing.assert_allclose(copy.deepcopy(solver).solve(RIGHT_SIDE), expected, rtol=1e-5)
+
+
+@needs_scipy
+def test_f64_is_kept_unless_f32_is_asked_for():
+    from scipy.sparse import csr_array
+
+    A = built(-1, 3, -1) + ti.linalg.SparseMatrix(sm=csr_array(tridiagonal(0, 0.1, 0)))
+    solver = ti.linalg.SparseSolver()
+    solver.compute(A)
+    expected = np.linalg.solve(tridiagonal(-1, 3.1, -1), RIGHT_SIDE.astype(float))
+    np.testing.assert_allclose(solver.solve(RIGHT_SIDE), expected, rtol=1e-13)
+    assert ti.linalg.SparseMatrix(sm=A.matrix, dtype=ti.f32).matrix.dtype == np.float32
 
 
 @needs_scipy

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from .._errors import TaichiRuntimeError
 from ._sparse_matrix import ShapeError, SparseMatrix, host_vector, real_type, scipy, vector_like
 
 _ORDERINGS = {"AMD": "MMD_AT_PLUS_A", "COLAMD": "COLAMD"}
+#: How far two mirrored entries may differ, relative to their size, after f32 sums in different orders.
+_ROUNDING = 1e-6
 
 
 def _square(matrix: SparseMatrix) -> Any:
@@ -21,15 +24,26 @@ def _square(matrix: SparseMatrix) -> Any:
     return matrix.matrix.astype(np.float64)
 
 
-class SparseSolver:
-    """A direct solver. `LLT` and `LDLT` take a symmetric matrix, of which they read the lower triangle; `LU` any."""
+def _as_symmetric(matrix: Any) -> Any:
+    """The matrix that a lower triangle stands for, or that rounding has kept from being symmetric. Otherwise None."""
+    sparse = scipy("sparse")
+    mirrored = sparse.tril(matrix) + sparse.tril(matrix, -1).T
+    is_lower = not sparse.triu(matrix, 1).count_nonzero()
+    return mirrored if is_lower or not (abs(matrix - mirrored) > _ROUNDING * abs(mirrored)).count_nonzero() else None
 
-    def __init__(self, dtype: Any = ti.f32, solver_type: str = "LLT", ordering: str = "AMD") -> None:
+
+class SparseSolver:
+    """A direct solver. `LLT` and `LDLT` take a symmetric matrix or its lower triangle, and solve any other by `LU`.
+
+    Without a `dtype`, solutions have the matrix's.
+    """
+
+    def __init__(self, dtype: Any = None, solver_type: str = "LLT", ordering: str = "AMD") -> None:
         if solver_type not in ("LLT", "LDLT", "LU"):
             raise TaichiRuntimeError(f"solver_type is 'LLT', 'LDLT' or 'LU', not {solver_type!r}")
         if ordering not in _ORDERINGS:
             raise TaichiRuntimeError(f"ordering is 'AMD' or 'COLAMD', not {ordering!r}")
-        self.dtype = real_type(dtype)
+        self.dtype, self._follows_matrix = real_type(dtype or ti.f32), dtype is None
         self._solver_type, self._ordering = solver_type, _ORDERINGS[ordering]
         self._factors: Any = None
         self._problem: str | None = "no matrix has been given to compute() or factorize()"
@@ -39,11 +53,12 @@ class SparseSolver:
         _square(sparse_matrix)
 
     def factorize(self, sparse_matrix: SparseMatrix) -> None:
-        sparse, matrix = scipy("sparse"), _square(sparse_matrix)
-        if self._solver_type != "LU":
-            matrix = sparse.tril(matrix) + sparse.tril(matrix, -1).T
+        matrix = _square(sparse_matrix)
+        self.dtype = sparse_matrix.dtype if self._follows_matrix else self.dtype
+        symmetric = None if self._solver_type == "LU" else _as_symmetric(matrix)
+        matrix, is_cholesky = (matrix, False) if symmetric is None else (symmetric, self._solver_type == "LLT")
         # With pivots from the diagonal alone, LU is Cholesky's method but for a scaling.
-        on_diagonal = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}} if self._solver_type == "LLT" else {}
+        on_diagonal = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}} if is_cholesky else {}
         try:
             factors = self._factors = scipy("sparse.linalg").splu(matrix.tocsc(), self._ordering, **on_diagonal)
         except RuntimeError as error:
@@ -54,6 +69,9 @@ class SparseSolver:
             self._problem = "the matrix is not positive definite, as LLT requires; use LDLT or LU"
 
     compute = factorize
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> SparseSolver:
+        return copy.copy(self)  # SciPy's factors cannot be copied, and never change
 
     def info(self) -> bool:
         """Whether the matrix was factorised."""

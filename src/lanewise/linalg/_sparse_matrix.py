@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _lang as ti
 from .._errors import TaichiRuntimeError
-from .._ir.dtypes import DType
+from .._ir.dtypes import DType, promote
 
 _STORAGE_FORMATS = {"col_major": "csc", "row_major": "csr"}
 
@@ -61,7 +61,10 @@ def vector_like(model: Any, values: np.ndarray, dtype: DType) -> Any:
 
 
 class SparseMatrix:
-    """An n by m matrix, all zeros at first. `sm` takes the entries of a SciPy matrix instead; `.matrix` is SciPy's."""
+    """An n by m matrix, all zeros at first. `sm` takes the entries of a SciPy matrix instead; `.matrix` is SciPy's.
+
+    Without a `dtype` it is of f32, unless `sm` is of f64.
+    """
 
     # NumPy scalars then leave `scalar * matrix` to this class.
     __array_ufunc__ = None
@@ -71,12 +74,12 @@ class SparseMatrix:
         n: int | None = None,
         m: int | None = None,
         sm: Any = None,
-        dtype: Any = ti.f32,
+        dtype: Any = None,
         storage_format: str = "col_major",
     ) -> None:
         if sm is None and n is None:
             raise TaichiRuntimeError("a SparseMatrix needs its number of rows")
-        self.dtype = real_type(dtype)
+        self.dtype = real_type(dtype or (ti.f64 if getattr(sm, "dtype", None) == np.float64 else ti.f32))
         self._storage_format = storage_format
         self._assign((n, n if m is None else m) if sm is None else sm)
 
@@ -86,8 +89,10 @@ class SparseMatrix:
         self.matrix.sum_duplicates()
         self.n, self.m = self.matrix.shape
 
-    def _like(self, matrix: Any) -> SparseMatrix:
-        return SparseMatrix(sm=matrix, dtype=self.dtype, storage_format=self._storage_format)
+    def _like(self, matrix: Any, other: Any = None) -> SparseMatrix:
+        """The result of two matrices has the wider of their types."""
+        dtype = promote(self.dtype, other.dtype) if isinstance(other, SparseMatrix) else self.dtype
+        return SparseMatrix(sm=matrix, dtype=dtype, storage_format=self._storage_format)
 
     def _same_shape(self, other: SparseMatrix) -> Any:
         if not isinstance(other, SparseMatrix):
@@ -101,10 +106,10 @@ class SparseMatrix:
         return self.n, self.m
 
     def __add__(self, other: SparseMatrix) -> SparseMatrix:
-        return self._like(self.matrix + self._same_shape(other))
+        return self._like(self.matrix + self._same_shape(other), other)
 
     def __sub__(self, other: SparseMatrix) -> SparseMatrix:
-        return self._like(self.matrix - self._same_shape(other))
+        return self._like(self.matrix - self._same_shape(other), other)
 
     def __iadd__(self, other: SparseMatrix) -> SparseMatrix:
         self._assign((self + other).matrix)
@@ -116,7 +121,7 @@ class SparseMatrix:
 
     def __mul__(self, other: SparseMatrix | float) -> SparseMatrix:
         """By a number, or entry by entry."""
-        return self._like(self.matrix * (other if isinstance(other, numbers.Real) else self._same_shape(other)))  # type: ignore[arg-type]
+        return self._like(self.matrix * (other if isinstance(other, numbers.Real) else self._same_shape(other)), other)  # type: ignore[arg-type]
 
     __rmul__ = __mul__
 
@@ -125,7 +130,7 @@ class SparseMatrix:
             return vector_like(other, self.matrix @ host_vector(other, self.m), self.dtype)
         if other.n != self.m:
             raise ShapeError(f"a matrix of the shape {self.shape} cannot multiply one of the shape {other.shape}")
-        return self._like(self.matrix @ other.matrix)
+        return self._like(self.matrix @ other.matrix, other)
 
     def transpose(self) -> SparseMatrix:
         return self._like(self.matrix.T)
