@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from ._library import coo
 
 try:
     from mpi4py import MPI
+    from mpi4py.run import set_abort_status
 except ModuleNotFoundError as error:
     raise ImportError("ti.mpi needs mpi4py and an MPI. Install lanewise with the `mpi` extra.") from error
 
@@ -34,6 +36,18 @@ def local_rank(comm: Any = None) -> int:
         return machine.rank
     finally:
         machine.Free()
+
+
+@functools.cache
+def _abort_on_uncaught_exceptions() -> None:
+    """A rank that ended by itself would leave the others waiting for it for ever."""
+    show = sys.excepthook
+
+    def show_and_abort(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        set_abort_status(error)
+        show(kind, error, traceback)
+
+    sys.excepthook = show_and_abort
 
 
 def _per_axis(name: str, value: Any, count: int) -> tuple[Any, ...]:
@@ -74,6 +88,8 @@ class Grid:
 
         self.comm = comm.Create_cart(self.ranks, self.periodic)
         self.rank: int = self.comm.rank
+        if comm.size > 1:
+            _abort_on_uncaught_exceptions()
         #: The first index and the end of this rank's cells along each axis, as `ti.ndrange` takes them.
         self.owned: _Box = tuple((along[n], along[n + 1]) for along, n in zip(edges, self.comm.coords))
         margins = [-(-self.halo // size) * size for size in blocks]

@@ -16,14 +16,17 @@ import lanewise as ti
 RANKS = Path(__file__).with_name("mpi_ranks.py")
 
 
-def run_job(ranks, *arguments):
+def finished_job(ranks, *arguments, seconds=400):
     launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
     if not (launcher and importlib.util.find_spec("mpi4py")):
         (pytest.fail if os.environ.get("LANEWISE_TEST_MPI") else pytest.skip)("needs mpi4py and mpiexec")
-    # `-m mpi4py` ends the whole job when one rank raises.
-    command = [launcher, "-n", ranks, sys.executable, "-m", "mpi4py", *arguments]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "MPIEXEC_TIMEOUT": "400"}
-    job = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, timeout=420)
+    command = [launcher, "-n", ranks, sys.executable, *arguments]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "MPIEXEC_TIMEOUT": str(seconds)}
+    return subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, timeout=420)
+
+
+def run_job(ranks, *arguments):
+    job = finished_job(ranks, "-m", "mpi4py", *arguments)  # which ends the job at an error before any grid too
     assert job.returncode == 0, job.stdout + job.stderr
     return [line.removeprefix("held: ") for line in job.stdout.splitlines() if line.startswith("held: ")]
 
@@ -37,6 +40,12 @@ def test_two_ranks_agree_with_one_process(arch):
 
 def test_four_ranks_fill_each_others_corners():
     assert run_job(4, RANKS, "cpu", "dense", "sparse") == ["dense", "sparse"]
+
+
+def test_an_exception_on_one_rank_ends_the_job():
+    program = "import lanewise as ti; grid = ti.mpi.Grid(8); 1 / grid.rank; grid.comm.recv(source=0)"
+    job = finished_job(2, "-c", program, seconds=60)
+    assert job.returncode == 1 and "ZeroDivisionError" in job.stderr
 
 
 def test_the_example_leaves_a_moving_picture(tmp_path):
