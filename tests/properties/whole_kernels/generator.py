@@ -8,7 +8,7 @@ from .features import ALL
 from .memory import Undefined
 from .oracle import evaluate
 from .statements import Statements
-from .storage import RESERVED, Role
+from .storage import READ, RESERVED, Role
 from .tree import FLOATS, Loop, Node, Parameter, Program, const, named, operation, plus, store, update, when
 
 #: Either side of 8, 16 and 32 lanes, of a block of 128 or 256 threads, and of the CPU's tiles.
@@ -53,7 +53,7 @@ class _Generator(Statements):
     # Domains: each is the loop, its bounds and its counters
 
     def bound(self, value):
-        return named(self.parameter("i32", value, value)) if self.chance(0.3) else const(value)
+        return named(self.parameter("i32", value, value)) if self.chance(0.2) else const(value)
 
     def box(self, shape, begin=0):
         counters = [Counter(self.new_name("ijk"[axis]), begin, begin + size) for axis, size in enumerate(shape)]
@@ -73,7 +73,7 @@ class _Generator(Statements):
         placed = [array for array in self.pool if array.path]
         known = [a for a in self.pool if a.kind != "variable" and 0 < len(a.shape) <= 3 and math.prod(a.shape) < 5000]
         if placed and self.chance(0.9):
-            return self.struct_for(self.choose(placed)) if self.chance(0.4) else self.box(placed[0].shape)
+            return self.struct_for(self.choose(placed)) if self.chance(0.35) else self.box(placed[0].shape)
         if known and self.chance(0.4):
             return self.struct_for(self.choose(known))
         is_on = "large" in self.features
@@ -127,6 +127,16 @@ class _Generator(Statements):
         value = self.converted(self.varying(), field.dtype)
         return [when(self.rare_condition(), [store(cell, value)])]
 
+    def observation(self):
+        """A sparse field is seldom copied out, since that takes a kernel of its own. The loops over it read it."""
+        shape = tuple(counter.extent for counter in self.domain)
+        fields = [array for array in self.candidates(READ) if array.is_sparse and array.shape == shape]
+        if not fields or self.chance(0.25):
+            return []
+        self.remaining -= 1
+        field = self.claim(self.choose(fields), READ)
+        return [self.declare(self.cell_at(field, [counter.position for counter in self.domain]))[0]]
+
     def loop_body(self, over, may_carry):
         marks = len(self.scope.assignable), len(self.scope.vectors)
         sizes = [1, 2] if self.trips > 5000 or self.is_regular else [1, 2, 2, 3, 3, 4, 5, 7]
@@ -134,11 +144,13 @@ class _Generator(Statements):
         body, carried = [], []
         if over and self.roles is not None and self.chance(0.5):
             self.own_cell(over)
+        body += self.observation()
         if may_carry and self.trips < 5000 and self.chance(0.08, "carried"):
-            body, carried = self.carried_value()
+            lines, carried = self.carried_value()
         elif may_carry and self.trips < 30000 and not self.over and self.chance(0.04, "neighbours"):
-            body, carried = self.neighbours()
+            lines, carried = self.neighbours()
         if carried:
+            body += lines
             self.remaining -= 2
         elif self.remaining > 2:
             body += self.private()

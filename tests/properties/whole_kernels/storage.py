@@ -155,32 +155,37 @@ class Storage:
 
     # Sparse trees
 
-    def _level(self, kind, axes, sizes):
-        divided = [self.chance(0.7) for _ in range(axes)]
-        divided[self.random.randrange(axes)] = True
-        return Level(self.new_name("node"), kind, tuple(self.choose(sizes) if one else 1 for one in divided))
+    def _level(self, kind, axes, sizes, last_sizes):
+        """Lanes lie along the last axis, so the sizes there matter most."""
+        leading = [self.choose(sizes) for _ in range(axes - 1)]
+        return Level(self.new_name("node"), kind, (*leading, self.choose(last_sizes)))
 
     def _path(self):
+        axes = self.choose([1, 2, 2, 2, 2, 2, 3])
+        top = self.choose([None, "hash", "pointer"] + ["dense"] * 6)
         while True:
-            axes = self.choose([1, 2, 2, 2, 3])
-            kinds = self.choose([[], ["dense"], ["dense"], ["hash"], ["pointer"]])
-            kinds = [*kinds, self.choose(["pointer", "pointer", "pointer", "bitmasked"])]
-            path = [self._level(kind, axes, [2, 3, 3, 4, 5]) for kind in kinds]
-            if self.chance(0.15):
+            path = [self._level(top, axes, [1, 2, 3], [1, 1, 1, 1, 2, 3] if axes > 1 else [2, 3])] if top else []
+            kind = self.choose(["pointer"] * 6 + ["bitmasked"])
+            path.append(self._level(kind, axes, [1, 1, 2, 3], [2, 3, 3, 3, 4, 5, 7, 7]))
+            if self.chance(0.12):
                 path = [level._replace(sizes=(*level.sizes, 1)) for level in path[: self.choose([1, 2])]]
                 path.append(Level(self.new_name("node"), "dynamic", (1,) * axes + (self.choose([3, 8, 13]),)))
-            elif self.chance(0.85):
-                path.append(self._level(self.choose(["dense"] * 4 + ["bitmasked"]), axes, [3, 4, 4, 5, 8, 8, 8, 16]))
+            elif self.chance(0.9):
+                kind = self.choose(["dense"] * 5 + ["bitmasked"])
+                path.append(self._level(kind, axes, [1, 2, 3, 4, 8], [3, 4, 4, 4, 5, 8, 8, 8, 8, 16]))
             shape = path_shape(path)
-            if min(shape) > 1 and len(shape) <= 3 and math.prod(shape) <= 1200:
+            divides = min(shape) > 1 and all(max(level.sizes) > 1 for level in path)
+            if divides and len(shape) <= 3 and math.prod(shape) <= 1200:
                 return tuple(path)
 
-    def placed(self, path, **details):
-        dtype = self.choose(self.dtypes)
-        array = Array(self.new_name("x"), "field", dtype, path_shape(path), path=path, **details)
+    def placed(self, path):
+        dtype, compared = self.choose(self.dtypes), "cells" if self.chance(0.1) else None
+        array = Array(self.new_name("x"), "field", dtype, path_shape(path), path=path, compared=compared)
         if array.is_sparse:
-            return self.add(dataclasses.replace(array, compared="cells" if self.chance(0.2) else None))
-        return self.add(dataclasses.replace(array, fill=self.fill(dtype)))
+            return self.add(array)
+        # All its bits are used, so that a value which is mistaken for a part of the tree does harm.
+        fill = self.fill(dtype) if dtype in FLOATS else Fill(0, *limits(dtype))
+        return self.add(dataclasses.replace(array, fill=fill))
 
     def new_tree(self):
         """Gives a sparse field. Others of its shape may lie beside it, in its cells or under a node above."""
@@ -188,8 +193,8 @@ class Storage:
         field = self.placed(path)
         if self.chance(0.15):
             self.placed(path)
-        if len(path) > 1 and self.chance(0.8, "siblings"):
-            depth = self.choose([1, self.random.randrange(1, len(path))])
+        if len(path) > 1 and self.chance(0.85, "siblings"):
+            depth = self.choose([1, 1, 1, self.random.randrange(1, len(path))])
             self.placed((*path[:depth], Level(self.new_name("node"), "dense", path_shape(path[depth:]))))
         return field
 
