@@ -15,7 +15,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "properties"))
 
-from whole_kernels import FEATURES, Worker, device_features, generate, report, shrink
+from whole_kernels import FEATURES, Grammar, Worker, device_features, generate, report, shrink
 from whole_kernels.printer import script
 
 import lanewise as ti
@@ -36,6 +36,7 @@ def parse() -> argparse.Namespace:
     add("--shrink", type=int, default=3, metavar="N", help="how many failures of each kind to shrink and print")
     add("--shrink-time", type=float, default=60, metavar="SECONDS", help="for each of those")
     add("--without", nargs="+", default=[], choices=FEATURES, metavar="FEATURE", help="changes what each seed gives")
+    add("--always", nargs="+", default=[], choices=FEATURES, metavar="FEATURE", help="take these at every chance")
     add("--show", action="store_true", help="print the programs, and run none")
     return parser.parse_args()
 
@@ -44,24 +45,24 @@ def main() -> int:
     args = parse()
     options = {"device_profile": args.profile} if args.profile else {}
     ti.init(getattr(ti, args.arch), enable_fallback=False, **options)
-    features = device_features() - set(args.without)
+    grammar = Grammar(device_features() - set(args.without), frozenset(args.always))
     ti.reset()
     seeds = iter(range(args.first, args.first + args.count))
     if args.show:
-        print(*(f"# Seed {seed}\n{script(generate(seed, features)[0])}" for seed in seeds), sep="\n")
+        print(*(f"# Seed {seed}\n{script(generate(seed, grammar)[0])}" for seed in seeds), sep="\n")
         return 0
     begin, outcomes = time.monotonic(), {}
 
     def check_some(_: int) -> None:
-        with Worker(args.arch, features, args.hang, **options) as worker:
+        with Worker(args.arch, grammar, args.hang, **options) as worker:
             while time.monotonic() - begin < args.time_limit and (seed := next(seeds, None)) is not None:
                 outcomes[seed] = failure = worker.run(seed)
                 if failure:
                     print(f"Seed {seed}: {failure.kind}", flush=True)
 
     def shrunk(seed: int) -> str:
-        with Worker(args.arch, features, min(args.hang, 10), **options) as worker:
-            program, failure = shrink(generate(seed, features)[0], outcomes[seed], worker.run, args.shrink_time)
+        with Worker(args.arch, grammar, min(args.hang, 10), **options) as worker:
+            program, failure = shrink(generate(seed, grammar)[0], outcomes[seed], worker.run, args.shrink_time)
         return f"\n# Seed {seed}\n{report(program, failure, args.arch, **options)}"
 
     failed = defaultdict(list)

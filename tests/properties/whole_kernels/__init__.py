@@ -4,12 +4,12 @@ import lanewise as ti
 from lanewise._runtime.session import current
 
 from .checking import report, run
-from .features import ALL, FEATURES, supported
+from .features import FEATURES, Grammar, supported
 from .generator import generate
 from .shrinking import shrink
 from .worker import Worker
 
-__all__ = ["ALL", "FEATURES", "Worker", "check", "device_features", "generate", "report", "run", "shrink"]
+__all__ = ["FEATURES", "Grammar", "Worker", "check", "device_features", "generate", "report", "run", "shrink"]
 
 
 def device_features():
@@ -17,13 +17,15 @@ def device_features():
     return supported(current().device.target.capabilities)
 
 
-def check(seed, init, without=(), **options):
+def check(seed, init, without=(), always=(), **options):
     """Builds program number `seed`, runs it in this process, and raises AssertionError if it goes wrong.
 
-    `init` starts the runtime and takes options of `ti.init`, as the fixture of that name does.
+    `init` starts the runtime and takes options of `ti.init`, as the fixture of that name does. `without` and
+    `always` name FEATURES.
     """
     init()
     arch = ti.cfg.arch.name
-    program, expected = generate(seed, device_features() - set(without) - ({"options"} if options else set()))
-    if failure := run(program, expected, lambda **own: init(**own, **options)):
-        raise AssertionError(f"Program {seed}:\n{report(program, failure, arch, **options)}")
+    grammar = Grammar(device_features() - set(without), frozenset(always), tuple(options.items()))
+    program, expected = generate(seed, grammar)
+    if failure := run(program, expected, init):
+        raise AssertionError(f"Program {seed}:\n{report(program, failure, arch)}")

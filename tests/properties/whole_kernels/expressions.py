@@ -41,8 +41,8 @@ class Scope:
 
 
 class Expressions(Storage):
-    def __init__(self, seed, features):
-        super().__init__(seed, features)
+    def __init__(self, seed, grammar):
+        super().__init__(seed, grammar)
         self.scope = Scope()
         #: The variables of the top-level loop in hand, and for each array that it owns, a maker of its own cells.
         self.domain, self.owned = [], []
@@ -208,7 +208,9 @@ class Expressions(Storage):
     # Arithmetic
 
     def value(self, dtype, depth=2):
-        if depth == 0 or self.chance(0.15):
+        if depth and dtype not in FLOATS and self.scope.counters and self.chance(0.08, "divisors"):
+            return operation(self.choose(["//", "%"]), self.value(dtype, depth - 1), cast(self.count_down(), dtype))
+        if depth == 0 or self.chance(0.25):
             return self.leaf(dtype)
         if self.chance(0.03, "functions") and (call := self.call(dtype, has_effects=False)):
             return call
@@ -223,7 +225,7 @@ class Expressions(Storage):
 
     def integer(self, dtype, depth):
         a = self.value(dtype, depth - 1)
-        match self.weighted(binary=6, constant=3, divide=5, shift=1, extreme=1, unary=1, truth=0.5):
+        match self.weighted(binary=6, constant=3, divide=3, shift=1, extreme=1, unary=1, truth=0.5):
             case "binary":
                 other = self.choose(self.integers)
                 other = other if bits(other) < bits(dtype) or dtype == "u" + other[1:] else dtype
@@ -251,8 +253,6 @@ class Expressions(Storage):
 
     def division(self, dividend):
         dtype, kind = dividend.dtype, self.choose(["//", "%"])
-        if self.scope.counters and self.chance(0.6, "divisors"):
-            return operation(kind, dividend, cast(self.count_down(), dtype))
         divisor = self.leaf(dtype)
         if self.chance(0.4, "divisors"):
             return either(operation("!=", divisor, 0), operation(kind, dividend, divisor), self.constant(dtype))

@@ -1,5 +1,7 @@
 """The parts of the grammar that can be switched off."""
 
+from typing import NamedTuple
+
 from .tree import FLOATS, INTEGERS
 
 FEATURES = {
@@ -28,6 +30,16 @@ FEATURES = {
 ALL = frozenset(FEATURES)
 #: The language promises these only on the CPU.
 CPU_ONLY = frozenset({"exact_division", "field_views", "neighbours"})
+
+
+class Grammar(NamedTuple):
+    """Each gives other programs for the same seeds."""
+
+    features: frozenset[str] = ALL
+    #: Those of the features that are taken at every chance, or that every program has among its types.
+    always: frozenset[str] = frozenset()
+    #: Options of `ti.init` for every program, in place of chosen ones.
+    options: tuple[tuple[str, object], ...] = ()
 
 
 def supported(capabilities):

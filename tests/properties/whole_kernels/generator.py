@@ -1,10 +1,9 @@
 """Generates whole kernels: top-level loops, with serial code between them."""
 
-import itertools
 import math
 
 from .expressions import Counter
-from .features import ALL
+from .features import Grammar
 from .memory import Undefined
 from .oracle import evaluate
 from .statements import Statements
@@ -26,19 +25,20 @@ _HUGE = [((1 << 17) - 1,), ((1 << 17) + 5,), ((1 << 18) + 3,), (515, 512)]
 
 
 class _Generator(Statements):
-    def program(self):
+    def program(self, options):
         for name in "pq":
             self.parameters.append(Parameter(name, "i32", (self.random.randint(-9, 12), self.random.randint(-9, 12))))
         self.strays = self.chance(0.07, "out_of_range")
         self.most_trips, body = 1, []
-        if self.chance(0.14, "sparse"):
+        if self.chance(0.09, "sparse"):
             field = self.new_tree()
             body += self.loop(self.box(field.shape), field)
-        for _ in range(self.choose([1] * 7 + [2, 2, 3]) if not body else self.choose([1, 1, 1, 2])):
+        for _ in range(self.choose([1] * 12 + [2, 2, 2, 3])):
             body += self.serial_code() + self.loop(self.any_domain())
         body += self.serial_code() + self.outputs(0, 0)
         calls = 2 if self.most_trips < 1100 and self.chance(0.25) else 1
-        return Program(tuple(self.arrays), tuple(self.parameters), tuple(body), calls, self.options(), self.strays)
+        options = options or self.options()
+        return Program(tuple(self.arrays), tuple(self.parameters), tuple(body), calls, options, self.strays)
 
     def options(self):
         if not self.chance(0.25, "options"):
@@ -48,16 +48,16 @@ class _Generator(Statements):
 
     def serial_code(self):
         self.remaining = 2
-        return self.block() if self.chance(0.25) else []
+        return self.block() if self.chance(0.2) else []
 
     # Domains: each is the loop, its bounds and its counters
 
-    def bound(self, value):
-        return named(self.parameter("i32", value, value)) if self.chance(0.2) else const(value)
-
-    def box(self, shape, begin=0):
+    def box(self, shape, begin=0, are_bounds_known=False):
         counters = [Counter(self.new_name("ijk"[axis]), begin, begin + size) for axis, size in enumerate(shape)]
-        bounds = [bound for counter in counters for bound in (const(counter.begin), self.bound(counter.end))]
+        bounds = [const(bound) for counter in counters for bound in (counter.begin, counter.end)]
+        for k, bound in enumerate(bounds):
+            if not are_bounds_known and self.chance(0.25 if k % 2 else 0.05):
+                bounds[k] = named(self.parameter("i32", bound.attr, bound.attr))
         loop = Loop(tuple(counter.name for counter in counters), is_grouped=self.chance(0.1))
         if len(shape) == 1 and self.chance(0.1):
             step = self.choose([2, 3, -1])
@@ -66,20 +66,22 @@ class _Generator(Statements):
         return loop, tuple(bounds), counters
 
     def struct_for(self, array):
-        loop, _, counters = self.box(array.shape[: -1 if array.is_vector else None], array.offset)
+        loop, _, counters = self.box(
+            array.shape[: -1 if array.is_vector else None], array.offset, are_bounds_known=True
+        )
         return Loop(loop.names, over=array.name, is_grouped=self.chance(0.2)), (), counters
 
     def any_domain(self):
         placed = [array for array in self.pool if array.path]
         known = [a for a in self.pool if a.kind != "variable" and 0 < len(a.shape) <= 3 and math.prod(a.shape) < 5000]
         if placed and self.chance(0.9):
-            return self.struct_for(self.choose(placed)) if self.chance(0.35) else self.box(placed[0].shape)
+            if self.chance(0.4):
+                return self.struct_for(self.choose(placed))
+            return self.box(placed[0].shape, are_bounds_known=True)
         if known and self.chance(0.4):
             return self.struct_for(self.choose(known))
-        is_on = "large" in self.features
-        shape = self.choose(
-            self.random.choices([_SMALL, _MEDIUM, _LARGE, _HUGE], [87, 10, 2.7 * is_on, 0.2 * is_on])[0]
-        )
+        sizes = self.choose([_LARGE] * 15 + [_HUGE]) if self.chance(0.025, "large") else None
+        shape = self.choose(sizes or (_MEDIUM if self.chance(0.1) else _SMALL))
         if 0 not in shape and self.chance(0.35):
             array = self.new_array(self.choose(self.dtypes), shape, RESERVED)
             return self.struct_for(array)
@@ -131,7 +133,7 @@ class _Generator(Statements):
         """A sparse field is seldom copied out, since that takes a kernel of its own. The loops over it read it."""
         shape = tuple(counter.extent for counter in self.domain)
         fields = [array for array in self.candidates(READ) if array.is_sparse and array.shape == shape]
-        if not fields or self.chance(0.25):
+        if not fields or self.chance(0.1):
             return []
         self.remaining -= 1
         field = self.claim(self.choose(fields), READ)
@@ -139,8 +141,8 @@ class _Generator(Statements):
 
     def loop_body(self, over, may_carry):
         marks = len(self.scope.assignable), len(self.scope.vectors)
-        sizes = [1, 2] if self.trips > 5000 or self.is_regular else [1, 2, 2, 3, 3, 4, 5, 7]
-        self.remaining = 25 if self.trips < 100 and self.chance(0.015) else self.choose(sizes)
+        sizes = [1, 2] if self.trips > 5000 or self.is_regular else [1, 1, 1, 2, 2, 2, 3, 3, 4, 6]
+        self.remaining = 25 if self.trips < 100 and self.chance(0.01) else self.choose(sizes)
         body, carried = [], []
         if over and self.roles is not None and self.chance(0.5):
             self.own_cell(over)
@@ -226,11 +228,12 @@ class _Generator(Statements):
         return [store(place, self.step(other))], [array]
 
 
-def generate(seed, features=ALL):
+def generate(seed, grammar=Grammar()):
     """Program number `seed`, and what it must compute."""
-    for attempt in itertools.count():
-        program = _Generator(f"{seed}/{attempt}", features).program()
+    for attempt in range(1000):
+        program = _Generator(f"{seed}/{attempt}", grammar).program(grammar.options)
         try:
             return program, evaluate(program)
         except Undefined:  # the grammar aims at a defined result, and the oracle makes sure
             continue
+    raise ValueError(f"The grammar gives no defined program: {grammar}")

@@ -9,8 +9,8 @@ from .tree import FLOATS, Loop, Node, const, either, named, operation, plus, sto
 
 
 class Statements(Expressions):
-    def __init__(self, seed, features):
-        super().__init__(seed, features)
+    def __init__(self, seed, grammar):
+        super().__init__(seed, grammar)
         #: How many more statements there is room for, and how often the one in hand may run.
         self.remaining, self.trips = 0, 1
         self.depth = self.inner_loops = 0
@@ -40,7 +40,7 @@ class Statements(Expressions):
             private=3,
             write=4 * shares,
             reduction=3 * shares,
-            flag=1.5 * is_parallel,
+            flag=(8 if "variables" in self.always else 2) * is_parallel,
             ticket=0.5 * (is_parallel and "tickets" in self.features and not self.inner_loops),
             stray=3 * (shares and self.strays),
             branch=3 * has_room,

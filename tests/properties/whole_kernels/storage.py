@@ -24,8 +24,8 @@ READ, RESERVED = Role("read"), Role("reserved")
 
 
 class Storage:
-    def __init__(self, seed, features):
-        self.random, self.features = random.Random(seed), features
+    def __init__(self, seed, grammar):
+        self.random, self.features, self.always = random.Random(seed), grammar.features, grammar.always
         self.choose = self.random.choice
         self.arrays, self.parameters, self.names_made = [], [], 0
         #: The arrays that later statements may use.
@@ -33,14 +33,16 @@ class Storage:
         #: By owner. None in serial code, where anything goes.
         self.roles = None
         # With few types, arrays are used again, and values meet without a cast.
-        others = [dtype for dtype in (*INTEGERS, *FLOATS) if dtype in features]
+        others = [dtype for dtype in (*INTEGERS, *FLOATS) if dtype in self.features]
+        others = [dtype for dtype in others if dtype in self.always] or others
         weights = [_WEIGHTS.get(dtype, 1) for dtype in others]
         self.dtypes = ["i32", *(self.random.choices(others, weights, k=self.choose([1, 1, 2])) if others else ())]
         self.integers = [dtype for dtype in self.dtypes if dtype not in FLOATS]
         self.kinds = self.choose([["field"], ["field"], ["field", "ndarray", "numpy"], ["numpy"], ["ndarray", "numpy"]])
 
     def chance(self, probability, feature=None):
-        return (feature is None or feature in self.features) and self.random.random() < probability
+        is_on = feature is None or feature in self.features
+        return is_on and (feature in self.always or self.random.random() < probability)
 
     def weighted(self, **weights):
         return self.random.choices(list(weights), list(weights.values()))[0]
@@ -160,20 +162,32 @@ class Storage:
         leading = [self.choose(sizes) for _ in range(axes - 1)]
         return Level(self.new_name("node"), kind, (*leading, self.choose(last_sizes)))
 
+    def _rows_of_blocks(self):
+        """Blocks that line up with the lanes are read as whole vectors. An odd number of them leaves lanes over."""
+        axes = self.choose([2, 2, 3])
+        return [
+            self._level("dense", axes, [1, 2, 3], [1]),
+            self._level("pointer", axes, [1, 1, 2], [3, 3, 5, 7]),
+            self._level(self.choose(["dense"] * 5 + ["bitmasked"]), axes, [1, 2, 3, 4], [4, 8, 8]),
+        ]
+
+    def _any_levels(self):
+        axes = self.choose([1, 2, 2, 3])
+        kinds = self.choose([[], ["hash"], ["pointer"], ["bitmasked"], ["dense"]])
+        kinds = [*kinds, self.choose(["pointer", "pointer", "bitmasked"])]
+        path = [self._level(kind, axes, [1, 2, 3], [1, 2, 3, 4, 5]) for kind in kinds]
+        if self.chance(0.2):
+            path = [level._replace(sizes=(*level.sizes, 1)) for level in path[: self.choose([1, 2])]]
+            path.append(Level(self.new_name("node"), "dynamic", (1,) * axes + (self.choose([3, 8, 13]),)))
+        elif self.chance(0.85):
+            kind = self.choose(["dense"] * 4 + ["bitmasked"])
+            path.append(self._level(kind, axes, [1, 2, 3, 4, 8], [3, 4, 5, 7, 8, 16]))
+        return path
+
     def _path(self):
-        axes = self.choose([1, 2, 2, 2, 2, 2, 3])
-        top = self.choose([None, "hash", "pointer"] + ["dense"] * 6)
+        levels = self.choose([self._rows_of_blocks, self._any_levels])
         while True:
-            path = [self._level(top, axes, [1, 2, 3], [1, 1, 1, 1, 2, 3] if axes > 1 else [2, 3])] if top else []
-            kind = self.choose(["pointer"] * 6 + ["bitmasked"])
-            path.append(self._level(kind, axes, [1, 1, 2, 3], [2, 3, 3, 3, 4, 5, 7, 7]))
-            if self.chance(0.12):
-                path = [level._replace(sizes=(*level.sizes, 1)) for level in path[: self.choose([1, 2])]]
-                path.append(Level(self.new_name("node"), "dynamic", (1,) * axes + (self.choose([3, 8, 13]),)))
-            elif self.chance(0.9):
-                kind = self.choose(["dense"] * 5 + ["bitmasked"])
-                path.append(self._level(kind, axes, [1, 2, 3, 4, 8], [3, 4, 4, 4, 5, 8, 8, 8, 8, 16]))
-            shape = path_shape(path)
+            shape = path_shape(path := levels())
             divides = min(shape) > 1 and all(max(level.sizes) > 1 for level in path)
             if divides and len(shape) <= 3 and math.prod(shape) <= 1200:
                 return tuple(path)

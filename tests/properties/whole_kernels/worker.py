@@ -19,32 +19,32 @@ from .oracle import evaluate
 class Worker:
     """`options` are those of `ti.init`."""
 
-    def __init__(self, arch, features, seconds=60, **options):
-        self._setup, self.seconds = (arch, features, options), seconds
-        self._process = None
+    def __init__(self, arch, grammar, seconds=60, **options):
+        self._setup, self.seconds = (arch, grammar, options), seconds
+        self.process = None
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        if self._process:
-            self._process.kill()
-            with contextlib.suppress(BrokenPipeError), self._process:
-                self._process = None
+        if self.process:
+            self.process.kill()
+            with contextlib.suppress(BrokenPipeError), self.process:
+                self.process = None
 
     def _ask(self, request):
-        pickle.dump(request, self._process.stdin)
-        self._process.stdin.flush()
-        return pickle.load(self._process.stdout)
+        pickle.dump(request, self.process.stdin)
+        self.process.stdin.flush()
+        return pickle.load(self.process.stdout)
 
     def run(self, program):
         """Takes a program or its seed, and gives a Failure or None."""
-        if self._process is None:
+        if self.process is None:
             command = [sys.executable, "-c", f"from {__name__} import serve; serve()"]
             environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
             self._ask(self._setup)
-        process, is_late = self._process, threading.Event()
+        process, is_late = self.process, threading.Event()
         watchdog = threading.Timer(self.seconds, lambda: (is_late.set(), process.kill()))
         watchdog.start()
         try:
@@ -67,11 +67,11 @@ def serve():
         pickle.dump(value, answers)
         answers.flush()
 
-    arch, features, options = pickle.load(sys.stdin.buffer)
+    arch, grammar, options = pickle.load(sys.stdin.buffer)
     init = functools.partial(ti.init, getattr(ti, arch), enable_fallback=False, offline_cache=False, **options)
     init()
     answer(None)
     while sys.stdin.buffer.peek(1):
         program = pickle.load(sys.stdin.buffer)
-        program, expected = generate(program, features) if isinstance(program, int) else (program, evaluate(program))
+        program, expected = generate(program, grammar) if isinstance(program, int) else (program, evaluate(program))
         answer(run(program, expected, init))
