@@ -13,7 +13,8 @@ FEATURES = {
     "exact_division": "float division by a run-time value, taken to be correctly rounded",
     "float_remainder": "float % and //",
     "functions": "calls of ti.func",
-    "aliases": "arguments that overlap",
+    "aliases": "one array passed twice",
+    "overlaps": "different views of one array",
     "field_views": "a view of a field as an argument",
     "sparse": "pointer, bitmasked, hash and dynamic nodes",
     "siblings": "dense fields in the tree of a sparse one",
@@ -28,8 +29,8 @@ FEATURES = {
     "options": "other vector widths, one thread, debug=True and fast_math=False",
 }
 ALL = frozenset(FEATURES)
-#: The language promises these only on the CPU.
-CPU_ONLY = frozenset({"exact_division", "field_views", "neighbours"})
+#: Only the CPU promises these. A GPU refuses views that overlap, since it works on copies.
+CPU_ONLY = frozenset({"exact_division", "overlaps", "field_views", "neighbours"})
 
 
 class Grammar(NamedTuple):

@@ -103,7 +103,7 @@ class Storage:
     def new_array(self, dtype, shape, role):
         """Of at least this shape. It may be a view of an array that has the same role."""
         kind = self.choose(self.kinds) if shape else "field"
-        if kind != "field" and self.chance(0.6, "aliases") and (view := self._overlapping(dtype, shape, role)):
+        if kind != "field" and self.chance(0.6, "overlaps") and (view := self._overlapping(dtype, shape, role)):
             return view
         if kind == "numpy" and math.prod(shape) < 5000 and self.chance(0.5):
             base_shape = tuple(extent * self.choose([1, 1, 2, 3]) + self.choose([0, 1, 3]) for extent in shape)

@@ -68,7 +68,8 @@ def serve():
         answers.flush()
 
     arch, grammar, options = pickle.load(sys.stdin.buffer)
-    init = functools.partial(ti.init, getattr(ti, arch), enable_fallback=False, offline_cache=False, **options)
+    options = {"enable_fallback": False, "offline_cache": False, "log_level": "error", **options}
+    init = functools.partial(ti.init, getattr(ti, arch), **options)
     init()
     answer(None)
     while sys.stdin.buffer.peek(1):
