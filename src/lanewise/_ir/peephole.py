@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .bounds import cannot_wrap
-from .dtypes import DType, u1
+from .dtypes import DType, f32, u1
 from .nodes import Op
 from .operations import OPERATIONS
 
@@ -41,15 +41,21 @@ def simplified(b: Builder, kind: str, dtype: DType, args: tuple[Op, ...]) -> Op 
 
 def _folded(b: Builder, kind: str, dtype: DType, args: tuple[Op, ...]) -> Op | None:
     if kind == "cast":
+        if dtype is f32 and args[0].dtype.is_int:  # by way of a Python float it would be rounded twice
+            return b.const(dtype, np.array(args[0].attr, args[0].dtype.numpy).astype(np.float32).item())
         return b.const(dtype, args[0].attr)
     if kind == "bitcast":
         value = np.array(args[0].attr, args[0].dtype.numpy).view(dtype.numpy).item()
         return b.const(dtype, value) if value == value else None  # a constant keeps no NaN's bits
     fold = OPERATIONS[kind].fold
     try:
-        return b.const(dtype, fold(*[arg.attr for arg in args])) if fold else None
+        value = fold(*[arg.attr for arg in args]) if fold else None
     except (ArithmeticError, ValueError):  # Python raises where the device gives an infinity or a NaN
         return None
+    if value is None:
+        return None
+    # Python rounds to an int, which has no negative zero.
+    return b.const(dtype, math.copysign(value, args[0].attr) if kind in ("floor", "ceil", "trunc") else value)
 
 
 def _select(b: Builder, condition: Op, x: Op, y: Op) -> Op | None:
