@@ -16,10 +16,10 @@ _SMALL = [
     *[(3, 23), (9, 12), (5, 3), (2, 8), (17, 4), (8, 8), (1, 33), (7, 17), (30, 2), (4, 31), (6, 16), (20, 5)],
     *[(2, 3, 4), (3, 5, 7), (4, 4, 4), (2, 8, 8)],
 ]
-#: A GPU's thread takes several cells from 1024 iterations and rows of 32, and threads lie over tiles from 64x64.
-_MEDIUM = [(1023,), (1024,), (1027,), (2048,), (32, 32), (33, 31), (25, 44), (100, 12), (63, 64), (64, 64), (66, 70)]
-#: The CPU wakes more workers.
-_LARGE = [(6001,), (8192,), (16385,), (20000,), (100, 130), (20, 21, 22)]
+#: A GPU's thread takes several cells from 1024 iterations and rows of 32.
+_MEDIUM = [(1023,), (1024,), (1027,), (2048,), (32, 32), (33, 31), (25, 44), (100, 12), (63, 64), (256, 4), (260, 8)]
+#: The CPU wakes more workers. A transposition goes by tiles once it jumps 256 cells, over axes of 64 or more.
+_LARGE = [(6001,), (8192,), (16385,), (20000,), (20, 21, 22), (256, 64), (256, 64), (259, 70), (300, 65)]
 #: The launches of CUDA and of WebGPU change their shape.
 _HUGE = [((1 << 17) - 1,), ((1 << 17) + 5,), ((1 << 18) + 3,), (515, 512)]
 
@@ -94,29 +94,28 @@ class _Generator(Statements):
         over = next((array for array in self.arrays if array.name == loop.over), None)
         trips = math.prod(counter.extent for counter in counters)
         self.most_trips = max(self.most_trips, trips)
+        has_order = not (over and over.is_sparse) or "sparse_order" in self.features
         if not populated and self.chance(0.1, "serial_struct_for" if over else None):
-            loop = loop._replace(config="serialize=True")
+            loop = loop._replace(config="serialize=True", is_ordered=has_order)
         elif self.chance(0.06):
             loop = loop._replace(config=self.choose(["block_dim=32", "block_dim=64", "block_dim=96", "parallelize=2"]))
-        has_order = not (over and over.is_sparse) or "sparse_order" in self.features
-        is_serial = loop.is_serialized and has_order
         changes = {
             "domain": counters,
             "owned": [],
-            "roles": None if is_serial else {},
+            "roles": None if loop.is_ordered else {},
             "trips": trips,
             "over": over if over and over.is_sparse else None,
-            "exits": ["continue"] + ["break"] * is_serial,
+            "exits": ["continue"] + ["break"] * loop.is_ordered,
             "is_regular": trips >= 1000 and self.chance(0.5),
         }
         with self.nested(*counters, **changes):
-            if not is_serial:  # the kernel's own variables are now shared
+            if not loop.is_ordered:  # the kernel's own variables are now shared
                 self.scope.assignable = []
                 self.scope.vectors = [(name, dtype, False) for name, dtype, _ in self.scope.vectors]
             if populated:
                 body = self.population(populated)
             else:
-                body, carried = self.loop_body(over, has_order and not loop.is_serialized and loop.step == 1)
+                body, carried = self.loop_body(over, has_order and not loop.is_ordered and loop.step == 1)
                 loop = loop._replace(carried=frozenset(array.owner for array in carried))
         return [Node("for", args=bounds, attr=loop, blocks=(tuple(body),))]
 

@@ -175,7 +175,7 @@ class _Translator:
         loop, bounds = node.attr, [self.value(arg) for arg in node.args]
         ranges = ", ".join(f"span({begin}, {end}, {loop.step})" for begin, end in zip(bounds[::2], bounds[1::2]))
         iterations = f"views[{loop.over!r}].indices()" if loop.over else f"product({ranges})"
-        if self.depth or loop.is_serialized:
+        if self.depth or loop.is_ordered:
             return iterations
         inside = list(walk(node.blocks[0]))
         places = [one.args[0] for one in inside if one.kind in _WRITES]

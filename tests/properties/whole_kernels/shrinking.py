@@ -51,7 +51,7 @@ def _simpler_values(node):
 
 def _simpler(node):
     if node.kind == "for":
-        if node.attr.config and not node.attr.is_serialized:
+        if node.attr.config and not node.attr.is_ordered:
             yield node._replace(attr=node.attr._replace(config=""))
         if node.attr.is_grouped:
             yield node._replace(attr=node.attr._replace(is_grouped=False))

@@ -102,7 +102,8 @@ class Statements(Expressions):
     def _own_positions(self):
         """A position that no other iteration has, and the least shape that holds them all."""
         positions, shape = [one.position for one in self.domain], [one.extent for one in self.domain]
-        kind = self.weighted(same=30 if self.is_regular else 8, flat=1.5, transposed=2, reversed=1, shuffled=1)
+        same, jumps = 30 if self.is_regular else 8, len(shape) == 2 and shape[0] >= 256
+        kind = self.weighted(same=same, flat=1.5, transposed=2 + 50 * jumps, reversed=1, shuffled=math.prod(shape) > 1)
         if kind == "transposed":
             return positions[::-1], shape[::-1]
         if kind in ("flat", "shuffled"):
@@ -120,9 +121,9 @@ class Statements(Expressions):
     def new_own(self, dtype):
         """Gives a function that makes a cell of the iteration's own."""
         (positions, shape), role = self._own_positions(), Role("own", self.new_name(""))
-        extra = self.weighted(none=7, components=2, red_black=1)
+        extra = self.weighted(none=7, components=2.5, red_black=1)
         if extra == "components":
-            shape.append(self.choose([2, 3, 4, 4] + [20] * (math.prod(shape) < 200)))
+            shape.append(self.choose([2, 3, 4, 4] + [8, 9, 20] * (math.prod(shape) < 300)))
         elif extra == "red_black":
             positions[-1], shape[-1] = operation("*", positions[-1], 2), shape[-1] * 2
         fitting = [
@@ -171,9 +172,15 @@ class Statements(Expressions):
         if self.chance(0.55) and (role.kind == "update" or self.roles is None or "variables" in self.features):
             return self.claim(self.variable(dtype, self.choose([(), (), (), (2,), (3,), (4,)])), role)
         # A GPU copies a target of up to 1/16 of the iterations, and the CPU merges one of up to 64 KiB whole.
-        shapes = [(), (), (1,), (4,), (7,), (3, 5), (9, 3), (max(self.trips // 16 + self.choose([0, 1]), 1),)]
+        shapes = [(), (), (1,), (4,), (7,), (3, 5), (9, 3), (30, 4), (max(self.trips // 16 + self.choose([0, 1]), 1),)]
         shapes += [(16384,), (16400,)] * (self.trips > 4000)
         return self.claim(self.new_array(dtype, self.choose(shapes), role), role)
+
+    def record(self, array, place):
+        """All the cells along a short last axis, which the back ends move together."""
+        if not array.shape or array.shape[-1] > 9 or array.offset:
+            return []
+        return [place._replace(args=(*place.args[:-1], const(k))) for k in range(array.shape[-1])]
 
     def write(self):
         dtype = self.choose(self.dtypes)
@@ -183,10 +190,9 @@ class Statements(Expressions):
             place = (self.choose(self.owned) if self.owned and self.chance(0.6) else self.new_own(dtype))()
         dtype = place.dtype
         array = next(array for array in self.arrays if array.name == place.attr)
-        if array.is_vector and self.domain and len(array.shape) > len(self.domain) and self.chance(0.5):
-            places = [place._replace(args=(*place.args[:-1], const(k))) for k in range(array.shape[-1])]
-            if place.args[-1].kind == "const":  # the components are then all the iteration's own
-                return [store(one, self.value(dtype, 1)) for one in places]
+        if len(array.shape) > len(self.domain) and (places := self.record(array, place)) and self.chance(0.6):
+            value = self.value(dtype, 1)
+            return [store(one, value if k % 3 else self.leaf(dtype)) for k, one in enumerate(places)]
         value = self.value(dtype)
         match self.weighted(store=6, update=3 * self.can_update(dtype), fetch=self.can_update(dtype)):
             case "update":
@@ -227,8 +233,7 @@ class Statements(Expressions):
         if spelling not in ("operator", "atomic"):
             place = place._replace(args=tuple(self.simple(index, lines) for index in place.args))
             value = self.simple(value, lines) if spelling in ("if", "checked") else value
-        if array.is_vector and not array.is_sparse and self.chance(0.3):
-            places = [place._replace(args=(*place.args[:-1], const(k))) for k in range(array.shape[-1])]
+        if (places := self.record(array, place)) and self.chance(0.5):
             return [*lines, *(update(one, operator, value, spelling) for one in places)]
         return [*lines, update(place, operator, value, spelling)]
 

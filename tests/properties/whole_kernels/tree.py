@@ -109,10 +109,8 @@ class Loop(NamedTuple):
     config: str = ""
     #: The arrays through which iterations depend on each other, in a way that the compiler has to see.
     carried: frozenset[str] = frozenset()
-
-    @property
-    def is_serialized(self):
-        return "serialize" in self.config
+    #: Whether the iterations run in ascending order, so that they may depend on each other in any way.
+    is_ordered: bool = False
 
 
 class Level(NamedTuple):
