@@ -91,6 +91,11 @@ def endless(b):
     b.emit("loop", void, (), None, [])
 
 
+def huge(b):
+    with b.loop("parallel", (b.const(i32, 0), b.const(i32, i32.high))):
+        b.load(INTS, N)
+
+
 def two_owners(b):
     b.load(INTS, N)
     b.load(INTS._replace(owner=WINDOW), N)
@@ -106,6 +111,7 @@ FAULTS = {
     "shift by 40": lambda b: b.op("shl", N, b.mul(N, 2)),
     "undefined value": lambda b: b.store(INTS, N, b.true, b.add(b.load(LOCAL, N), 1)),
     "does not end": endless,
+    "too long": huge,
 }
 
 

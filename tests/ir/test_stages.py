@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import stages
 from properties.seeds import seeds
-from properties.whole_kernels import generate
+from properties.whole_kernels import Grammar, generate
 from properties.whole_kernels.features import supported
 from properties.whole_kernels.printer import HEADER, script
 from stages import FAILED, Compilation
@@ -377,7 +377,7 @@ LEFT_OUT |= {"large", "field_views", "out_of_range", "variables"}
 def small_program(seed, arch):
     features = supported(backend(arch).offline_target(arch, Options()).capabilities) - LEFT_OUT
     for attempt in range(100):
-        program, _ = generate(100 * seed + attempt, features)
+        program, _ = generate(100 * seed + attempt, Grammar(features))
         is_small = sum(math.prod(array.shape) for array in program.arrays) < 1500
         if is_small and all(array.compared != "rows" for array in program.arrays):
             return program

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -38,7 +39,7 @@ class Interpreter:
     #: As `Kernel` has them.
     no_activate: frozenset[Any] = frozenset()
     aliased: bool = False
-    #: Of the serial loops of one launch. More are taken for an endless loop.
+    #: Of all the loops of one launch. More are taken for an endless loop.
     most_iterations: int = 1_000_000
 
     def __post_init__(self) -> None:
@@ -101,10 +102,10 @@ class Launch:
         """Within a body, an operation that comes later has a greater one."""
         return self._numbers[op]
 
-    def count_iteration(self) -> None:
-        self._budget -= 1
+    def count_iterations(self, count: int) -> None:
+        self._budget -= count
         if self._budget < 0:
-            raise InterpreterError("a loop does not end")
+            raise InterpreterError("a loop does not end, or is too long to interpret")
 
     def iterations(self, loop: Op, bounds: list[int]) -> tuple[list[tuple[int, ...]], list[int]]:
         """The indices of each, and the order of their groups. The first thread to come here settles them."""
@@ -112,7 +113,9 @@ class Launch:
             if loop.kind == "cells":
                 indices = self.memory.trees.active_cells(loop.attr.node)
             else:
-                indices = list(itertools.product(*map(range, bounds[::2], bounds[1::2])))
+                axes = list(map(range, bounds[::2], bounds[1::2]))
+                self.count_iterations(math.prod(max(0, axis.stop - axis.start) for axis in axes))
+                indices = list(itertools.product(*axes)) if all(axes) else []
             groups = list(range(-(-len(indices) // self.block_size)))
             self._iterations = bounds, indices, groups if self._is_serial else self._interpreter.in_order(groups)
         if bounds != self._iterations[0]:

@@ -189,7 +189,7 @@ class Thread:
         while not args or index < args[1]:
             if args:
                 self._define(op.attr.indices[0], index)
-            self._launch.count_iteration()
+            self._launch.count_iterations(1)
             leaving = yield from self.run(op.regions[0])
             if leaving and leaving.kind == "break":
                 break

@@ -13,6 +13,7 @@ from typing import Any
 from ..dtypes import Number
 
 Cell = tuple[int, ...]
+_MOST_CELLS = 1 << 20
 
 
 def is_inside(node: Any, cell: Cell) -> bool:
@@ -64,6 +65,8 @@ class Trees:
             return [()]
         if node.kind == "hash":  # a child of the root, whose shape may be far too large to walk
             return sorted(cell for owner, cell in self.active if owner is node)
+        if node.cells > _MOST_CELLS:
+            raise NotImplementedError(f"{node.name} is too large to interpret.")
         cells = (cell for parent in self.active_cells(node.parent) for cell in cells_under(node, parent))
         return [cell for cell in cells if self._is_marked(node, cell)]
 
