@@ -52,6 +52,10 @@ class UnsupportedError(TaichiRuntimeError, NotImplementedError):
     """A part of Taichi that lanewise does not have."""
 
 
+class OutOfRangeWarning(RuntimeWarning):
+    """A kernel's write was dropped, because its index was out of range."""
+
+
 def located(error: TaichiCompilationError, where: object) -> TaichiCompilationError:
     """The same error with the user's line in front of its message, unless it has one already."""
     if error._located or where is None:

@@ -174,7 +174,7 @@ def test_walks_along_rows_widen_the_inner_loop():
     np.testing.assert_array_equal(prefixes, np.ones_like(prefixes).cumsum(axis=1))
     report = ti.inspect(run, rows, sums, careful_sums, prefixes)
     assert "one iteration at a time" in report.ir
-    assert report.source.count("reassoc") == 1
+    assert report.source.count("reassoc") == 2  # the one sum, with and without its guards
 
 
 @pytest.mark.parametrize("threads", [2, 7])

@@ -115,7 +115,6 @@ def flag_kernel():
     return contains, x[3]
 
 
-@pytest.mark.xfail(strict=True, reason="if-conversion stores to a variable that the iterations share")
 def test_no_pass_invents_a_store_to_a_flag():
     assert check(*flag_kernel(), changed_by="simplify")[1]["result", 0] == 1
 
@@ -371,7 +370,7 @@ def test_tiles():
 
 #: Their results depend on the order of iterations, or they are too much for the interpreter.
 LEFT_OUT = {"winners", "tickets", "serial_struct_for", "sparse_order", "carried", "neighbours", "assigned_reductions"}
-LEFT_OUT |= {"large", "field_views", "out_of_range", "variables"}
+LEFT_OUT |= {"large", "field_views", "out_of_range"}
 
 
 def small_program(seed, arch):

@@ -151,7 +151,8 @@ def test_two_operators_on_one_target(arch):
             if i == 500:
                 x[None] |= 1
 
-    run()
+    with pytest.warns(UserWarning, match="depend on each other"):
+        run()
     assert x[None] == 2001
 
 

@@ -1,7 +1,5 @@
 """Where the language differs from Taichi 1.7 on purpose. The differences in sparse trees are in tests/sparse."""
 
-import warnings
-
 import numpy as np
 import pytest
 from kernel_log import Log
@@ -161,36 +159,6 @@ def test_multiplying_shared_data_is_atomic(arch):
 
     assert run() == 5**3000 % 2**32
     assert (x.to_numpy().tolist(), y[None]) == ([3**1000 % 2**32] * 3, 2**30)
-
-
-def test_a_racing_maximum_warns_and_a_private_one_does_not():
-    ti.init(ti.cpu)
-
-    @ti.kernel
-    def racing() -> ti.i32:
-        m = 0
-        for i in range(100):
-            m = max(m, i)
-        return m
-
-    @ti.kernel
-    def private() -> ti.i32:
-        total = 0
-        for i in range(100):
-            m = 0
-            for j in range(i):
-                m = max(m, j)
-            total += m
-        ti.loop_config(serialize=True)
-        for i in range(100):
-            total = max(total, i)
-        return total
-
-    with pytest.warns(UserWarning, match=r"ti\.atomic_max"):
-        racing()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert private() == sum(range(99))
 
 
 def test_range_with_a_step_and_reversed(arch):

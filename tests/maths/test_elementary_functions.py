@@ -34,8 +34,9 @@ def samples(rng, reach, dtype):
 # GPUs have their own f32 functions, and their fast arithmetic gives no promise for infinities.
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_within_four_ulp_on_the_cpu(name, dtype):
-    ti.init(arch=ti.cpu)
+@pytest.mark.parametrize("fast_math", [True, False])
+def test_within_four_ulp_on_the_cpu(name, dtype, fast_math):
+    ti.init(arch=ti.cpu, fast_math=fast_math)
     reference, reach = FUNCTIONS[name]
     function = getattr(ti, name)
     assert hasattr(elementary, name)
@@ -46,6 +47,10 @@ def test_within_four_ulp_on_the_cpu(name, dtype):
             out[i] = function(*[x[k, i] for k in ti.static(range(reference.nin))])
 
     x = samples(np.random.default_rng(0), reach, dtype)
+    if fast_math:  # it flushes subnormal operands and results
+        with np.errstate(all="ignore"):
+            sizes = np.abs([*x[: reference.nin], reference(*x[: reference.nin].astype(np.longdouble))])
+        x = np.ascontiguousarray(x[:, ~((sizes > 0) & (sizes < np.finfo(dtype).tiny)).any(axis=0)])
     result = np.empty_like(x[0])
     apply(x, result)
     with np.errstate(all="ignore"):

@@ -22,6 +22,7 @@ def filled(dtype, values):
 
 @pytest.mark.parametrize("is_sparse", [False, True])
 @pytest.mark.parametrize(("width", "dtype"), [(2, ti.i32), (3, ti.f32), (4, ti.i32), (7, ti.f32), (3, ti.i64)], ids=str)
+@pytest.mark.filterwarnings("ignore:An index on line")
 def test_a_scatter_of_vectors_is_shared_by_whichever_lanes_are_there(arch, width, dtype, is_sparse):
     rng, count, cells = np.random.default_rng(width), 1003, 9000
     # Stretches of whole groups, and stretches with gaps.

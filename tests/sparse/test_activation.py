@@ -248,7 +248,8 @@ def test_outside_the_shape_reads_are_inactive_and_writes_are_dropped(arch, kind)
             seen += x[i, j] + 1000 * ti.is_active(node, [i, j])
         return seen
 
-    assert run() == 36 + 9000
+    with pytest.warns(RuntimeWarning, match="out of range"):
+        assert run() == 36 + 9000
 
 
 def test_a_reduction_activates_its_target_only_if_something_is_added(arch):

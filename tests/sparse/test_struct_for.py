@@ -87,7 +87,8 @@ def test_each_loop_sees_the_changes_before_it(arch, kind):
         before = count()
         x[1] = 1
         for i in x:
-            x[i + 32] = 1
+            if i < 32:
+                x[i + 32] = 1
         grown = count()
         for i in x:
             if i != 2:

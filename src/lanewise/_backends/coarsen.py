@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._ir.analysis import is_global_access, walk
+from .._ir.analysis import is_global_access, is_warning, walk
 from .._ir.dtypes import u1
 from .._ir.nodes import Op, Region, parallel_loop
 from .._ir.operations import EFFECT
 from .._ir.rewriter import Rewriter
 from .._ir.verifier import verified
+from .._passes.guard_removal import hoist_from_parallel_loop
 from .extents import axes, is_constant, longest, most_iterations
 from .wide import FindPieces, is_short_and_straight
 
@@ -41,13 +42,17 @@ def coarsen(body: Region, find_pieces: FindPieces, are_arguments_aligned: bool) 
         return None
     if not is_short_and_straight(loop.regions[0], _LONGEST_BODY):
         return None
-    before, _ = _instructions(loop.regions[0], find_pieces)
+    # Each cell's guards are its own, and would keep its accesses apart from its neighbours'.
+    body, versions = hoist_from_parallel_loop(body)
+    loop = parallel_loop(body)
+    assert loop is not None
+    before, _ = _instructions(versions.regions[0] if versions else loop.regions[0], find_pieces)
     begin, end = axes(loop)[-1]
     for cells in (4, 2):
         whole_rows = is_constant(begin, end) and begin.attr % cells == end.attr % cells == 0
         if longest(begin, end) < 32 and not whole_rows:
             continue
-        coarsener = _Coarsener(cells, are_arguments_aligned)
+        coarsener = _Coarsener(cells, are_arguments_aligned, versions)
         new_body = coarsener.run(body)
         after, any_wide = _instructions(coarsener.lockstep, find_pieces)
         # What stays narrow becomes strided, so nearly everything has to widen.
@@ -60,7 +65,7 @@ def _instructions(region: Region, find_pieces: FindPieces) -> tuple[int, bool]:
     """How many instructions touch global memory, and whether one of them is wide."""
     pieces = find_pieces(region)
     merged = sum(piece.anchor is not op for op, piece in pieces.items())
-    return sum(map(is_global_access, walk(region))) - merged, merged > 0
+    return sum(is_global_access(op) and not is_warning(op) for op in walk(region)) - merged, merged > 0
 
 
 def _split(region: Region) -> tuple[Region, Region]:
@@ -79,8 +84,9 @@ def _split(region: Region) -> tuple[Region, Region]:
 
 
 class _Coarsener(Rewriter):
-    def __init__(self, cells: int, are_arguments_aligned: bool) -> None:
+    def __init__(self, cells: int, are_arguments_aligned: bool, versions: Op | None) -> None:
         super().__init__()
+        self._versions = versions
         self._cells, self._are_arguments_aligned = cells, are_arguments_aligned
         self.lockstep: Region = []
 
@@ -97,9 +103,11 @@ class _Coarsener(Rewriter):
             spaces = {each.attr.buffer.space for each in walk(op.regions[0]) if is_global_access(each)}
             if "argument" in spaces and not self._are_arguments_aligned:
                 is_whole = b.both(is_whole, ARGUMENTS_ALIGNED)
+            if self._versions:
+                is_whole = b.both(is_whole, self.value(self._versions.args[0]))
             self.lockstep, one_by_one = b.branch(is_whole)
             with b.inside(self.lockstep):
-                self._in_lockstep(op.regions[0], inner, b.mul(group, cells))
+                self._in_lockstep((self._versions or op).regions[0], inner, b.mul(group, cells))
             if is_whole is b.true:
                 return
             with b.inside(one_by_one):
@@ -107,7 +115,7 @@ class _Coarsener(Rewriter):
                 stop = b.select(b.op("lt", group, end_of_whole), b.add(start, cells), end)
                 with b.loop("for", (b.op("max", start, begin), stop)) as (index,):
                     self.values[inner] = index.within(inner.low, inner.high)
-                    self.rewrite(op.regions[0])
+                    self.rewrite(self._versions.regions[1] if self._versions else op.regions[0])
 
     def _groups_below(self, bound: Op) -> tuple[Op, Op]:
         """The bound over the number of cells, rounded down and up."""

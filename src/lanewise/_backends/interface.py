@@ -16,8 +16,6 @@ import numpy as np
 from .._ir.nodes import Buffer, Program, Task
 from .._ir.target import Capabilities, Options
 
-#: Bytes that can be read without harm before and after each allocation, at the least.
-SLACK = 4096
 #: DLPack's numbers: for the host as a device, for two kinds of GPU, and for CUDA's legacy default stream.
 HOST, CUDA, WEBGPU, DEFAULT_STREAM = (1, 0), 2, 15, 1
 
@@ -83,6 +81,8 @@ class Device(ABC):
     is_host: bool = False
     #: The bytes that one tree's pools may take, unless `device_memory_GB` says otherwise.
     pool_budget: int
+    #: Prints the output while a kernel waits. The runtime sets it, and only the host's own device calls it.
+    drain_output: Callable[[], None]
 
     @abstractmethod
     def allocate(self, size: int, is_pool: bool = False) -> Memory:

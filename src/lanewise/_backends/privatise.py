@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._ir.analysis import used_values, walk, walk_calls
+from .._analysis.accesses import Accesses
 from .._ir.dtypes import i32, i64
 from .._ir.nodes import Address, Buffer, Op, Region
 from .._ir.rewriter import Rewriter
@@ -16,19 +16,12 @@ _ITERATIONS_PER_ELEMENT = 16
 
 def small_targets(body: Region, loop: Op, room: int = 32 << 10) -> list[Address]:
     """The arrays that are worth copying. `room` is the bytes of shared memory that the copies may take together."""
-    inside, used = set(walk(loop.regions[0])), used_values(body)
-    candidates: dict[object, Address] = {}
-    refused = set()
-    for op in walk_calls(body):
-        if op.kind in ("load", "store", "atomic"):
-            address = op.attr
-            is_plain_add = op in inside and address.operator == "add" and op not in used
-            if not is_plain_add or candidates.setdefault(address.owner, address) != address:
-                refused.add(address.owner)
     targets = []
-    for owner, address in candidates.items():
-        length = getattr(owner, "length", None)
-        if owner in refused or length is None or address.buffer.space != "device" or address.dtype.bits < 32:
+    for found in Accesses(body):
+        length, address = getattr(found.place, "length", None), found.ops[0].attr
+        if length is None or not found.only_accumulated("add") or any(op.attr != address for op in found.ops):
+            continue
+        if address.buffer.space != "device" or address.dtype.bits < 32:
             continue
         if length * address.dtype.size <= room and length * _ITERATIONS_PER_ELEMENT <= most_iterations(loop):
             targets.append(address)

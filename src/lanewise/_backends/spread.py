@@ -7,16 +7,16 @@ swap their terms, and then write one lane's whole vector at a time.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Container
 
-from .._ir.analysis import is_global_access, walk, walk_calls
+from .._analysis.accesses import Accesses
+from .._analysis.runs import Run, find_runs
+from .._ir.analysis import walk
 from .._ir.bounds import split_constant
 from .._ir.dtypes import i32, u32, u64
 from .._ir.nodes import Op, Region, parallel_loop
 from .._ir.operations import LOOPS
 from .._ir.rewriter import Rewriter
-from .._ir.runs import Run, find_runs
 from .._ir.verifier import verified
 from .strides import strides_of
 
@@ -25,29 +25,23 @@ _SECTOR = 32
 
 
 def spread_writes(body: Region, wide: Container[tuple[Op, ...]] = ()) -> Region:
-    """The task must not be `aliased` or `simt`. `wide` holds the runs that the back end makes in one instruction."""
+    """The task must not be `simt`. `wide` holds the runs that the back end makes in one instruction."""
     loop = parallel_loop(body)
     if loop is None:
         return body
-    used = {arg for op in walk_calls(body) for arg in op.args}
-    accesses: dict[object, list[Op]] = defaultdict(list)
-    for op in filter(is_global_access, walk_calls(body)):
-        accesses[op.attr.owner].append(op)
+    accesses = Accesses(body)
     # Once another lane makes a write, nothing orders it with the other accesses of the lane that it came from.
-    unordered = {
-        owner for owner, ops in accesses.items() if all(op.attr.operator == "add" and op not in used for op in ops)
-    }
-    unordered |= _stored_once(loop, accesses)
+    unordered = {found.place for found in accesses if found.only_accumulated("add")} | _stored_once(loop, accesses)
     runs = {
         op: run
         for region in (region for op in walk([loop]) for region in op.regions)
-        for op, run in find_runs(region, used, _GROUP, aliased=False).items()
+        for op, run in find_runs(region, accesses.used, _GROUP).items()
         if unordered.issuperset(member.attr.owner for member in run.members) and run.members not in wide
     }
     return verified("spread_writes", _Spreader(runs).run(body), "target") if runs else body
 
 
-def _stored_once(loop: Op, accesses: Mapping[object, list[Op]]) -> set[object]:
+def _stored_once(loop: Op, accesses: Accesses) -> set[object]:
     """The owners of which an iteration only stores one record, a sector or more away from the next iteration's."""
     inside = list(walk(loop.regions[0]))
     repeated = set(walk(op for op in inside if op.kind in LOOPS))
@@ -58,10 +52,11 @@ def _stored_once(loop: Op, accesses: Mapping[object, list[Op]]) -> set[object]:
         if op.kind == "store" and op not in repeated and strides.get(op.args[0], 0) * op.attr.dtype.size >= _SECTOR
     }
     owners = set()
-    for owner, ops in accesses.items():
-        bases, offsets = zip(*(split_constant(op.args[0]) for op in ops))
-        if far.issuperset(ops) and len(set(bases)) == 1 and len(set(offsets)) == len(ops):
-            owners.add(owner)
+    for found in accesses:
+        if far.issuperset(found.ops) and not found.aliases:
+            bases, offsets = zip(*(split_constant(op.args[0]) for op in found.ops))
+            if len(set(bases)) == 1 and len(set(offsets)) == len(found.ops):
+                owners.add(found.place)
     return owners
 
 

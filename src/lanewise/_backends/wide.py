@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._ir.analysis import exits, is_global_access, walk, walk_calls
+from .._analysis.runs import Run, find_runs
+from .._ir.analysis import exits, walk
 from .._ir.bounds import alignment, split_constant
 from .._ir.dtypes import f32
-from .._ir.nodes import Op, Region, Window
+from .._ir.nodes import Op, Region
 from .._ir.operations import EFFECT, LOOPS
-from .._ir.runs import Run, find_runs
 
 WIDEST = 16
 #: `wide_accesses` of a region, as far as a back end has them.
@@ -17,10 +17,10 @@ FindPieces = Callable[[Region], dict[Op, Run]]
 
 
 def wide_accesses(region: Region, used: set[Op], has_wide_adds: bool, aligned_arguments: bool) -> dict[Op, Run]:
-    """The piece that each access belongs to, if any. The program must not be `aliased`."""
+    """The piece that each access belongs to, if any."""
     pieces: dict[Op, Run] = {}
     order = {op: position for position, op in enumerate(region)}
-    for op, run in find_runs(region, used, 256, False).items():
+    for op, run in find_runs(region, used, 256).items():
         address = op.attr
         if op is not run.anchor or (address.buffer.space == "argument" and not aligned_arguments):
             continue
@@ -48,15 +48,6 @@ def pieces_in(body: Region, find_pieces: FindPieces) -> dict[Op, Run]:
     """Those of all the regions nested in the body."""
     regions = (region for op in walk(body) for region in op.regions)
     return {op: piece for region in regions for op, piece in find_pieces(region).items()}
-
-
-def read_only_owners(body: Region) -> set[object]:
-    """What a task reads, outside shared and local memory, and never writes. The program must not be `aliased`."""
-    accesses = [op for op in walk_calls(body) if is_global_access(op)]
-    writes = [op.attr for op in accesses if op.kind != "load"]
-    # A collection clears a pool's blocks through a window, whoever owns their bytes.
-    cleared = {address.buffer for address in writes if address.buffer.is_pool and isinstance(address.owner, Window)}
-    return {op.attr.owner for op in accesses if op.attr.buffer not in cleared} - {address.owner for address in writes}
 
 
 def width_of(piece: Run) -> int:

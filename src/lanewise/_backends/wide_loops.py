@@ -16,7 +16,6 @@ _FEWEST_TRIPS = 16
 
 
 def widen_loops(body: Region, find_pieces: FindPieces) -> Region:
-    """The task must not be `aliased`."""
     params = resources(body)[1]
     loops = {op for op in walk(body) if op.kind == "for" and _may_unroll(op, params) and _gains(op, find_pieces)}
     return verified("widen_loops", _Unroller(loops).run(body), "target") if loops else body

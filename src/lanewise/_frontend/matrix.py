@@ -17,7 +17,7 @@ from . import scalars
 from .matrix_algebra import Algebra
 from .tracer import state, tracer
 from .values import NUMBERS, Compound, Expr, Operand, Ref, describe, dtype_of, load, scalar_type, to_op
-from .variables import ChosenRef, LocalArrayRef, assign, check_index, chosen, index_op
+from .variables import ChosenRef, LocalArrayRef, Position, assign, check_index, chosen, index_op
 
 _SWIZZLES = ("xyzw", "rgba", "stpq")
 
@@ -163,7 +163,7 @@ class Matrix(Algebra, Compound, Operand):
     # Indexing
 
     def _selection(self, index: Any) -> tuple[tuple[int, ...], list[Any]]:
-        """The shape that an index selects, and the position of each element: an int, or an Op."""
+        """The shape that an index selects, and the position of each element: an int, or a `Position`."""
         given = [part for item in (index if isinstance(index, tuple) else (index,)) for part in _flat_index(item)]
         extents = self._shape if len(given) == self.ndim else (self.n, self.m)
         if len(given) == 1 and self.ndim == 2:
@@ -178,18 +178,16 @@ class Matrix(Algebra, Compound, Operand):
                 shape.append(len(axes[-1]))
             else:
                 axes.append([_axis_index(item, extent)])
-        if len(axes) == 1:
-            return tuple(shape), axes[0]
-        return tuple(shape), [_position(row, column, extents[1]) for row, column in itertools.product(*axes)]
+        return tuple(shape), [_position(indices, extents) for indices in itertools.product(*axes)]
 
-    def _at(self, position: int | Op) -> Any:
+    def _at(self, position: int | Position) -> Any:
         if isinstance(position, int):
             return self._entries[position]
         if self._locate:
-            return self._locate(position)
+            return position.guarding(self._locate(position.op))
         if all(isinstance(entry, Ref) for entry in self._entries):
-            return ChosenRef(self._entries, position)
-        return Expr(chosen(self._entries, position, self._element_type()))
+            return position.guarding(ChosenRef(self._entries, position.op))
+        return Expr(chosen(self._entries, position.op, self._element_type()))
 
     def __getitem__(self, index: Any) -> Any:
         if type(index) is int and len(self._shape) == 1 and 0 <= index < self._shape[0]:
@@ -311,14 +309,13 @@ def _axis_index(item: Any, extent: int) -> int | Op:
             raise TaichiSyntaxError(f"{problem} It does not wrap.") if op.attr < 0 else TaichiIndexError(problem)
         context.warn(problem)  # the branch may never be taken
     check_index([op], [0], [extent], "this vector or matrix")
-    return 0 if op.kind == "const" else context.b.cast(op, i32)
+    return op
 
 
-def _position(row: int | Op, column: int | Op, columns: int) -> int | Op:
-    if isinstance(row, int) and isinstance(column, int):
-        return row * columns + column
-    b = tracer().b
-    return b.add(b.mul(row if isinstance(row, Op) else b.const(i32, row), columns), column)
+def _position(indices: Sequence[Any], extents: Sequence[int]) -> int | Position:
+    if all(isinstance(index, int) for index in indices):
+        return indices[0] * extents[1] + indices[1] if len(indices) == 2 else indices[0]
+    return Position.of([index if isinstance(index, Op) else index_op(index) for index in indices], extents)
 
 
 def in_memory(shape: tuple[int, ...], locate: Callable[[Op], Ref]) -> Matrix:

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.builder import Builder
-from .._ir.dtypes import UNSIGNED, DType, i32, i64, void
+from .._ir.dtypes import UNSIGNED, DType, i32, i64, u32, u64, void
 from .._ir.nodes import Loop, Op
 from .matrix import Matrix
 from .tracer import tracer
@@ -24,19 +24,34 @@ def _index_type(bounds: Sequence[Any], least: DType) -> DType:
     for bound in bounds:
         if isinstance(bound, Compound):
             raise TaichiTypeError(f"A loop's bound is a scalar, not {describe(bound)}.")
-    is_wide = any(
-        dtype_of(bound).is_int and (bound.dtype.bits == 64 if isinstance(bound, Expr) else abs(bound) > i32.high)
-        for bound in bounds
-    )
-    return i64 if is_wide else least
+    return i64 if any(dtype_of(bound).is_int and _is_wide(bound) for bound in bounds) else least
+
+
+def _is_wide(bound: Any) -> bool:
+    return bound.dtype.bits == 64 or bound.dtype is u32 if isinstance(bound, Expr) else abs(bound) > i32.high
+
+
+def _span(first: Any, last: Any, dtype: DType) -> tuple[Op, Op, Op]:
+    """An origin, and the begin and end from it. A u64 may be too large for an index, but its distances are not."""
+    b, begin, end = tracer().b, to_op(first, dtype), to_op(last, dtype)
+    types = dtype_of(first), dtype_of(last)
+    if u64 not in types:
+        return b.const(dtype, 0), begin, end
+    is_negative = [b.op("lt", value, 0) if own.is_signed else b.false for value, own in zip((begin, end), types)]
+    is_below = b.op("lt", b.cast(begin, u64), b.cast(end, u64))
+    rises = b.select(b.op("eq", *is_negative), is_below, is_negative[0])
+    distance = b.cast(b.op("sub", b.select(rises, end, begin), b.select(rises, begin, end)), u64)
+    distance = b.cast(b.op("min", distance, i64.high), i64)
+    return begin, b.const(i64, 0), b.select(rises, distance, b.op("neg", distance))
 
 
 class Space:
     """`loop` emits a loop, and gives the values of its variables with the builder in its body."""
 
     rank = 1
-    #: Whether only a parallel loop can run over it.
+    #: Whether only a loop at the kernel's top level can run over it.
     needs_parallel = False
+    is_sparse = False
 
     def loop(self, parallel: Loop | None, may_break: bool) -> Any:
         raise NotImplementedError
@@ -56,10 +71,10 @@ class Range(Space):
     def loop(self, parallel: Loop | None, may_break: bool) -> Iterator[list[Op]]:
         b, kind = tracer().b, "parallel" if parallel else "for"
         dtype = _index_type((self.begin, self.end, self.step), i32)
-        begin, end, step = (to_op(value, dtype) for value in (self.begin, self.end, self.step))
+        (origin, begin, end), step = _span(self.begin, self.end, dtype), to_op(self.step, dtype)
         if step.kind == "const" and step.attr == 1 and not self.is_reversed:
-            with b.loop(kind, (begin, end), parallel) as indices:
-                yield list(indices)
+            with b.loop(kind, (begin, end), parallel) as (index,):
+                yield [b.add(index, origin)]
             return
         if step.kind == "const" and step.attr == 0:
             raise TaichiSyntaxError("The step of a range cannot be 0.")
@@ -67,7 +82,7 @@ class Range(Space):
         if self.is_reversed:
             begin, step = b.add(begin, b.mul(b.add(count, -1), step)), b.op("neg", step)
         with b.loop(kind, (b.const(dtype, 0), count), parallel) as (number,):
-            yield [b.add(begin, b.mul(number, step))]
+            yield [b.add(b.add(begin, b.mul(number, step)), origin)]
 
 
 def _steps(b: Builder, begin: Op, end: Op, step: Op) -> Op:
@@ -109,9 +124,8 @@ class NdRange(Space):
 
     @contextmanager
     def loop(self, parallel: Loop | None, may_break: bool) -> Iterator[list[Op]]:
-        b, pairs = tracer().b, []
-        for pair in self.bounds or [(0, 1)]:
-            pairs.append([to_op(bound, _index_type(pair, self.least_type)) for bound in pair])
+        spans = [_span(*pair, _index_type(pair, self.least_type)) for pair in self.bounds or [(0, 1)]]
+        b, pairs = tracer().b, [[begin, end] for _, begin, end in spans]
         with ExitStack() as loops:
             if parallel:
                 indices = list(loops.enter_context(b.loop("parallel", [*itertools.chain(*pairs)], parallel)))
@@ -119,7 +133,7 @@ class NdRange(Space):
                 indices = loops.enter_context(_as_one_loop(b, pairs))
             else:
                 indices = [loops.enter_context(b.loop("for", pair))[0] for pair in pairs]
-            yield indices[: self.rank]
+            yield [b.add(index, span[0]) for index, span in zip(indices, spans)][: self.rank]
 
 
 @contextmanager

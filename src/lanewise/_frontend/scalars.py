@@ -136,15 +136,27 @@ def _shift(b: Builder, kind: str, value: Op, count: Op) -> Op:
 
 def _divide(b: Builder, kind: str, x: Op, y: Op) -> Op:
     if x.dtype.is_float:
-        ratio = b.op("div", x, y, attr=True)
-        if kind == "raw_div":
-            return ratio
-        whole = b.op("trunc" if kind == "raw_mod" else "floor", ratio)
-        return whole if kind == "floordiv" else b.op("sub", x, b.mul(whole, y))
+        return b.op("div", x, y, attr=True) if kind == "raw_div" else _float_divmod(b, kind, x, y)
     if tracer().options.debug:
         tracer().check(b.op("ne", y, 0), "Integer division by zero.")
     quotient, remainder = b.truncated_division(x, y) if kind.startswith("raw") else b.divmod(x, y)
     return quotient if kind.endswith("div") else remainder
+
+
+def _float_divmod(b: Builder, kind: str, x: Op, y: Op) -> Op:
+    """As in Python, from the exact remainder. But `%` is never the divisor itself, however that sum rounds."""
+    rest, is_falling = b.op("fmod", x, y), b.op("lt", y, 0)
+    if kind == "raw_mod":
+        return rest
+    is_opposite = b.select(is_falling, b.op("lt", b.const(x.dtype, 0), rest), b.op("lt", rest, 0))
+    if kind == "floordiv":
+        whole = b.op("round", b.op("div", b.op("sub", x, b.select(b.op("eq", rest, rest), rest, 0)), y, attr=True))
+        return b.op("sub", whole, b.cast(is_opposite, x.dtype))
+    wrapped, nearly_one = b.add(rest, y), 1 - float(np.finfo(x.dtype.numpy).epsneg)
+    wrapped = b.select(b.op("eq", wrapped, y), b.mul(y, nearly_one), wrapped)
+    # An exact multiple leaves a zero, which takes the divisor's sign too. These sums do that, and keep the gradient.
+    positive, negative = b.add(rest, 0), b.op("neg", b.op("sub", b.const(x.dtype, 0), rest))
+    return b.select(is_opposite, wrapped, b.select(is_falling, negative, positive))
 
 
 def _power(b: Builder, base: Any, exponent: Any, dtype: DType) -> Op:

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._errors import TaichiAssertionError, TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import u1, void
-from .._ir.nodes import Loop, Region, Variable
+from .._ir.nodes import Loop, Op, Region, Variable
 from . import scalars
 from .annotations import CompoundType, adapted, converted
 from .expressions import Expressions, common_form, rebuilt
@@ -43,6 +43,20 @@ def _contains(nodes: Sequence[ast.AST], kinds: Any) -> bool:
     return any(isinstance(inner, kinds) for node in nodes for inner in ast.walk(node))
 
 
+def _truth(value: Any) -> Op:
+    return scalars.truth(value if isinstance(value, Expr) else bool(value))
+
+
+def _guards_one_assignment(node: ast.If) -> bool:
+    """Whether it is `if ... and a < b: target = a`, or the like."""
+    test, (statement, *others) = node.test, node.body
+    if node.orelse or others or not (isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)):
+        return False
+    if not (isinstance(statement, ast.Assign) and isinstance(last := test.values[-1], ast.Compare)):
+        return False
+    return ast.unparse(statement.targets[0]) in map(ast.unparse, (last.left, *last.comparators))
+
+
 class Statements(Expressions):
     """`convert` is applied to each value that is returned."""
 
@@ -50,8 +64,11 @@ class Statements(Expressions):
         super().__init__(source, context, names)
         self.convert: Callable[[Any], Any] = lambda value: value
         self._is_kernel, self._depth = is_kernel, context.depth
-        #: The loops around the statement: "static", "serial" or "parallel", and the depth at which each began.
+        #: The loops around the statement: "static", "serial", "parallel" or, for a serial one over sparse cells,
+        #: "in order", and the depth at which each began.
         self._loops: list[tuple[str, int]] = []
+        #: Whether the loop that is "in order" has come to a `break`, after which it skips its other cells.
+        self._stopped: Variable | None = None
         #: Branches that skip the rest of the current region once the function has returned.
         self._guards = ExitStack()
         self._returned = Variable("returned", u1)
@@ -189,13 +206,24 @@ class Statements(Expressions):
     # Branches
 
     def _condition(self, node: ast.expr) -> Any:
-        value = self.value(node)
-        return scalars.truth(value if isinstance(value, Expr) else bool(value))
+        return _truth(self.value(node))
 
     def on_If(self, node: ast.If) -> Flow | None:
         if self.is_static_call(node.test):
             return self._block(node.body if self.visit(node.test) else node.orelse)
-        b, test, flows = self.b, self._condition(node.test), []
+        if not (_guards_one_assignment(node) and isinstance(node.test, ast.BoolOp)):
+            return self._branch(self._condition(node.test), node)
+        # As two nested branches, `if wanted[i] and x[i] < best: best = x[i]` can be seen to be a reduction.
+        *earlier, last = node.test.values
+        first = self.value(ast.copy_location(ast.BoolOp(ast.And(), earlier), node.test))
+        if not isinstance(first, Expr):
+            return self._branch(_truth(self._logical(True, first, lambda: self.value(last))), node)
+        test = scalars.truth(first)
+        with self.b.when(test), self._region(), self.context.given(test):
+            return self._branch(self._condition(last), node)
+
+    def _branch(self, test: Op, node: ast.If) -> Flow | None:
+        b, flows = self.b, []
         sides = (node.body, test), (node.orelse, b.negate(test))
         for (statements, holds), region in zip(sides, b.branch(test)):
             with b.inside(region), self._region(), self.context.given(holds):
@@ -261,11 +289,18 @@ class Statements(Expressions):
                 "A loop over a field or a node is parallel, so it cannot be inside a run-time branch or another loop. "
                 "Use ti.ndrange over its shape, or ti.static on the condition."
             )
-        is_parallel = space.needs_parallel or not (context.depth or wants_order)
-        parallel = Loop((), block_dim=config.block_dim, threads=config.threads) if is_parallel else None
-        with space.loop(parallel, _contains(node.body, ast.Break | ast.Return)) as indices:
-            outer, context.parallel = context.parallel, parallel or context.parallel
-            with self._loop_body("parallel" if parallel else "serial"):
+        loop = Loop((), block_dim=config.block_dim, threads=config.threads)
+        loop.is_declared_parallel = config.serialize is False
+        is_parallel = not config.serialize if space.needs_parallel else not (context.depth or wants_order)
+        may_break, kind = _contains(node.body, ast.Break | ast.Return), "parallel" if is_parallel else "serial"
+        if not is_parallel and space.is_sparse:
+            kind, self._stopped = "in order", self.b.variable("stopped", self.b.false) if may_break else None
+        with space.loop(loop if is_parallel else None, may_break) as indices:
+            outer, context.parallel = context.parallel, loop if is_parallel else context.parallel
+            if kind == "in order" and self._stopped:
+                with self.b.when(self.b.get(self._stopped)):
+                    self.b.emit("continue")
+            with self._loop_body(kind):
                 values = [Expr(index) for index in indices]
                 whole = Matrix._of((len(values),), values) if is_grouped else values
                 self.bind_static(
@@ -289,8 +324,11 @@ class Statements(Expressions):
             return Flow[word.upper()]
         if kind == "parallel" and word == "break":
             raise TaichiSyntaxError(
-                "A parallel loop cannot have a `break`. Put ti.loop_config(serialize=True) before a range loop."
+                "A parallel loop cannot have a `break`. Put ti.loop_config(serialize=True) before it."
             )
+        if kind == "in order" and self._stopped and word == "break":
+            self.b.set(self._stopped, self.b.true)
+            word = "continue"
         self.b.emit(word)
         return Flow.LEFT
 
@@ -307,7 +345,7 @@ class Statements(Expressions):
         if self.context.depth == self._depth:
             self._result = value
             return Flow.LEFT
-        if self._is_kernel or any(kind == "parallel" for kind, _ in self._loops):
+        if self._is_kernel or any(kind in ("parallel", "in order") for kind, _ in self._loops):
             raise TaichiSyntaxError(
                 "A kernel or a parallel loop cannot return from inside a run-time branch or loop. Assign the result "
                 "to a variable and return that at the end, or move the code into a ti.func."

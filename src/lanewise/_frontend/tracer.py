@@ -19,7 +19,8 @@ from .._ir.target import Capabilities, Options
 class LoopConfig:
     """What `ti.loop_config` has said about the next loop."""
 
-    serialize: bool = False
+    #: None leaves the choice to the compiler.
+    serialize: bool | None = None
     block_dim: int | None = None
     threads: int | None = None
 

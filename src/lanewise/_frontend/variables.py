@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import DType, i32, i64, u1
 from .._ir.nodes import Op, Place, Variable
+from .._passes.guards import dropped_write, is_in_range
 from .._passes.ownership import updated_value
 from . import scalars
 from .tracer import tracer
@@ -120,6 +122,60 @@ class ChosenRef(Ref):
             with b.when(b.op("eq", self._index, position)):
                 b.set(old, option.update(operator, *operands))
         return b.get(old)
+
+
+class GuardedRef(Ref):
+    """An element that a run-time index picks. If that is not `inside` the vector, it is another, and is only read."""
+
+    __slots__ = ("_inside", "_target")
+
+    def __init__(self, target: Ref, inside: Op) -> None:
+        self._target, self._inside, self.dtype = target, inside, target.dtype
+
+    def read(self) -> Op:
+        return self._target.read()
+
+    def private_storage(self) -> set[object] | None:
+        return self._target.private_storage()
+
+    def _if_inside(self) -> AbstractContextManager[None]:
+        b = tracer().b
+        b.emit("check", args=(self._inside,), attr=dropped_write(b.where))
+        return b.when(self._inside)
+
+    def write(self, value: Op) -> None:
+        with self._if_inside():
+            self._target.write(value)
+
+    def update(self, operator: str, *operands: Op) -> Op:
+        b = tracer().b
+        old = b.variable("old", b.const(self.dtype, 0))
+        with self._if_inside():
+            b.set(old, self._target.update(operator, *operands))
+        return b.get(old)
+
+
+class Position(NamedTuple):
+    """A run-time place in a vector, a matrix or a shared array, which is always one of its elements."""
+
+    op: Op
+    #: Whether it is the one that was asked for.
+    inside: Op
+
+    @classmethod
+    def of(cls, indices: Sequence[Op], extents: Sequence[int]) -> Position:
+        context = tracer()
+        b, position, inside = context.b, context.b.const(i32, 0), context.b.true
+        for index, extent in zip(indices, extents):
+            if context.options.guards:
+                inside = b.both(inside, is_in_range(b, index, extent))
+            if context.options.guards or index.kind == "const":
+                index = b.op("min", b.op("max", index, 0), extent - 1)
+            position = b.add(b.mul(position, extent), b.cast(index, i32))
+        return cls(position, inside)
+
+    def guarding(self, target: Ref) -> Ref:
+        return target if self.inside is tracer().b.true else GuardedRef(target, self.inside)
 
 
 def index_op(value: Any) -> Op:

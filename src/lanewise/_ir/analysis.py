@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .nodes import Buffer, Function, Op, Region, Variable
+from .nodes import WARNINGS, Buffer, Function, Op, Region, Variable
 from .operations import EFFECT, LOOPS, THREAD_QUERIES
 
 
@@ -46,6 +46,11 @@ def is_global_access(op: Op) -> bool:
     return op.kind in ("load", "store", "atomic") and op.attr.buffer.space in ("device", "argument")
 
 
+def is_warning(op: Op) -> bool:
+    """Whether it is the store that reports a dropped write, which is all but never made."""
+    return op.kind == "store" and op.attr.owner is WARNINGS
+
+
 def resources(region: Iterable[Op]) -> tuple[list[Buffer], list[Op]]:
     """The device and argument buffers and the launch parameters of lowered code and of what it calls."""
     buffers: dict[Buffer, None] = {}
@@ -69,9 +74,9 @@ def exits(region: Region) -> Iterator[Op]:
                 yield from exits(inner)
 
 
-def uses_simt(region: Iterable[Op]) -> bool:
+def uses_simt(region: Iterable[Op], counts_fences: bool = True) -> bool:
     return any(
-        EFFECT[op.kind] == "collective"
+        (EFFECT[op.kind] == "collective" and (counts_fences or op.kind != "fence"))
         or op.kind in THREAD_QUERIES
         or (op.kind in ("read", "write", "update") and _space(op.attr.place) == "shared")
         for op in walk_calls(region)
@@ -96,20 +101,3 @@ def touched(op: Op) -> Any:
     if op.kind in ("load", "store", "atomic"):
         return op.attr.owner
     return None
-
-
-#: Stands for all memory, but for no variable, among the things that are changed.
-MEMORY = object()
-
-
-def changed(op: Op) -> Any:
-    """What the operation itself may change: as `touched`, or MEMORY, or None."""
-    if op.kind in ("set", "write", "update", "store", "atomic"):
-        return touched(op)
-    if op.kind in ("call", "deactivate", "barrier", "subgroup_barrier", "fence"):
-        return MEMORY
-    return None
-
-
-def changed_in(region: Iterable[Op]) -> set[Any]:
-    return {changed(op) for op in walk(region)} - {None}

@@ -66,7 +66,7 @@ def alignment(op: Op, depth: int = 12) -> int:
     """A power of two, at most 1024, that divides the value."""
     if op.kind == "const":
         return math.gcd(op.attr, 1024)
-    if depth and op.kind in ("add", "sub"):
+    if depth and op.kind in ("add", "sub", "min", "max"):
         return min(alignment(arg, depth - 1) for arg in op.args)
     if depth and op.kind == "mul":
         return min(1024, math.prod(alignment(arg, depth - 1) for arg in op.args))

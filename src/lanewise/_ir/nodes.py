@@ -10,7 +10,7 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from .dtypes import DType
+from .dtypes import DType, i32, u32
 
 
 class Location(NamedTuple):
@@ -88,6 +88,10 @@ class Buffer:
     is_pool: bool = False
     #: It holds the tables of pools, and each is filled from its own start.
     is_tables: bool = False
+    #: For an argument: the other arguments' and the fields' buffers that may hold some of the same bytes.
+    overlaps: frozenset[Buffer] = frozenset()
+    #: The first of those that is the very same array.
+    same_as: Buffer | None = None
 
 
 class Place:
@@ -100,7 +104,10 @@ class Place:
 
 
 class Variable(Place):
-    """A mutable scalar. Each read has a `set` before it, in its own region or one around it."""
+    """A mutable scalar. Each read has a `set` before it, in its own region or one around it.
+
+    One that is first set outside a parallel loop is memory within that loop: all iterations share it.
+    """
 
     rank = 0
 
@@ -153,7 +160,7 @@ class Access(NamedTuple):
 class Address(NamedTuple):
     """The attribute of `load`, `store` and `atomic`, whose index counts `dtype`s from the buffer's start.
 
-    Accesses with different owners touch different bytes, unless the kernel is `aliased`.
+    Accesses with different owners touch different bytes, unless their buffers overlap.
     """
 
     buffer: Buffer
@@ -172,6 +179,12 @@ class Loop:
     block_dim: int | None = None
     #: The most CPU threads that may run the loop.
     threads: int | None = None
+    #: Whether a `cells` loop visits its cells one after the other, in row-major order.
+    in_order: bool = False
+    #: Whether the user wants it parallel even where an iteration reads what another one writes.
+    is_declared_parallel: bool = False
+    #: Whether an iteration may wait for another, so that each needs a thread of control of its own.
+    waits: bool = False
 
 
 @dataclass(eq=False)
@@ -200,10 +213,12 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class Message:
-    """Text that the host prints or raises. Generated code holds only its number."""
+    """Text that the host prints, raises or warns of. Generated code holds only its number."""
 
     parts: tuple[str | Slot, ...]
     error: type[Exception] | None = None
+    #: The file and the line of a warning, which has no slots.
+    line: tuple[str, int] | None = None
 
     @property
     def number(self) -> int:
@@ -222,8 +237,8 @@ class Kernel:
     #: The bytes at the start of the scratch buffer that hold the results.
     result_size: int = 0
     no_activate: frozenset[Any] = frozenset()
-    #: Whether an array argument may overlap another one or a field.
-    aliased: bool = False
+    #: Whether it is the product's own, and orders its accesses itself.
+    is_trusted: bool = False
 
 
 @dataclass(eq=False)
@@ -265,11 +280,22 @@ class Program:
     messages: list[Message]
     #: Whether a launch supplies a u32 random seed, as the last parameter.
     seeded: bool
-    aliased: bool
+    #: The most words that one launch prints.
+    most_printed: float = 0
 
+
+#: Bytes that can be read without harm before and after each `device` buffer, at the least.
+SLACK = 4096
 
 #: Buffers of the runtime. Scratch holds results and what one task leaves for the next. Status holds the number and
-#: the values of the first error. Output holds a count of words, then the numbers and values of printed messages.
+#: the values of the first error, and then the numbers of warnings. Output holds a count of words, then the numbers
+#: and values of printed messages.
 SCRATCH = Buffer("scratch", 1 << 20)
-STATUS = Buffer("status", 1 << 10)
+STATUS = Buffer("status", 1 << 11)
 OUTPUT = Buffer("output", 1 << 25)
+FAILURE_WORDS = 256
+WARNINGS = Window("warnings", u32, STATUS, FAILURE_WORDS, 255)
+#: Nothing writes it.
+ZERO_WORD = Window("zero", i32, STATUS, STATUS.size // 4 - 1, 1)
+#: The words of messages that the output holds. Its last word counts those that are complete, where the host drains it.
+OUTPUT_ROOM = OUTPUT.size // 4 - 2

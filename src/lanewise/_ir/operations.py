@@ -22,6 +22,9 @@ class Definition(NamedTuple):
     rule: Literal["same", "int", "float", "compare", "own"]
     effect: Effect = "pure"
     fold: Callable[..., Number] | None = None
+    #: What a later read may see changed: the `place` that the operation names, or any `memory`. Activating a cell
+    #: changes no value, since it reads as zero before and after.
+    changes: Literal["place", "memory"] | None = None
 
 
 def _quot(a: int, b: int) -> int:
@@ -82,9 +85,10 @@ OPERATIONS: dict[str, Definition] = {
     "exp": Definition("float", fold=math.exp),
     "log": Definition("float", fold=math.log),
     "pow": Definition("float", fold=math.pow),
+    "fmod": Definition("float", fold=math.fmod),  # exact, with the dividend's sign
     # Variables; attr: the Variable.
     "get": Definition("own", "reads"),
-    "set": Definition("own", "writes"),  # (value)
+    "set": Definition("own", "writes", changes="place"),  # (value)
     # Control. `break` and `continue` end their region, and belong to the innermost loop.
     "if": Definition("own", "control"),  # (u1), two regions
     "for": Definition("own", "control"),  # (begin, end), a step of 1; attr: Loop
@@ -92,17 +96,17 @@ OPERATIONS: dict[str, Definition] = {
     "parallel": Definition("own", "control"),  # (begin, end) for each axis, row-major; attr: Loop; no `break`
     "break": Definition("own", "control"),
     "continue": Definition("own", "control"),
-    "call": Definition("own", "writes"),  # attr: the Function
+    "call": Definition("own", "writes", changes="memory"),  # attr: the Function
     "pick": Definition("own"),  # (call); attr: which result
     "return": Definition("own", "control"),
     # Memory, after lowering; attr: Address. Where the u1 guard is false, nothing is touched and the result is 0.
     "load": Definition("own", "reads"),  # (index, guard)
-    "store": Definition("own", "writes"),  # (index, guard, value)
-    "atomic": Definition("own", "writes"),  # (index, guard, *operands), relaxed; gives the old value
+    "store": Definition("own", "writes", changes="place"),  # (index, guard, value)
+    "atomic": Definition("own", "writes", changes="place"),  # (index, guard, *operands), relaxed; gives the old value
     # Memory, before lowering; attr: Access.
     "read": Definition("own", "reads"),  # (*coordinates)
-    "write": Definition("own", "writes"),  # (*coordinates, value)
-    "update": Definition("own", "writes"),  # (*coordinates, *operands), atomic; gives the old value
+    "write": Definition("own", "writes", changes="place"),  # (*coordinates, value)
+    "update": Definition("own", "writes", changes="place"),  # (*coordinates, *operands), atomic; gives the old value
     "offset_of": Definition("own", "reads"),  # (*coordinates); in bytes, within the buffer
     # Sparse trees, before lowering; attr: the node. The operands are coordinates of one of its cells.
     "cells": Definition("own", "control"),  # a parallel loop over the active cells of Loop.node; no operands
@@ -110,12 +114,14 @@ OPERATIONS: dict[str, Definition] = {
     "block_of": Definition("own", "reads"),  # the block of the node's pool that holds the cell, or 0
     "length": Definition("own", "reads"),  # of a dynamic node's list; its own coordinate is 0
     "activate": Definition("own", "writes"),
-    "deactivate": Definition("own", "writes"),
+    "deactivate": Definition("own", "writes", changes="memory"),
     "append": Definition("own", "writes"),  # lengthens the list; gives the old length, or the capacity if it is full
     # The rest of the language, before lowering.
     "random": Definition("own", "writes"),  # 32 random bits
     "print": Definition("own", "writes"),  # (*values); attr: Message
-    "check": Definition("own", "writes"),  # (u1, *values); attr: the Message to raise if the first is false
+    "check": Definition("own", "writes"),  # (u1, *values); attr: the Message to raise or warn of, unless the first
+    "pause": Definition("own", "writes"),  # this thread waits for another, and lets it run
+    "drain": Definition("own", "writes"),  # asks the host to start printing the output, which is full
     # Where a thread is; all i32. A CPU worker is a block, and its vector's lanes are the threads.
     # In the loop of a `simt` task, each `block_size` iterations count as a block, however few blocks really run.
     "lane_id": Definition("own"),
@@ -129,18 +135,21 @@ OPERATIONS: dict[str, Definition] = {
     "shuffle": Definition("own", "collective"),  # (value, i32 lane); any value if that lane is not here
     "subgroup_reduce": Definition("same", "collective"),  # attr: the operator; every lane gets the result
     "subgroup_scan": Definition("same", "collective"),  # inclusive; attr: the operator
-    "subgroup_barrier": Definition("own", "collective"),
+    "subgroup_barrier": Definition("own", "collective", changes="memory"),
     # Blocks. Every thread of the block comes here together.
-    "barrier": Definition("own", "collective"),
+    "barrier": Definition("own", "collective", changes="memory"),
     "block_reduce": Definition("same", "collective"),  # attr: the operator; thread 0 gets the result
-    "fence": Definition("own", "collective"),  # orders this thread's accesses; attr: "block" or "device"
+    # Orders this thread's accesses; attr: "block" or "device".
+    "fence": Definition("own", "collective", changes="memory"),
 }
 
 EFFECT = {kind: definition.effect for kind, definition in OPERATIONS.items()}
 FLOATING = frozenset({"const", "param", "arg", "index"})
-LOOPS = frozenset({"for", "loop", "parallel", "cells"})
+PARALLEL_LOOPS = frozenset({"parallel", "cells"})
+LOOPS = PARALLEL_LOOPS | {"for", "loop"}
 THREAD_QUERIES = frozenset({"lane_id", "subgroup_size", "thread_id", "block_id", "block_size", "grid_size"})
-TRANSCENDENTAL = frozenset({"sin", "cos", "tan", "asin", "acos", "atan2", "tanh", "exp", "log", "pow"})
+#: Those that a back end may take from the library.
+TRANSCENDENTAL = frozenset({"sin", "cos", "tan", "asin", "acos", "atan2", "tanh", "exp", "log", "pow", "fmod"})
 #: Kinds that no back end sees.
 SYMBOLIC = frozenset(
     {"read", "write", "update", "offset_of", "cells", "is_active", "block_of", "length", "activate", "deactivate"}

@@ -32,6 +32,14 @@ class Capabilities:
     #: The times that a thread looks for what another is about to write, before it does that work itself. This
     #: outlasts the time for which a system may set a thread aside.
     patience: int = 1 << 22
+    #: Whether an iteration can have a thread of control to itself, which runs while others wait for it.
+    threads_can_wait: bool = True
+    #: Whether a load at any index is harmless.
+    has_safe_loads: bool = False
+    #: Beyond `SLACK`, half of a field's size can be read before and after it, up to this many bytes.
+    most_slack: int = 0
+    #: Whether `fma` is sure to round once, and a division to round correctly.
+    has_exact_fma: bool = True
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,8 @@ class Options:
     """The options of `ti.init` that change generated code or its launch."""
 
     debug: bool = False
+    #: Whether accesses are kept in range. Under `debug` they are checked instead.
+    guards: bool = True
     fast_math: bool = True
     make_thread_local: bool = True
     subgroup_reduction: bool = True

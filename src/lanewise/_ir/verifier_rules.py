@@ -192,7 +192,7 @@ RULES: dict[str, Rule] = {
     "cast": Rule(_fixed(_NUMBER, ALL), problem=_cast_problem),
     "bitcast": Rule(_fixed(_NUMBER, _NUMBER), problem=_bitcast_problem),
     **dict.fromkeys(_FLOAT_FUNCTIONS, Rule(_same(1, _FLOAT))),
-    **dict.fromkeys(("atan2", "pow"), Rule(_same(2, _FLOAT))),
+    **dict.fromkeys(("atan2", "pow", "fmod"), Rule(_same(2, _FLOAT))),
     # Variables
     "get": Rule(lambda op: ((), op.attr.dtype), _is(Variable)),
     "set": Rule(lambda op: ((op.attr.dtype,), void), _is(Variable)),
@@ -225,6 +225,7 @@ RULES: dict[str, Rule] = {
     "random": Rule(_fixed(u32)),
     "print": Rule(lambda op: (_slots(op), void), _is(Message)),
     "check": Rule(lambda op: ((u1, *_slots(op)), void), _is(Message)),
+    **dict.fromkeys(("pause", "drain"), Rule(_fixed(void))),
     # Threads, subgroups and blocks
     **dict.fromkeys(THREAD_QUERIES, Rule(_fixed(i32))),
     "ballot": Rule(_fixed(u64, u1)),

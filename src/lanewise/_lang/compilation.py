@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._errors import TaichiSyntaxError, located
@@ -23,7 +23,7 @@ from .._passes.autodiff import Mode, differentiate
 from .._passes.pipeline import compile_kernel
 from .._runtime.allocation import Allocation
 from .library import Library
-from .parameters import Parameter
+from .parameters import Call, Parameter
 
 #: Python frames, for calls that are inlined to the limit and for long expressions.
 _FRAMES = 6000
@@ -65,12 +65,14 @@ def compile_source(
     source: Source,
     parameters: Sequence[Parameter],
     arguments: Sequence[Any],
-    aliased: bool,
+    call: Call,
     capabilities: Capabilities,
     options: Options,
     mode: Mode | None = None,
     statements: type[Statements] = Statements,
+    is_trusted: bool = False,
 ) -> Compiled:
+    options = replace(options, guards=False) if is_trusted else options
     context, annotation = Tracer(capabilities, options), _result_annotation(source)
     context.derivative = None if mode is None else "dual" if mode == "forward" else "grad"
     b = context.b
@@ -78,6 +80,7 @@ def compile_source(
     with tracing(context):
         b.where = source.location(source.tree, None)
         names = {one.name: one.declare(argument, params) for one, argument in zip(parameters, arguments)}
+        call.mark_overlaps([param for param in params if isinstance(param, Buffer)])
         for one in parameters:
             if isinstance(one.annotation, StructType):  # a copy, which the kernel or a method may change
                 names[one.name] = declare(one.name, names[one.name])
@@ -92,7 +95,7 @@ def compile_source(
         for position, value in enumerate(results):
             b.write(Window("result", value.dtype, SCRATCH, 8 * position // value.dtype.size, 1), b.const(i32, 0), value)
     context.refuse_leaks(b.region, set())
-    kernel = Kernel(source.name, params, b.region, 8 * len(results), frozenset(context.no_activate), aliased)
+    kernel = Kernel(source.name, params, b.region, 8 * len(results), frozenset(context.no_activate), is_trusted)
     transform = functools.partial(differentiate, mode=mode, stack_size=options.ad_stack_size) if mode else None
     program = compile_kernel(kernel, capabilities, options, Library(capabilities), transform)
     return Compiled(program, None if mode in ("reverse", "validate_reverse") else annotation, list(context.allocations))

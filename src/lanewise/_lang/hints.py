@@ -22,19 +22,24 @@ def grouped(x: Any) -> Grouped:
 def loop_config(
     *,
     block_dim: int | None = None,
-    serialize: bool = False,
+    serialize: bool | None = None,
     parallelize: int | None = None,
     block_dim_adaptive: bool = True,
     bit_vectorize: bool = False,
 ) -> None:
-    """Applies to the next loop. `parallelize` is the most CPU threads; the last two options do nothing."""
+    """Applies to the next loop. `parallelize` is the most CPU threads; the last two options do nothing.
+
+    `serialize=True` gives Python's order. `serialize=False`, or more than one thread, keeps a loop parallel even if an
+    iteration reads what another one writes.
+    """
     config: LoopConfig = tracer().loop_config
     for name, value in (("block_dim", block_dim), ("parallelize", parallelize)):
         if value is not None and operator.index(value) < 1:
             raise TaichiSyntaxError(f"{name} must be at least 1, not {value}.")
     config.block_dim = config.block_dim if block_dim is None else operator.index(block_dim)
     config.threads = config.threads if parallelize is None else operator.index(parallelize)
-    config.serialize = config.serialize or bool(serialize) or config.threads == 1
+    if serialize is not None or parallelize is not None:
+        config.serialize = bool(config.serialize or serialize) or config.threads == 1
 
 
 def no_activate(*args: Any) -> None:

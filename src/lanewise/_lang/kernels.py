@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import weakref
@@ -17,7 +18,7 @@ from .._ir.nodes import Buffer
 from .._ir.printer import format_program
 from .._ir.target import Capabilities, Options
 from .._passes.autodiff import Mode
-from .._runtime.arrays import staged
+from .._runtime.arrays import exported_fields, staged
 from .._runtime.config import cfg
 from .._runtime.session import LOCK, current
 from .compilation import Compiled, compile_source, deep_recursion
@@ -37,7 +38,8 @@ class Specialisation:
         session, program = current(), compiled.program
         marks = [MarksParameter("marks", None)] if kernel._mode in ("validate", "validate_reverse") else []
         self.launch = make_launcher(session, compiled, [*kernel._parameters, *marks])
-        self.device = session.device
+        self.session, self.device = session, session.device
+        self.memories = [(buffer, session.memory(buffer)) for buffer in program.buffers]
         self.buffers = [p for p in program.params if isinstance(p, Buffer)]
         #: For each of a call's arrays.
         self.writes = [buffer in program.written for buffer in self.buffers]
@@ -72,6 +74,8 @@ class Kernel(Decorated):
     _mode: Mode | None = None
     #: Whether a tape or forward mode sees its calls.
     _is_recorded = True
+    #: Whether it is one of ours, which keeps its indices in range and orders its own accesses.
+    _is_trusted = False
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -147,41 +151,56 @@ class Kernel(Decorated):
             key, value = one.prepare(arg, call)
             keys.append(key)
             prepared.append(value)
-        return (*keys, bool(call.arrays) and call.is_aliased), prepared, call
+        return (*keys, len(call.arrays) > 1 and call.overlaps), prepared, call
+
+    def _find(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Specialisation, list[Any], Call]:
+        key, prepared, call = self._prepare(args, named)
+        found = self._specialisations.get(key) or self._specialise(key, prepared, call)
+        if call.arrays and exported_fields:  # only now is it known which fields the kernel names
+            arrays = enumerate(view for _, view in call.arrays)
+            call.in_fields = tuple(
+                (number, buffer) for number, view in arrays for buffer, memory in found.memories if view.lies_in(memory)
+            )
+            if call.in_fields:
+                key = key, call.in_fields
+                found = self._specialisations.get(key) or self._specialise(key, prepared, call)
+        return found, prepared, call
 
     def _written_arrays(self, args: Sequence[Any]) -> list[str]:
         """The names of the array arguments that this call would write."""
-        key, prepared, call = self._prepare(args, {})
-        found = self._specialisations.get(key) or self._specialise(key, prepared, call)
+        found, _, call = self._find(args, {})
         return [name for (name, _), is_written in zip(call.arrays, found.writes) if is_written]
 
     def _launch(self, args: Sequence[Any], named: dict[str, Any], marks: MarkStore | None = None) -> Any:
         if state.tracer:
             raise TaichiSyntaxError(f"A kernel cannot call the kernel {self.__name__}. Make that a ti.func.")
-        key, prepared, call = self._prepare(args, named)
-        found = self._specialisations.get(key) or self._specialise(key, prepared, call)
+        found, prepared, call = self._find(args, named)
         if self._templates and not call.arrays:
             self._remember(found, prepared)
         if marks is not None:
             with LOCK:
                 prepared.append(mark_handles(found.device, found.buffers, [view for _, view in call.arrays], marks))
-        copied = []
+        copied, gives_results = [], False
         for (name, view), is_written in zip(call.arrays, found.writes):
             if is_written and not view.is_writable:
                 raise ArrayArgumentError(f"The array {name} is read-only, and {self.__name__} writes to it.")
             if is_written and view.on_write:
                 view.on_write()
+            gives_results = gives_results or (is_written and view.is_on_host(found.device))
             if view.handle is None or view.stream:
                 copied.append((view, is_written))
-        if not copied:
+        if not (copied or gives_results):
             return found.launch(*prepared)
-        with LOCK, staged(found.device, copied):
-            return found.launch(*prepared)
+        with LOCK:
+            with staged(found.device, copied) if copied else contextlib.nullcontext():
+                result = found.launch(*prepared)
+            if gives_results:
+                found.session.report()
+        return result
 
     def _repeatable(self, *args: Any) -> Callable[[], Any]:
         """Launches on the host with the same arrays, which are checked only now. It keeps no template alive."""
-        key, prepared, call = self._prepare(args, {})
-        found = self._specialisations.get(key) or self._specialise(key, prepared, call)
+        found, prepared, _ = self._find(args, {})
         is_template = [isinstance(one, TemplateParameter) for one in self._parameters]
         return functools.partial(found.launch, *[None if skip else arg for skip, arg in zip(is_template, prepared)])
 
@@ -199,9 +218,8 @@ class Kernel(Decorated):
         parameters = self._parameters
         if parameters and self._takes_self(parameters[0].name) and not getattr(prepared[0], "_data_oriented", False):
             raise TaichiSyntaxError(f"The class of the kernel {self.__name__} needs the decorator @ti.data_oriented.")
-        return compile_source(
-            self._source, parameters, prepared, call.is_aliased, capabilities, options, self._mode, self._statements
-        )
+        variant = self._mode, self._statements, self._is_trusted
+        return compile_source(self._source, parameters, prepared, call, capabilities, options, *variant)
 
     def _specialise(self, key: Hashable, prepared: list[Any], call: Call) -> Specialisation:
         with LOCK, deep_recursion():

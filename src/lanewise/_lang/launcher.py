@@ -52,6 +52,9 @@ def make_launcher(session: Session, compiled: Compiled, parameters: Sequence[Par
         values.append("session.next_seed()")
     # The flags come first, so that an interrupt cannot leave a message unread.
     steps = ["session.may_have_printed = True"] * (OUTPUT in program.written)
+    if OUTPUT in program.written and not session.device.is_host:
+        scope["most_printed"] = program.most_printed
+        steps.insert(0, "session.make_room_to_print(most_printed)")
     steps += ["session.may_have_failed = True"] * (STATUS in program.written)
     steps.append(f"run({', '.join(values)})")
     if compiled.result is not None:

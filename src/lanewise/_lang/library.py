@@ -29,7 +29,7 @@ class Library:
         self._real_functions: dict[Any, Any] = {}
 
     def _tracer(self, depth: int) -> Tracer:
-        options = Options(fast_math=False)
+        options = Options(fast_math=False, guards=False)
         return Tracer(self._capabilities, options, depth=depth, is_library=True, real_functions=self._real_functions)
 
     def function(self, name: str, *arguments: object) -> Function:

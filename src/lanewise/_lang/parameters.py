@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,14 +38,23 @@ class Call:
     arrays: list[tuple[str, ArrayView]] = field(default_factory=list)
     #: The objects that the key names by their id.
     objects: list[object] = field(default_factory=list)
+    #: For each array that lies in a field which the kernel also names: its number, and that field's buffer.
+    in_fields: tuple[tuple[int, Buffer], ...] = ()
 
     @property
-    def is_aliased(self) -> bool:
+    def overlaps(self) -> tuple[tuple[int, int, bool], ...]:
+        """The numbers of each two arrays that may share bytes, and whether they are the very same array."""
         views = [view for _, view in self.arrays]
-        for k, view in enumerate(views):
-            if view.is_in_a_field or (k and any(map(view.overlaps, views[:k]))):
-                return True
-        return False
+        pairs = itertools.combinations(range(len(views)), 2)
+        return tuple([(j, k, views[j].is_same(views[k])) for j, k in pairs if views[j].overlaps(views[k])])
+
+    def mark_overlaps(self, buffers: Sequence[Buffer]) -> None:
+        """Takes a buffer for each array."""
+        for first, second, is_same in self.overlaps:
+            buffers[second].overlaps |= {buffers[first]}
+            buffers[second].same_as = buffers[second].same_as or (buffers[first] if is_same else None)
+        for number, field_buffer in self.in_fields:
+            buffers[number].overlaps |= {field_buffer}
 
 
 class Parameter:

@@ -10,7 +10,7 @@ from typing import Any
 from .._errors import TaichiIndexError, TaichiTypeError
 from .._frontend.annotations import converted
 from .._frontend.matrix import Matrix, flat_indices
-from .._frontend.ranges import Space
+from .._frontend.ranges import NdRange, Space
 from .._frontend.tracer import state, tracer
 from .._frontend.values import Expr, describe, leaves, load, to_op
 from .._frontend.variables import PlaceRef, check_index, index_op
@@ -37,13 +37,20 @@ class Cells(Space):
 
     def __init__(self, node: Node, offset: Sequence[int] = ()) -> None:
         self._node, self._offset, self.rank = node, offset or [0] * len(node.shape), len(node.shape)
+        self.is_sparse = node.is_sparse
 
     @contextmanager
     def loop(self, parallel: Loop | None, may_break: bool) -> Iterator[list[Op]]:
-        assert parallel is not None
         b, node = tracer().b, self._node
+        if parallel is None and not node.is_sparse:
+            cells = NdRange(*[(start, start + extent) for start, extent in zip(self._offset, node.shape)])
+            cells.least_type = node.coordinate_type
+            with cells.loop(None, may_break) as values:
+                yield values
+            return
+        loop = parallel or Loop((), in_order=True)
         indices = tuple(Op("index", node.coordinate_type).within(0, extent - 1) for extent in node.shape)
-        with b.inside(b.emit("cells", void, (), replace(parallel, indices=indices, node=node), []).regions[0]):
+        with b.inside(b.emit("cells", void, (), replace(loop, indices=indices, node=node), []).regions[0]):
             yield [b.add(index, offset) for index, offset in zip(indices, self._offset)]
 
 

@@ -223,3 +223,45 @@ def make_room(node: ti.template()):
     pool = ti.static(node.pool)
     if at(pool.taken) >= at(pool.free_count) + pool.capacity - at(pool.top):
         collect(node)
+
+
+@ti.func
+def comes_before(node: ti.template(), first, second):
+    """Whether one block's coordinates come before another's in row-major order."""
+    is_before = False
+    own, other = coordinates_of(node, first), coordinates_of(node, second)
+    for axis in ti.static(range(len(node.shape) - 1, -1, -1)):
+        is_before = ti.select(own[axis] == other[axis], is_before, own[axis] < other[axis])
+    return is_before
+
+
+@ti.func
+def sift_down(node: ti.template(), block, start, end):
+    live = ti.static(node.pool.live)
+    hole = start
+    while 2 * hole + 1 < end:
+        child = 2 * hole + 1
+        if child + 1 < end and comes_before(node, at(live, child), at(live, child + 1)):
+            child += 1
+        if not comes_before(node, block, at(live, child)):
+            break
+        put(at(live, hole), at(live, child))
+        hole = child
+    put(at(live, hole), block)
+
+
+@ti.func
+def sort_blocks(node: ti.template()):
+    """A heapsort of the pool's list, by one thread. The list stays sorted until it is made again."""
+    live = ti.static(node.pool.live)
+    count = at(node.pool.live_count)
+    is_sorted = True
+    for entry in range(1, count):
+        is_sorted &= comes_before(node, at(live, entry - 1), at(live, entry))
+    if not is_sorted:
+        for parent in reversed(range(count // 2)):
+            sift_down(node, at(live, parent), parent, count)
+        for end in reversed(range(1, count)):
+            last = at(live, end)
+            put(at(live, end), at(live, 0))
+            sift_down(node, last, 0, end)

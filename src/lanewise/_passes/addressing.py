@@ -56,7 +56,7 @@ class Walker:
 
     def narrowed(self, coordinate: Op, node: Node) -> Op:
         b = self.b
-        if coordinate.dtype is i64 and node.coordinate_type is i32 and node.tree.buffers[1:]:
+        if coordinate.dtype is i64 and node.coordinate_type is i32 and any(n.is_sparse for n in node.subtree()):
             coordinate = b.op("min", b.op("max", coordinate, -1), i32.high)
         return b.cast(coordinate, node.coordinate_type)
 

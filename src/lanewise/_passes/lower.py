@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import groupby, takewhile
 
 from .._errors import TaichiRuntimeError
 from .._ir.analysis import called_functions, is_private, walk, walk_calls
@@ -16,8 +16,10 @@ from .._ir.rewriter import Rewriter
 from .._ir.target import Capabilities, Options
 from .._layout.tree import Leaf, Node
 from .addressing import Purpose, Walker
+from .guards import all_of, clamped, dropped_write, follows_indices, is_in_range, is_readable, margin_of
 from .library import Library
-from .messages import emit_failure, emit_print, has_failed
+from .messages import emit_failure, emit_print, emit_warning, has_failed, printed_words
+from .ordered_cells import cells_in_order
 from .prune import prune
 from .random_numbers import RandomStream
 from .simplify import simplify
@@ -82,7 +84,7 @@ class Lowering:
             lowered = self._functions[key] = replace(function, params=function.params + hidden, body=[])
             with lowerer.b.inside(lowered.body):
                 lowerer.begin_thread(())
-                lowerer.rewrite(prune(simplify(function.body, aliased=not function.is_library)))
+                lowerer.rewrite(prune(simplify(function.body)))
             prune(lowered.body)
             lowered.is_pure = function.is_library and all(
                 op.kind not in ("load", "store", "atomic") for op in walk_calls(lowered.body)
@@ -101,7 +103,11 @@ class _Lowerer(Rewriter):
         super().__init__()
         self._shared, self._changes = shared, changes
         self._stops_on_failure = shared.options.debug and not is_library
+        self._has_guards = shared.options.guards and not is_library
+        #: The tests that this stretch of code has yet to report the failure of.
+        self._unreported: dict[Message, list[Op]] = {}
         self.walker = Walker(self.b, changes, shared.no_activate, shared.capabilities.is_gpu, self._call, self._fail)
+        self._appended: set[Op] = set()
         self.draws = draws
         self.identity: list[Op] = []
         #: In a recursive function: the calls that are under way.
@@ -123,6 +129,18 @@ class _Lowerer(Rewriter):
         """Under debug, a thread touches no memory once a check has failed."""
         return self.b.get(self._healthy) if self._healthy else self.b.true
 
+    def rewrite(self, region: Region) -> None:
+        """All the writes of a line are reported together, before control goes elsewhere."""
+        for is_control, ops in groupby(region, lambda op: EFFECT[op.kind] == "control"):
+            super().rewrite(list(ops))
+            if is_control and self.b.ended:
+                break
+            for message, tests in self._unreported.items():
+                if (inside := all_of(self.b, tests)) is not self.b.true:
+                    self._shared.messages[message] = None
+                    emit_warning(self.b, message, self.b.negate(inside))
+            self._unreported = {}
+
     # Loops
 
     def rewrite_body(self, op: Op, region: Region) -> None:
@@ -137,6 +155,13 @@ class _Lowerer(Rewriter):
 
     def on_cells(self, op: Op, args: tuple[Op, ...]) -> None:
         body, outside = op.regions[0], self.values
+        if op.attr.in_order:
+            with cells_in_order(self.walker, op.attr.node, self._call) as coordinates:
+                self.values.update(zip(op.attr.indices, coordinates))
+                self.begin_thread(coordinates)
+                self.rewrite(body)
+            self._healthy = None
+            return
         with columns(self.walker, op.attr, self.makes_list, column_length(op, self.reads_ahead)) as column:
             copies = [outside | dict(zip(op.attr.indices, cell.coordinates)) for cell in column]
             if len(column) > 1:
@@ -171,6 +196,11 @@ class _Lowerer(Rewriter):
             if place.is_sparse and purpose == "write":
                 coordinates = self._unless_failed(coordinates[:-1]) + tuple(coordinates[-1:])
             address, index, guard = self.walker.element(place, coordinates, purpose)
+            if self._has_guards and purpose == "write":
+                inside = self._test_write(coordinates[:-1], place.node.shape)
+                guard = guard if place.is_sparse else inside  # the walk down a sparse tree drops it already
+            elif self._guards_reads and not place.is_sparse:
+                index, guard = self._readable(address, index, coordinates[:-1], place.node.shape)
             return address, index, b.both(guard, healthy)
         if isinstance(place, Window):
             return *window_address(b, place, coordinates[0]), healthy
@@ -185,7 +215,32 @@ class _Lowerer(Rewriter):
                 index = b.add(b.mul(index, extent), coordinate)
             else:
                 index = b.add(index, b.mul(coordinate, b.cast(self.value(place.strides[axis]), place.index_type)))
+        extents = tuple(map(self.value, place.extents))
+        tested = [b.const(i32, 0)] * place.rank if place.clamp else coordinates  # a clamped array may still be empty
+        if self._has_guards and purpose == "write":
+            healthy = self._test_write(tested, extents)
+        elif self._guards_reads:
+            healthy = all_of(b, [is_in_range(b, *axis) for axis in zip(tested, extents)])
         return Address(place.buffer, place.dtype, place), index, healthy
+
+    @property
+    def _guards_reads(self) -> bool:
+        return self._has_guards and not self._shared.capabilities.has_safe_loads
+
+    def _test_write(self, coordinates: Sequence[Op], extents: Sequence[Op | int]) -> Op:
+        tests = [is_in_range(self.b, *axis) for axis in zip(coordinates, extents)]
+        if self._appended.isdisjoint(coordinates):  # a full list raises an error of its own
+            self._unreported.setdefault(dropped_write(self.b.where), []).extend(tests)
+        return all_of(self.b, tests)
+
+    def _readable(self, address: Address, index: Op, cell: Sequence[Op], shape: Sequence[int]) -> tuple[Op, Op]:
+        """The index and the guard for a read of a dense field."""
+        b, margin = self.b, margin_of(address, self._shared.capabilities)
+        if is_readable(address, index, margin):
+            return index, b.true
+        if follows_indices(index):
+            return index, all_of(b, [is_in_range(b, *axis) for axis in zip(cell, shape)])
+        return clamped(b, address, index, margin), b.true
 
     def _unless_failed(self, coordinates: Sequence[Op]) -> tuple[Op, ...]:
         """Coordinates outside the tree change nothing."""
@@ -202,7 +257,9 @@ class _Lowerer(Rewriter):
         return self.b.atomic(operator, *self._locate(place, args[: place.rank], "write"), *args[place.rank :])
 
     def on_offset_of(self, op: Op, args: tuple[Op, ...]) -> Op:
+        has_guards, self._has_guards = self._has_guards, False  # nothing is touched
         address, index, _ = self._locate(op.attr.place, args, "read")
+        self._has_guards = has_guards
         return self.b.cast(self.b.mul(self.b.cast(index, i64), address.dtype.size), op.dtype)
 
     # Trees
@@ -217,13 +274,19 @@ class _Lowerer(Rewriter):
         return self.walker.length(op.attr, args)
 
     def on_activate(self, op: Op, args: tuple[Op, ...]) -> None:
+        if self._has_guards:
+            self._test_write(args, op.attr.shape)
         self.walker.cell(op.attr, self._unless_failed(args), "activate")
 
     def on_deactivate(self, op: Op, args: tuple[Op, ...]) -> None:
         self.walker.deactivate(op.attr, self._unless_failed(args))
 
     def on_append(self, op: Op, args: tuple[Op, ...]) -> Op:
-        return self.walker.append(op.attr, self._unless_failed(args))
+        if self._has_guards:
+            self._test_write(args, op.attr.shape)
+        position = self.walker.append(op.attr, self._unless_failed(args))
+        self._appended.add(position)
+        return position
 
     # Messages and random numbers
 
@@ -233,6 +296,9 @@ class _Lowerer(Rewriter):
 
     def on_check(self, op: Op, args: tuple[Op, ...]) -> None:
         b = self.b
+        if op.attr.line:
+            self._unreported.setdefault(op.attr, []).append(args[0])
+            return
         with b.when(b.negate(args[0])):
             self._fail(op.attr, args[1:])
             if self._healthy:
@@ -240,7 +306,12 @@ class _Lowerer(Rewriter):
 
     def on_print(self, op: Op, args: tuple[Op, ...]) -> None:
         self._shared.messages[op.attr] = None
-        emit_print(self.b, op.attr, args, self._guard())
+        words = printed_words(self.b, op.attr, args)
+        if self._shared.capabilities.is_gpu:
+            emit_print(self.b, words, self._guard())
+            return
+        with self.b.when(self._guard()):
+            self._call("output.write", words)
 
     def on_random(self, op: Op, args: tuple[Op, ...]) -> Op:
         assert self._stream is not None
@@ -302,5 +373,7 @@ class _Lowerer(Rewriter):
         b, dtype = self.b, f32 if op.dtype is f16 else op.dtype
         args = tuple(b.cast(arg, dtype) for arg in args)
         if (op.kind, dtype) in self._shared.capabilities.portable:
-            return b.cast(self._call(f"elementary.{op.kind}", *args)[0], op.dtype)
+            return b.cast(
+                self._call("remainder.fmod" if op.kind == "fmod" else f"elementary.{op.kind}", *args)[0], op.dtype
+            )
         return b.cast(b.pure(op.kind, dtype, args), op.dtype)

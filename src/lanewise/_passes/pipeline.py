@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
+from .._analysis.accesses import is_write
 from .._ir.analysis import called_functions, resources, walk_calls
-from .._ir.nodes import Kernel, Program, Region, Task
+from .._ir.nodes import OUTPUT, Kernel, Program, Region, Task
 from .._ir.target import Capabilities, Options
 from .._ir.verifier import verified
 from .barriers import refuse_divergent_barriers
+from .dependences import has_contention, resolve_dependences
+from .guard_removal import remove_guards
 from .library import Library
 from .lower import Lowering
-from .ownership import drop_needless_atomics, warn_of_races
+from .messages import most_printed
+from .ordering import order_accesses
+from .ownership import drop_needless_atomics
 from .prune import prune
 from .reductions import privatise_reductions
 from .simplify import simplify
@@ -20,8 +26,8 @@ from .support import refuse_unsupported
 from .topology import Changes, changes_of, with_upkeep
 
 
-def _simplified(body: Region, aliased: bool = False, flatten: bool = True) -> Region:
-    return verified("prune", prune(verified("simplify", simplify(body, aliased, flatten))))
+def _simplified(body: Region, flatten: bool = True) -> Region:
+    return verified("prune", prune(verified("simplify", simplify(body, flatten))))
 
 
 def _library_tasks(body: Region) -> list[Task]:
@@ -35,17 +41,24 @@ def compile_kernel(
     library: Library,
     differentiate: Callable[[Kernel], Kernel] | None = None,
 ) -> Program:
-    warn_of_races(verified("trace", kernel.body))
-    kernel.body = _simplified(kernel.body, kernel.aliased, flatten=differentiate is None)
+    traced, flatten = verified("trace", kernel.body), differentiate is None
+    kernel.body = verified("simplify", simplify(traced, flatten))
+    if kernel.is_trusted or not has_contention(kernel.body):
+        verified("prune", prune(kernel.body))
+    else:
+        body = resolve_dependences(traced, capabilities, options, differentiates=not flatten)
+        kernel.body = _simplified(verified("dependences", body), flatten)
     if differentiate:
         kernel = differentiate(kernel)
-        kernel.body = _simplified(verified("differentiate", kernel.body), kernel.aliased)
-    body = verified("ownership", drop_needless_atomics(kernel.body, kernel.aliased))
+        kernel.body = _simplified(verified("differentiate", kernel.body))
+    body = verified("ownership", drop_needless_atomics(kernel.body))
     if body is not kernel.body:
-        body = _simplified(body, kernel.aliased)
-    tasks = verified("split", split(body, kernel.result_size, kernel.aliased))
+        body = _simplified(body)
+    tasks = verified("split", split(body, kernel.result_size))
+    if not kernel.is_trusted:
+        tasks = verified("ordering", [order_accesses(task, capabilities) for task in tasks])
     if options.make_thread_local:
-        tasks = [new for task in tasks for new in privatise_reductions(task, capabilities, options, kernel.aliased)]
+        tasks = [new for task in tasks for new in privatise_reductions(task, capabilities, options)]
         verified("reductions", tasks)
 
     lowering = Lowering(capabilities, options, library, kernel.no_activate)
@@ -59,19 +72,21 @@ def compile_kernel(
     for task in verified("lower", lowered, "lowered"):
         refuse_unsupported(task, capabilities)
         refuse_divergent_barriers(task, capabilities.subgroup_size)
+    lowered = verified("guards", [replace(task, body=remove_guards(task.body)) for task in lowered], "lowered")
     return _program(kernel, [task for task in lowered if task.body], lowering)
 
 
 def _program(kernel: Kernel, tasks: list[Task], lowering: Lowering) -> Program:
     ops = [op for task in tasks for op in task.body]
+    written = {op.attr.buffer for op in walk_calls(ops) if is_write(op) and op.kind != "set"}
     return Program(
         kernel.name,
         params=[*kernel.params, *([lowering.seed] if lowering.seed else [])],
         tasks=tasks,
         buffers=[buffer for buffer in resources(ops)[0] if buffer.space == "device"],
         functions=called_functions(ops),
-        written={op.attr.buffer for op in walk_calls(ops) if op.kind in ("store", "atomic")},
+        written=written,
         messages=list(lowering.messages),
         seeded=lowering.seed is not None,
-        aliased=kernel.aliased,
+        most_printed=most_printed(ops) if OUTPUT in written and lowering.capabilities.is_gpu else 0,
     )

@@ -12,7 +12,8 @@ from .._ir.operations import EFFECT, LOOPS
 _NEEDED = frozenset({kind for kind, effect in EFFECT.items() if effect in ("writes", "collective")} | {"return"})
 
 
-def prune(region: Region) -> Region:
+def prune(region: Region, keep_loops: bool = False) -> Region:
+    """A `loop` that has no effect may be a wait for another iteration, until those have been looked for."""
     parents: dict[Op, Op | None] = {}
     #: What becomes live with a variable or local array (its assignments) or with a loop (its exits).
     followers: dict[Any, list[Op]] = defaultdict(list)
@@ -24,7 +25,7 @@ def prune(region: Region) -> Region:
             kind = op.kind
             if kind in ("set", "write", "update") and is_private(touched(op)):
                 followers[touched(op)].append(op)
-            elif kind in _NEEDED:
+            elif kind in _NEEDED or (keep_loops and kind == "loop"):
                 if kind != "call" or not op.attr.is_pure:
                     pending.append(op)
             elif kind in ("break", "continue"):

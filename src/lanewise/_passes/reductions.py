@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from .._ir.analysis import used_values, walk, walk_calls
+from .._analysis.accesses import Accesses, coordinates
+from .._ir.analysis import walk
 from .._ir.builder import Builder
 from .._ir.dtypes import f16, f32, f64, i32, u1, u32
-from .._ir.nodes import Buffer, Op, Place, Task, Variable, Window
-from .._ir.operations import COMBINING, identity
+from .._ir.nodes import Buffer, Location, Op, Place, Task, Variable, Window
+from .._ir.operations import PARALLEL_LOOPS, identity
 from .._ir.rewriter import Rewriter
 from .._ir.target import Capabilities, Options
-from .invariance import varying_values
 
 #: Each total takes registers. Past this many, updates stay atomic.
 _MOST_TOTALS = 64
@@ -28,6 +27,7 @@ class _Reduction:
     operator: str
     coordinates: tuple[Op, ...]
     total: Variable
+    where: Location | None
     #: For a sparse target, which must not be activated if nothing was contributed.
     contributed: Variable | None = None
     #: The second sum and the count of terms, for an f32 sum without f64.
@@ -35,9 +35,9 @@ class _Reduction:
     terms: Variable | None = None
 
 
-def privatise_reductions(task: Task, capabilities: Capabilities, options: Options, aliased: bool) -> list[Task]:
-    loop = next((op for op in task.body if op.kind in ("parallel", "cells")), None)
-    updates = _reducing_updates(loop, options.debug, aliased) if loop else {}
+def privatise_reductions(task: Task, capabilities: Capabilities, options: Options) -> list[Task]:
+    loop = next((op for op in task.body if op.kind in PARALLEL_LOOPS), None)
+    updates = _reducing_updates(loop, options.debug) if loop and not loop.attr.in_order else {}
     if loop is None or not updates:
         return [task]
     rewriter = _Privatiser(loop, updates, capabilities, options)
@@ -47,34 +47,25 @@ def privatise_reductions(task: Task, capabilities: Capabilities, options: Option
     return tasks
 
 
-def _reducing_updates(loop: Op, debug: bool, aliased: bool) -> dict[Op, tuple]:
+def _reducing_updates(loop: Op, debug: bool) -> dict[Op, tuple]:
     """Each update that can be put off to the loop's end, with what identifies its target."""
     if not any(op.kind == "update" for op in walk(loop.regions[0])):
         return {}
-    varying, used, own = varying_values(loop), used_values([loop]), set(walk(loop.regions[0]))
-    accesses: dict[Place, list[Op]] = defaultdict(list)
-    sees_activity = False
-    for op in walk_calls(loop.regions[0]):
-        if op.kind in ("read", "write", "update"):
-            accesses[op.attr.place].append(op)
-        sees_activity |= op.kind in ("is_active", "length", "deactivate", "append", "fence")
+    accesses = Accesses([loop])
+    sees_activity = not accesses.kinds.isdisjoint(("is_active", "length", "deactivate", "append", "fence"))
     updates: dict[Op, tuple] = {}
     targets: set[tuple] = set()
-    for place, ops in accesses.items():
-        operator = ops[0].attr.operator
-        if operator not in COMBINING or (place.is_sparse and sees_activity):
+    for found in accesses:
+        place = found.place
+        if not found.only_accumulated() or (place.is_sparse and sees_activity):
             continue
-        if place.buffer.space != "device" if isinstance(place, Window) else aliased:
+        if isinstance(place, Window) and place.buffer.space != "device":
             continue
-        if any(op.attr.operator != operator or op in used or op not in own for op in ops):
-            continue
-        for op in ops:
-            coordinates = op.args[: place.rank]
+        for op in found.ops:
+            cell = coordinates(op)
             # Under debug, a run-time index is checked where it stands.
-            if varying.isdisjoint(coordinates) and not (
-                (debug or aliased) and any(c.kind != "const" for c in coordinates)
-            ):
-                target = place, operator, tuple(c.attr if c.kind == "const" else c for c in coordinates)
+            if accesses.varying.isdisjoint(cell) and not (debug and any(c.kind != "const" for c in cell)):
+                target = place, op.attr.operator, tuple(c.attr if c.kind == "const" else c for c in cell)
                 if target in targets or len(targets) < _MOST_TOTALS:
                     targets.add(target)
                     updates[op] = target
@@ -113,9 +104,9 @@ class _Privatiser(Rewriter):
             dtype = f64
         elif dtype.bits < 32:
             dtype = f32 if dtype is f16 else i32 if dtype.is_signed else u32
-        coordinates = tuple(map(self._hoisted, update.args[: place.rank]))
+        cell = tuple(map(self._hoisted, coordinates(update)))
         start = b.const(dtype, identity(operator, place.dtype))
-        reduction = _Reduction(place, operator, coordinates, b.variable("total", start))
+        reduction = _Reduction(place, operator, cell, b.variable("total", start), update.where)
         if place.is_sparse:
             reduction.contributed = b.variable("contributed", b.const(u32, 0))
         if dtype is f32 and operator == "add":
@@ -149,6 +140,7 @@ class _Privatiser(Rewriter):
 
     def _end(self, reduction: _Reduction) -> None:
         b, place, operator = self.b, reduction.place, reduction.operator
+        b.where = self.finish.where = reduction.where
         total = b.get(reduction.total)
         if reduction.earlier:
             total = b.add(total, b.get(reduction.earlier))
@@ -170,29 +162,28 @@ class _Privatiser(Rewriter):
     def _add_through_partial_sums(self, reduction: _Reduction, total: Op) -> None:
         """Thousands of blocks that each added to an f32 would lose what the threads had kept, or queue to swap."""
         b, finish, part = self.b, self.finish, self.b.pure("block_id", i32)
-        if not self._options.subgroup_reduction:  # then every thread comes here, and a queue to swap takes seconds
+        if not self._options.subgroup_reduction:  # then every thread comes here
             part = b.add(part, b.pure("thread_id", i32))
-            if self._capabilities.swaps_to_add_f64 and reduction.place.dtype is not f64:
-                total = b.cast(total, f32)
         dtype = total.dtype
         count = 1 if dtype is f64 and not self._capabilities.swaps_to_add_f64 else _PARTIAL_SUMS
+        count *= 1 if count == 1 or self._options.subgroup_reduction else _PARTIAL_SUMS
         buffer = Buffer("partial_sums", 16 + 8 * (count + len(reduction.coordinates)))
         sums, flag = Window("sums", dtype, buffer, 16 // dtype.size, count), Window("wanted", i32, buffer, 0, 1)
         b.update("add", sums, b.op("and", part, count - 1), total)
         b.write(flag, b.const(i32, 0), b.const(i32, 1))
-        zero, coordinates = finish.const(i32, 0), []
+        zero, cell = finish.const(i32, 0), []
         for position, value in enumerate(reduction.coordinates):
             if value.kind == "const":
-                coordinates.append(finish.const(value.dtype, value.attr))
+                cell.append(finish.const(value.dtype, value.attr))
             else:
                 kept = Window("coordinate", value.dtype, buffer, (16 + 8 * (count + position)) // value.dtype.size, 1)
                 b.write(kept, b.const(i32, 0), value)
-                coordinates.append(finish.read(kept, zero))
+                cell.append(finish.read(kept, zero))
         with finish.when(finish.cast(finish.read(flag, zero), u1)):
             finish.write(flag, zero, zero)
             place = reduction.place
-            result = finish.variable("sum", finish.cast(finish.read(place, *coordinates), dtype))
+            result = finish.variable("sum", finish.cast(finish.read(place, *cell), dtype))
             with finish.count(finish.const(i32, count)) as each:
                 finish.set(result, finish.add(finish.get(result), finish.read(sums, each)))
                 finish.write(sums, each, finish.const(dtype, 0))
-            finish.write(place, *coordinates, finish.cast(finish.get(result), place.dtype))
+            finish.write(place, *cell, finish.cast(finish.get(result), place.dtype))

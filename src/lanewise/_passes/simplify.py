@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from itertools import takewhile
 from typing import Any
 
-from .._ir.analysis import MEMORY, changed, changed_in
+from .._analysis.accesses import MEMORY, changed_in
+from .._analysis.aliasing import may_alias
+from .._ir.analysis import used_values, walk
 from .._ir.nodes import Array, Op, Region, Variable
-from .._ir.operations import EFFECT, LOOPS, TRANSCENDENTAL
+from .._ir.operations import EFFECT, LOOPS, PARALLEL_LOOPS, TRANSCENDENTAL
 from .._ir.rewriter import Rewriter
 from .._layout.tree import Leaf
 from .unrolling import is_worth_unrolling
@@ -19,20 +22,24 @@ _COSTLY = TRANSCENDENTAL | {"div", "quot", "rem", "sqrt", "rsqrt"}
 _REMEMBERED = 64
 
 
-def simplify(region: Region, aliased: bool = False, flatten: bool = True) -> Region:
-    """Flattening must wait for differentiation, where an infinity on the side not taken would turn into a NaN.
+def simplify(region: Region, flatten: bool = True, keep_accesses: bool = False) -> Region:
+    """If-conversion must wait for differentiation, where an infinity on the side not taken would turn into a NaN.
 
-    Unrolling and the joining of writes wait with it.
+    Unrolling and the joining of writes wait with it. With `keep_accesses`, a parallel loop's writes to memory stay
+    where they are, and a read after one is made again: the form in which its dependences can be seen.
     """
-    return _Simplifier(aliased, flatten).run(region)
+    return _Simplifier(region, flatten, keep_accesses).run(region)
 
 
-def _is_cheap(op: Op) -> bool:
+def _is_cheap(op: Op, shared: Container[Variable]) -> bool:
+    """Whether both sides may run. A conditional store to a `shared` variable may not become an unconditional one."""
     cost = 0
     for region in op.regions:
         for inner in region:
-            if inner.kind == "if" and _is_cheap(inner):
+            if inner.kind == "if" and _is_cheap(inner, shared):
                 cost += sum(map(len, inner.regions))
+            elif inner.kind == "set" and inner.attr in shared:
+                return False
             elif inner.kind in _COSTLY or (EFFECT[inner.kind] != "pure" and inner.kind not in ("get", "set")):
                 return False
             cost += inner.kind != "get"
@@ -51,6 +58,21 @@ def _last_writes(region: Region) -> Iterator[int]:
             return
 
 
+def _common_reads(branch: Op) -> Region:
+    """The reads that both sides start with, and the values that those need."""
+    then, otherwise = (list(takewhile(_only_reads, side)) for side in branch.regions)
+
+    def is_same(a: Op, b: Op) -> bool:
+        is_alike = a in then and b in otherwise and (a.kind, a.dtype, a.attr) == (b.kind, b.dtype, b.attr)
+        return a is b or (is_alike and all(map(is_same, a.args, b.args)))
+
+    return [op for op in then[:_CHEAP] if any(is_same(op, other) for other in otherwise[:_CHEAP])]
+
+
+def _only_reads(op: Op) -> bool:
+    return EFFECT[op.kind] == "pure" or op.kind in ("get", "read")
+
+
 def _component(place: Any, coordinates: tuple[Op, ...]) -> int | None:
     """A constant last coordinate. Accesses that differ in it never meet."""
     is_exact = isinstance(place, Leaf) or (isinstance(place, Array) and not place.strides and not place.clamp)
@@ -60,10 +82,15 @@ def _component(place: Any, coordinates: tuple[Op, ...]) -> int | None:
 class _Simplifier(Rewriter):
     """A fact holds in the region where it was learnt, and while its variable or place keeps its version."""
 
-    def __init__(self, aliased: bool, flatten: bool) -> None:
+    def __init__(self, region: Region, flatten: bool, keep_accesses: bool) -> None:
         super().__init__()
-        self._aliased = aliased
-        self._flattens = flatten
+        self._flattens, self._keeps_accesses = flatten, keep_accesses
+        self._used = used_values(region)
+        #: Within a parallel loop: what other iterations may change, and the variables among that.
+        self._contended: set[Any] = {MEMORY} if region and region[-1].kind == "return" else set()
+        self._shared: set[Variable] = set()
+        #: For each field and array so far, the others that may hold the same bytes.
+        self._aliases: dict[Any, list[Any]] = {}
         self._versions: dict[Any, int] = {}
         self._clock = 0
         #: The earlier versions, for going back to what held before one side of a branch.
@@ -73,12 +100,26 @@ class _Simplifier(Rewriter):
         self._assigned: dict[Variable, Op] | None = None
 
     def _forget(self, thing: Any) -> None:
-        if self._aliased and not isinstance(thing, Variable):
-            thing = MEMORY
-        self._replaced.append((thing, self._versions.get(thing, 0)))
-        self._clock += 1
-        self._versions[thing] = self._clock
-        self._remembered.pop(thing, None)
+        for one in (thing, *self._aliases_of(thing)):
+            self._replaced.append((one, self._versions.get(one, 0)))
+            self._clock += 1
+            self._versions[one] = self._clock
+            self._remembered.pop(one, None)
+
+    def _aliases_of(self, thing: Any) -> list[Any]:
+        if not isinstance(thing, Leaf | Array):
+            return []
+        if thing not in self._aliases:
+            found = [other for other in self._aliases if may_alias(thing, other)]
+            for other in found:
+                self._aliases[other].append(thing)
+            self._aliases[thing] = found
+        return self._aliases[thing]
+
+    def _changed_in(self, region: Region) -> set[Any]:
+        """An atomic whose old value is used orders the iteration's other accesses, so it may show any change."""
+        orders = self._contended and any(op.kind == "update" and op in self._used for op in walk(region))
+        return changed_in(region) | (self._contended if orders else set())
 
     def _key(self, thing: Any, coordinates: tuple[Op, ...] = ()) -> tuple:
         memory = 0 if isinstance(thing, Variable) else self._versions.get(MEMORY, 0)
@@ -104,7 +145,8 @@ class _Simplifier(Rewriter):
             return
         self.b.set(variable, value)
         self._forget(variable)
-        self.b.remember(self._key(variable), value)
+        if not (self._keeps_accesses and variable in self._shared):
+            self.b.remember(self._key(variable), value)
         self.b.remember(("set", variable), True)
 
     def on_get(self, op: Op, args: tuple[Op, ...]) -> Op:
@@ -115,6 +157,7 @@ class _Simplifier(Rewriter):
 
     def on_read(self, op: Op, args: tuple[Op, ...]) -> Op:
         place = op.attr.place
+        self._aliases_of(place)
         value = self.b.recall(self._key(place, args))
         if value is None:
             self._remembered[place] = self._remembered.get(place, 0) + 1
@@ -129,12 +172,12 @@ class _Simplifier(Rewriter):
         self.b.write(place, *args)
         component = _component(place, args[:-1])
         self._remembered[place] = self._remembered.get(place, 0) + 1
-        if component is None or self._aliased or self._remembered[place] > _REMEMBERED:
+        if component is None or self._aliases_of(place) or self._remembered[place] > _REMEMBERED:
             self._forget(place)
         else:
             self._forget((place, component))
             self._forget((place, None))
-        if not place.is_sparse:  # a sparse write may be dropped
+        if not (place.is_sparse or self._keeps_accesses):  # a sparse write may be dropped
             self.b.remember(self._key(place, args[:-1]), args[-1])
 
     def on_check(self, op: Op, args: tuple[Op, ...]) -> None:
@@ -154,9 +197,10 @@ class _Simplifier(Rewriter):
         condition = args[0]
         if condition.kind == "const":
             self.rewrite(op.regions[0 if condition.attr else 1])
-        elif self._assigned is not None or (self._flattens and _is_cheap(op)):
+        elif self._assigned is not None or (self._flattens and _is_cheap(op, self._shared)):
             self._flatten(op, condition)
         else:
+            self.rewrite(_common_reads(op) if self._keeps_accesses else [])
             self._branch(op, condition)
 
     def _branch(self, op: Op, condition: Op) -> None:
@@ -167,9 +211,9 @@ class _Simplifier(Rewriter):
             while len(self._replaced) > start:
                 thing, version = self._replaced.pop()
                 self._versions[thing] = version
-        for thing in changed_in([op]):
+        for thing in self._changed_in([op]):
             self._forget(thing)
-        if self._flattens:
+        if self._flattens and not self._keeps_accesses:
             self._join_writes(sides)
 
     def _join_writes(self, sides: tuple[Region, ...]) -> None:
@@ -208,16 +252,22 @@ class _Simplifier(Rewriter):
 
     def copy(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         if op.kind in LOOPS:
-            things = changed_in(op.regions[0])
-            if op.kind in ("parallel", "cells"):
+            things = self._changed_in(op.regions[0])
+            if op.kind == "loop":  # it may be waiting for another iteration
+                things |= self._contended
+            elif op.kind in PARALLEL_LOOPS:
+                self._shared = {thing for thing in things if isinstance(thing, Variable) and self._is_set(thing)}
+                self._contended = {thing for thing in things if not isinstance(thing, Variable)} | self._shared
                 things.add(MEMORY)  # reading again is cheaper than handing a value from task to task
             for thing in things:
                 self._forget(thing)
             super().copy(op, args)
             for thing in things:
                 self._forget(thing)
+            if op.kind in PARALLEL_LOOPS:
+                self._contended, self._shared = set(), set()
             return None
         new = super().copy(op, args)
-        if EFFECT[op.kind] != "pure" and (thing := changed(op)) is not None:
+        for thing in self._changed_in([op]) if EFFECT[op.kind] != "pure" else ():
             self._forget(thing)
         return new

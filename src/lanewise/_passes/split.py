@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
+from .._analysis.accesses import changed_in, may_change, shared_storage
 from .._errors import TaichiCompilationError
-from .._ir.analysis import MEMORY, changed_in, is_private, touched, uses_simt, walk
+from .._ir.analysis import uses_simt, walk
 from .._ir.dtypes import DType, i32
 from .._ir.nodes import SCRATCH, Op, Region, Task, Variable, Window
 from .._ir.operations import EFFECT
@@ -19,7 +21,7 @@ _REPEATED = 64
 LIBRARY_SCRATCH = SCRATCH.size - 4096
 
 
-def split(body: Region, scratch_start: int = 0, aliased: bool = False) -> list[Task]:
+def split(body: Region, scratch_start: int = 0) -> list[Task]:
     """Scratch memory before `scratch_start` holds the kernel's results."""
     parts: list[Region] = [[]]
     for op in body:
@@ -27,26 +29,21 @@ def split(body: Region, scratch_start: int = 0, aliased: bool = False) -> list[T
             parts += [[op], []]
         else:
             parts[-1].append(op)
-    return _Splitter([part for part in parts if part], scratch_start, aliased).tasks()
+    return _Splitter([part for part in parts if part], scratch_start, shared_storage(body)).tasks()
 
 
 class _Splitter:
-    def __init__(self, parts: list[Region], scratch_start: int, aliased: bool) -> None:
+    def __init__(self, parts: list[Region], scratch_start: int, shared: Iterable[Any]) -> None:
         self._parts = parts
         self._end = scratch_start
         self._limit = SCRATCH.size if scratch_start == LIBRARY_SCRATCH else LIBRARY_SCRATCH
-        self._aliased = aliased
         self._changes = [changed_in(part) for part in parts]
         self._homes = {op: number for number, part in enumerate(parts) for op in part}
         self._costs: dict[Op, int] = {}
         #: Where each value, variable and local array that crosses tasks is kept.
-        self.kept: dict[Any, Window] = {}
-        users: dict[Any, int] = {}
-        for number, part in enumerate(parts):
-            for op in walk(part):
-                thing = touched(op)
-                if is_private(thing) and users.setdefault(thing, number) != number and thing not in self.kept:
-                    self.kept[thing] = self._reserve(thing.name, thing.dtype, getattr(thing, "length", 1))
+        self.kept: dict[Any, Window] = {
+            thing: self._reserve(thing.name, thing.dtype, getattr(thing, "length", 1)) for thing in shared
+        }
 
     def _reserve(self, name: str, dtype: DType, length: int = 1) -> Window:
         start = -(-self._end // 8) * 8
@@ -93,7 +90,7 @@ class _Splitter:
         if value.kind == "read":
             place = value.attr.place
             changes = set().union(*self._changes[self._homes[value] : number + 1])
-            if self._aliased or MEMORY in changes or place in changes or not isinstance(place, Leaf):
+            if not isinstance(place, Leaf) or may_change(changes, place):
                 return False
         elif EFFECT[value.kind] != "pure" or value.kind == "pick":
             return False

@@ -46,7 +46,7 @@ def own_cell_depth(loop: Op | None, node: Node, coordinates: tuple[Op, ...]) -> 
 
 def changes_of(body: Region, no_activate: frozenset[Node]) -> Changes:
     changes = Changes()
-    loop = next((op for op in body if op.kind == "cells"), None)
+    loop = next((op for op in body if op.kind == "cells" and not op.attr.in_order), None)
     weak: dict[Node, Op] = {}
     for op in walk_calls(body):
         if op.kind == "deactivate":
@@ -78,7 +78,7 @@ def with_upkeep(
 ) -> tuple[list[Task], Task, list[Task]]:
     """The tasks to run before this one, the task itself, and those to run after it."""
     loop = next((op for op in task.body if op.kind in ("parallel", "cells")), None)
-    if loop is not None:
+    if loop is not None and not loop.attr.in_order:
         _refuse_racing_changes(changes)
 
     def library_tasks(kind: str, name: str, node: Node, refreshes: Node | None = None) -> list[Task]:

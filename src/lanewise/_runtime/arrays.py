@@ -15,12 +15,13 @@ import numpy as np
 from .._backends.interface import DEFAULT_STREAM, Device, Memory
 from .._errors import ArrayArgumentError
 from .._ir.dtypes import FROM_NUMPY, INDEX_MARGIN, DType, i32
-from .session import LOCK
 
 #: For an array on the GPU whose owner does not say which stream it uses. The host waits before and after the launch.
 UNKNOWN_STREAM = -1
 #: The memories of fields that have been exported, so that an array argument may lie in them.
 exported_fields: weakref.WeakSet[Memory] = weakref.WeakSet()
+#: Stands for an empty array. On the CPU, a read that is out of range reads an array's start in its place.
+_NOWHERE = np.zeros(64, np.uint64)
 
 
 @dataclass(eq=False)
@@ -57,12 +58,17 @@ class ArrayView:
             return self.span[0] <= other.span[1] and other.span[0] <= self.span[1]
         return self.owner is other.owner
 
-    @property
-    def is_in_a_field(self) -> bool:
-        if not (exported_fields and self.span):
-            return False
-        with LOCK:
-            return any(0 <= self.span[0] - memory.handle < memory.size for memory in exported_fields)
+    def is_same(self, other: ArrayView) -> bool:
+        """Of two that overlap."""
+        own, others = ((view.span, view.dtype, view.shape, view.strides, view.handle) for view in (self, other))
+        return own == others
+
+    def lies_in(self, memory: Memory) -> bool:
+        return self.span is not None and memory in exported_fields and 0 <= self.span[0] - memory.handle < memory.size
+
+    def is_on_host(self, device: Device) -> bool:
+        """Whether the program can read it without our help, as soon as a launch returns."""
+        return isinstance(self.owner, Copied) or (device.is_host and not isinstance(self.owner, Memory))
 
 
 def byte_span(address: int, shape: Sequence[int], byte_strides: Sequence[int], size: int) -> tuple[int, int]:
@@ -93,7 +99,8 @@ def view_in_place(array: np.ndarray) -> ArrayView:
         strides = tuple([stride // dtype.size for stride in array.strides])
         span = byte_span(address, array.shape, array.strides, dtype.size)
         is_writable = not _repeats_elements(array.shape, strides) and flags.writeable
-    return ArrayView(dtype, array.shape, strides, address, array, 0, is_writable, span)
+    handle = address if array.size else _NOWHERE.ctypes.data
+    return ArrayView(dtype, array.shape, strides, handle, array, 0, is_writable, span)
 
 
 def view_of_numpy(array: np.ndarray, device: Device) -> ArrayView:

@@ -35,7 +35,8 @@ class Config:
     default_fp: DType = f32
     default_ip: DType = i32
     debug: bool = False
-    check_out_of_bound: bool = False
+    #: None keeps accesses in range, True raises where they are not, and False trusts the program.
+    check_out_of_bound: bool | None = None
     fast_math: bool = True
     random_seed: int = 0
     make_thread_local: bool = True
@@ -58,8 +59,9 @@ class Config:
 
     @property
     def options(self) -> Options:
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(Options)}
-        values["debug"] = self.debug or self.check_out_of_bound
+        values: dict[str, Any] = {field.name: getattr(self, field.name, None) for field in dataclasses.fields(Options)}
+        values["debug"] = self.debug or bool(self.check_out_of_bound)
+        values["guards"] = self.check_out_of_bound is None and not self.debug
         values |= {name: values[name] or None for name in ("cpu_lanes", "cpu_max_num_threads")}
         return Options(**values)
 
@@ -90,6 +92,10 @@ _TRUTHS = {"1": True, "true": True, "on": True, "0": False, "false": False, "off
 _TYPES = {"default_fp": {"32": f32, "64": f64}, "default_ip": {"32": i32, "64": i64}}
 
 
+def _is_switch(name: str, default: Any) -> bool:
+    return isinstance(default, bool) or name == "check_out_of_bound"
+
+
 def _from_environment(name: str, default: Any) -> Any:
     text = os.environ.get(f"TI_{name.upper()}", "").strip()
     if not text or name in ("arch", "device", "device_profile"):
@@ -97,7 +103,7 @@ def _from_environment(name: str, default: Any) -> Any:
     try:
         if name in _TYPES:
             return _TYPES[name][text]
-        return _TRUTHS[text.lower()] if isinstance(default, bool) else type(default)(text)
+        return _TRUTHS[text.lower()] if _is_switch(name, default) else type(default)(text)
     except (KeyError, ValueError):
         raise TaichiRuntimeError(f"The environment variable TI_{name.upper()} cannot be {text!r}.") from None
 
@@ -122,7 +128,7 @@ def _checked(name: str, value: Any, default: Any) -> Any:
         if value not in _TYPES[name].values():
             raise TaichiRuntimeError(f"{name} must be {' or '.join(f'ti.{t}' for t in _TYPES[name].values())}.")
         return value
-    if isinstance(default, bool):
+    if _is_switch(name, default):
         return bool(value)
     if isinstance(default, str):
         return os.fspath(value)

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import struct
 import sys
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
 from .._backends.interface import Memory
-from .._ir.nodes import OUTPUT, Message, Slot
+from .._ir.nodes import OUTPUT, OUTPUT_ROOM, STATUS, WARNINGS, Message, Slot
 from .._logging import warn
+
+_ALL_CLEAR = bytes(STATUS.size)
+#: With this, Python's default filter shows each line's warning once.
+_shown: dict = {}
 
 
 def _read_words(memory: Memory, start: int, count: int) -> list[int]:
@@ -33,26 +38,53 @@ def _text(message: Message, words: Iterator[int]) -> str:
     return "".join([part if isinstance(part, str) else _value(part, words) for part in message.parts])
 
 
-def flush_output(memory: Memory, messages: dict[int, Message]) -> None:
-    (count,) = _read_words(memory, 0, 1)
-    if not count:
-        return
-    room = OUTPUT.size // 4 - 1
-    words = iter(_read_words(memory, 1, min(count, room)))
-    memory.write(0, np.zeros(4, np.uint8))
+def _print(words: Iterator[int], messages: dict[int, Message]) -> None:
     for number in words:
         if number not in messages:
             break
         sys.stdout.write(_text(messages[number], words))
-    if count > room:
-        warn(f"Kernels printed more than {OUTPUT.size >> 20} MiB of values at once, and the rest was lost.")
 
 
-def raise_failure(memory: Memory, messages: dict[int, Message]) -> None:
-    (number,) = _read_words(memory, 0, 1)
-    if number:
-        words = _read_words(memory, 1, memory.size // 4 - 1)
-        memory.write(0, np.zeros(4, np.uint8))
-        message = messages[number]
-        assert message.error is not None
-        raise message.error(_text(message, iter(words)))
+def _clear(memory: Memory, start: int, count: int = 1) -> None:
+    memory.write(4 * start, np.zeros(4 * count, np.uint8))
+
+
+def flush_output(memory: Memory, messages: dict[int, Message]) -> None:
+    (count,) = _read_words(memory, 0, 1)
+    if not count:
+        return
+    words = _read_words(memory, 1, min(count, OUTPUT_ROOM))
+    _clear(memory, 0)
+    if memory.host is not None:
+        _clear(memory, 1 + OUTPUT_ROOM)
+    _print(iter(words), messages)
+    if count > OUTPUT_ROOM:
+        warn(f"One launch on a GPU printed more than {OUTPUT.size >> 20} MiB of values, and the rest was lost.")
+
+
+def drain_output(memory: Memory, messages: dict[int, Message]) -> None:
+    """While a kernel on the CPU waits for room. `_library/output.py` has the other side."""
+    try:
+        _print(iter(_read_words(memory, 1, *_read_words(memory, 1 + OUTPUT_ROOM, 1))), messages)
+    finally:
+        _clear(memory, 1 + OUTPUT_ROOM)
+
+
+def report_status(memory: Memory, messages: dict[int, Message]) -> None:
+    """Gives the warnings that kernels have left, and raises their first error."""
+    if memory.host is not None and memory.host.tobytes() == _ALL_CLEAR:
+        return
+    words = _read_words(memory, 0, STATUS.size // 4)
+    if not any(words):
+        return
+    _clear(memory, 0, len(words))
+    try:
+        for number in filter(None, words[WARNINGS.start :]):
+            message = messages[number]
+            assert message.line is not None
+            warnings.warn_explicit(_text(message, iter(())), message.error, *message.line, registry=_shown)  # type: ignore[arg-type]
+    finally:
+        if words[0]:
+            message = messages[words[0]]
+            assert message.error is not None
+            raise message.error(_text(message, iter(words[1:])))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
+import functools
 import os
 import sys
 import threading
+import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -15,10 +16,10 @@ from typing import Any, Protocol
 from .._backends import backend
 from .._backends.interface import Cache, Device, DeviceRequest, Memory
 from .._errors import TaichiRuntimeError, UnavailableError
-from .._ir.nodes import OUTPUT, SCRATCH, STATUS, Buffer, Message, Program
+from .._ir.nodes import OUTPUT, OUTPUT_ROOM, SCRATCH, STATUS, Buffer, Message, Program
 from .cache import DiskCache, no_cache
 from .config import CPU, GPU, Arch, Config, backend_name, cfg, named_arch, parse
-from .messages import flush_output, raise_failure
+from .messages import drain_output, flush_output, report_status
 from .timings import Timings
 
 #: Held around every compilation, launch and transfer.
@@ -50,6 +51,8 @@ class Session:
         self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()
         #: Whether a kernel that may print, or one that may fail, has been launched since the last look.
         self.may_have_printed = self.may_have_failed = False
+        #: The most words that launches on a GPU have printed since then.
+        self._most_printed = 0.0
         self.timings, self._times_launches = Timings(), config.kernel_profiler
         self._messages: dict[int, Message] = {}
         self._own: list[Memory] = []
@@ -76,6 +79,8 @@ class Session:
     def load(self, program: Program) -> Callable[..., None]:
         self._messages.update((message.number, message) for message in program.messages)
         memories = {buffer: self.memory(buffer) for buffer in program.buffers}
+        if OUTPUT in memories:
+            self.device.drain_output = functools.partial(drain_output, memories[OUTPUT], self._messages)
         with self.timings.compiling(program.name, "code"):
             launch = self.device.load(program, memories)
         return self.timings.timed(program.name, launch, self.device) if self._times_launches else launch
@@ -90,11 +95,17 @@ class Session:
             self.flush()
         if self.may_have_failed:
             self.may_have_failed = False
-            raise_failure(self.memory(STATUS), self._messages)
+            report_status(self.memory(STATUS), self._messages)
 
     def flush(self) -> None:
-        self.may_have_printed = False
+        self.may_have_printed, self._most_printed = False, 0
         flush_output(self.memory(OUTPUT), self._messages)
+
+    def make_room_to_print(self, words: float) -> None:
+        """A GPU's output can be emptied only between launches. That waits for the device, so it is put off."""
+        if self._most_printed and self._most_printed + words > OUTPUT_ROOM:
+            self.flush()
+        self._most_printed += words
 
     def synchronize(self) -> None:
         with LOCK:
@@ -105,8 +116,7 @@ class Session:
         try:
             if not self.device.is_lost:
                 self.device.synchronize()
-                if self.may_have_printed:
-                    self.flush()
+                self.report()
         finally:
             for dependent in list(self.dependents):
                 dependent.release("was made before the last ti.init or ti.reset")
@@ -144,10 +154,12 @@ def start(arch: Arch | Sequence[Arch] | str | None, options: dict[str, Any]) -> 
     if not all(isinstance(choice, Arch) for choice in choices):
         raise TaichiRuntimeError(f"arch must be ti.cpu, ti.gpu, ti.cuda or the like, not {arch!r}.")
     with LOCK:
-        stop()
-        config.arch, device = _open(choices, config)  # type: ignore[arg-type]
-        vars(cfg).update(vars(config))
-        _session = Session(device, config)
+        try:
+            stop()
+        finally:  # an error that the old session's kernels left is raised with the new one ready
+            config.arch, device = _open(choices, config)  # type: ignore[arg-type]
+            vars(cfg).update(vars(config))
+            _session = Session(device, config)
 
 
 def _open(choices: list[Arch], config: Config) -> tuple[Arch, Device]:
@@ -172,10 +184,32 @@ def _open(choices: list[Arch], config: Config) -> tuple[Arch, Device]:
 def _report_at_exit() -> None:
     # A daemon thread may be in the middle of a launch, and is not waited for.
     if _session and (_session.may_have_printed or _session.may_have_failed) and LOCK.acquire(timeout=1):
-        with contextlib.ExitStack() as stack:
-            stack.callback(LOCK.release)
+        try:
             if not _session.device.is_lost:
                 _session.report()
+        except TaichiRuntimeError as error:
+            traceback.print_exception(error.with_traceback(None))
+            sys.stderr = _FailingAtExit(sys.stderr)
+        finally:
+            LOCK.release()
+
+
+class _FailingAtExit:
+    """An exit handler cannot set the exit status, but Python makes it 120 if its last flush of `sys.stderr` fails.
+
+    Unlike `os._exit`, this lets the other handlers run, and open files be written.
+    """
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def flush(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        self._stream.flush()
+        if is_finalizing():
+            raise OSError("a kernel failed")
 
 
 def _after_fork_in_child() -> None:

@@ -53,6 +53,8 @@ class Count(Parameter):
 
 
 class generic_kernel(Kernel):
+    _is_trusted = True
+
     @functools.cached_property
     def _parameters(self) -> list[Parameter]:
         return [

@@ -9,10 +9,8 @@ import numpy as np
 
 from .._errors import TaichiIndexError, TaichiTypeError
 from .._frontend.annotations import built, dtypes_of
-from .._frontend.tracer import tracer
 from .._frontend.values import describe, leaves, load
-from .._frontend.variables import PlaceRef, check_index, index_op
-from .._ir.dtypes import i32
+from .._frontend.variables import PlaceRef, Position, check_index, index_op
 from .._ir.nodes import Buffer, Window
 from ._lanes import parallel_loop
 
@@ -41,14 +39,12 @@ class SharedArray:
         return "a SharedArray"
 
     def __getitem__(self, index: Any) -> Any:
-        b, indices = tracer().b, [index_op(leaf) for leaf in leaves(load(index)) if leaf is not None]
+        indices = [index_op(leaf) for leaf in leaves(load(index)) if leaf is not None]
         if len(indices) != len(self.shape):
             raise TaichiIndexError(f"This SharedArray takes {len(self.shape)} indices, not {len(indices)}.")
         check_index(indices, [0] * len(indices), self.shape, "the SharedArray")
-        position = b.const(i32, 0)
-        for coordinate, extent in zip(indices, self.shape):
-            position = b.add(b.mul(position, extent), b.cast(coordinate, i32))
-        return built(self.dtype, (PlaceRef(window, (position,)) for window in self._windows))
+        position = Position.of(indices, self.shape)
+        return built(self.dtype, (position.guarding(PlaceRef(window, (position.op,))) for window in self._windows))
 
     def __iter__(self) -> Any:
         raise TaichiTypeError("A SharedArray cannot be iterated. Loop over a range, and index it.")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from ..._analysis.runs import Run
 from ..._ir.dtypes import UNSIGNED
 from ..._ir.nodes import Op
 from ..._ir.operations import COMBINING
-from ..._ir.runs import Run
 from . import lane_helpers
 from .arithmetic import combine
 from .collectives import reduce, scan, shifted_up

@@ -29,7 +29,7 @@ _REPEATED = 12
 def as_subgroups(task: Task, width: int, default_block_dim: int) -> Task:
     assert task.loop is not None
     for function in called_functions(task.body):
-        if uses_simt(function.body):
+        if uses_simt(function.body, counts_fences=False):
             text = f"{function.name} has SIMT operations, which a real_func cannot have on the CPU. Make it a ti.func."
             raise located(TaichiSyntaxError(text), task.loop.where)
     rewriter = _Blocks(width, task.loop.attr.block_dim or default_block_dim)

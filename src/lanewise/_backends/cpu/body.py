@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from ..._analysis.runs import Run, find_runs
+from ..._analysis.uniformity import Uniformity
 from ..._ir.analysis import exits, resources, used_values
 from ..._ir.dtypes import f32, i32
 from ..._ir.nodes import Buffer, Function, Op, Region, Variable
 from ..._ir.operations import EFFECT
-from ..._ir.runs import Run, find_runs
-from ..._ir.uniformity import Uniformity
 from .arithmetic import combine, estimated_rsqrt, select, spell
 from .atomics import atomic
 from .collectives import collective
@@ -19,6 +19,7 @@ from .lanes import Lanes, Module, argument_type
 from .memory import Memory
 from .private_additions import add_privately
 from .running_sums import running_sums
+from .stopping import endless_loops
 from .text import record_of, type_of, vector_constant
 
 #: A branch with no more operations than this, and no access to memory, is cheaper to run than to skip.
@@ -54,9 +55,11 @@ class Body(Lanes):
         self.share_out: Callable[[Op], None] | None = None
         self.result = "void"
         self.is_function = False
+        self._endless = set() if is_library else endless_loops(region)
+        self._stop_flag = self.w("call ptr @lanewise_stop_flag()") if self._endless else None
 
     def region(self, region: Region) -> None:
-        runs = find_runs(region, self._used, 16, self.module.program.aliased, 8) if self.width > 1 else {}
+        runs = find_runs(region, self._used, 16, 8) if self.width > 1 else {}
         end = None
         for op in region:
             kind = op.kind
@@ -94,6 +97,9 @@ class Body(Lanes):
         else:
             operands = [self.operand(arg, width) for arg in op.args]
             self.text[op] = spell(self.w, op, width, operands, self.fast_math, op in self._running_sums)
+            if op.kind in ("shl", "shr") and op.args[1] in self.varying:
+                # In a lane that is off the count may be too large, and poison there would spread to the masks.
+                self.text[op] = self.w(f"freeze {type_of(op.dtype, width)} {self.text[op]}")
 
     def _access(self, op: Op, run: Run | None) -> None:
         is_private = op in self.private
@@ -156,7 +162,8 @@ class Body(Lanes):
             if region:
                 mask = self.both(self.mask, self.inverse(self.text[condition]) if side else self.text[condition])
                 is_trivial = len(region) <= _NOT_WORTH_SKIPPING and all(
-                    EFFECT[inner.kind] == "pure" or inner.kind in ("get", "set", "break", "continue")
+                    (EFFECT[inner.kind] == "pure" and inner.kind not in ("quot", "rem"))
+                    or inner.kind in ("get", "set", "break", "continue")
                     for inner in region
                 )
                 with self.when(None if is_trivial else self.any(mask)):
@@ -205,6 +212,17 @@ class Body(Lanes):
         self._nested(op, op.regions[0], mask)
         self._loops.pop()
         self.w.fall_into(loop.latch)
+        if op in self._endless:
+            self._end_if_stopped(loop)
+
+    def _end_if_stopped(self, loop: _Loop) -> None:
+        """After Ctrl-C a task returns. A function leaves its loop, and so comes back to one of the task's."""
+        w, stopped, going = self.w, self.w.label("stopped"), self.w.label("going")
+        is_clear = w(f"icmp eq i32 {w(f'load volatile i32, ptr {self._stop_flag}')}, 0")
+        w.do(f"br i1 {w(f'call i1 @llvm.expect(i1 {is_clear}, i1 true)')}, label %{going}, label %{stopped}")
+        w.start(stopped)
+        w.do(f"br label %{loop.end}" if self.is_function else "ret void")
+        w.start(going)
 
     def _parallel(self, op: Op) -> None:
         assert self.share_out is not None
@@ -296,6 +314,12 @@ class Body(Lanes):
             self.w.do("fence seq_cst")
 
     _barrier = _subgroup_barrier = _fence
+
+    def _pause(self, op: Op) -> None:
+        self.w.do("call void @lanewise_pause()")
+
+    def _drain(self, op: Op) -> None:
+        self.w.do("call void @lanewise_drain()")
 
 
 def _resources(function: Function) -> list[Buffer | Op]:

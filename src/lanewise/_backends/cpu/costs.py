@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 
+from ..._analysis.uniformity import Uniformity
 from ..._ir.analysis import walk
 from ..._ir.bounds import split_constant
 from ..._ir.nodes import Op, Region
-from ..._ir.uniformity import Uniformity
 from ..strides import strides_of
 
 # In cycles, as measured on Zen 4.

@@ -14,12 +14,15 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from ..._errors import TaichiRuntimeError
-from ..._ir.nodes import Buffer, Op, Program
-from ..interface import SLACK, Device, DeviceRequest, Memory
+from ..._ir.nodes import OUTPUT, SLACK, Buffer, Op, Program
+from ..extents import most_iterations
+from ..interface import Device, DeviceRequest, Memory
 from .llvm import Library, Machine
+from .module import has_own_threads
 from .private_copies import COPY_SIZE, targets_of
-from .target import CpuTarget
-from .workers import MOST_WORKERS, Pool
+from .stopping import may_be_endless
+from .target import MOST_SLACK, CpuTarget
+from .workers import MOST_WAITING, MOST_WORKERS, Pool
 
 _HUGE_PAGE = 2 << 20
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
@@ -40,8 +43,8 @@ class HostMemory(Memory):
     _advised: mmap.mmap | None = None
 
     def __init__(self, size: int, is_pool: bool) -> None:
-        # Programs read a row or a plane past a field's edge and ignore the value.
-        slack = SLACK + min(size // 2, 64 << 20)
+        # A read that lowering has left in the slack may be part of a whole vector, which reaches further.
+        slack = 2 * SLACK + min(size // 2, MOST_SLACK)
         is_large = size >= 2 * _HUGE_PAGE
         try:
             if size < 16 << 10:
@@ -107,9 +110,13 @@ class CpuDevice(Device):
         global _pool
         machine = Machine.host()
         _pool = _pool or Pool(machine, self._cache)
-        _pool.grow(self.threads)
-        library = Library(machine.object_code(self.target.source(program), self._cache), _pool.symbols, ["launch"])
-        copies = self._private_copies(max((len(targets_of(t, program.aliased)) for t in program.tasks), default=0))
+        pool = _pool
+        waiting = [task.loop for task in program.tasks if task.loop and has_own_threads(task.loop, self.target.options)]
+        pool.grow(max([self.threads, *(min(most_iterations(loop), MOST_WAITING) for loop in waiting)]))
+        if OUTPUT in program.buffers:
+            pool.set_drain(self.drain_output)
+        library = Library(machine.object_code(self.target.source(program), self._cache), pool.symbols, ["launch"])
+        copies = self._private_copies(max((len(targets_of(t)) for t in program.tasks), default=0))
         kept = [memories[buffer] for buffer in program.buffers]
         before = struct.pack(f"{len(kept)}Q", *(memory.handle for memory in kept))
         addresses = [0 if copy is None else copy.ctypes.data for copy in copies]
@@ -122,13 +129,15 @@ class CpuDevice(Device):
             function(pack(before, *values, after))
 
         launch.keeps = library, kept, copies  # type: ignore[attr-defined]
-        return launch
+        return pool.watcher.stoppable(launch, program.name) if may_be_endless(program) else launch
 
     def synchronize(self) -> None:
         """A launch has ended when it returns."""
 
     def close(self) -> None:
         self._copies = []
+        if _pool:
+            _pool.set_drain(None)
 
 
 def _format(param: Op | Buffer) -> str:

@@ -13,8 +13,15 @@ def divide(lanes: Lanes, op: Op) -> str:
     """A `quot` or `rem` that differs between lanes."""
     w, width, dtype, divisor = lanes.w, lanes.width, op.dtype, op.args[1]
     operands = [lanes.vector(arg) for arg in op.args]
+    if divisor in lanes.varying:  # it is known to be safe only in the lanes that are on
+        operands[1] = lanes.blend(lanes.mask, type_of(dtype, width), operands[1], constant(dtype, 1, width))
+    if dtype.is_signed and lanes.mask and divisor.low < 0:  # as is the dividend, which -1 could make overflow
+        operands[0] = lanes.blend(lanes.mask, type_of(dtype, width), operands[0], "zeroinitializer")
     if dtype.bits <= 32 and divisor.kind != "const":
-        quotient = _by_reciprocal(lanes, operands[0], divisor)
+        own_width = lanes.width_of(divisor)
+        quotient = _by_reciprocal(
+            lanes, dtype, operands[0], operands[1] if own_width else lanes.scalar(divisor), own_width
+        )
     elif dtype.bits == 64 and divisor.kind == "const" and abs(divisor.attr).bit_count() > 1:
         quotient = _by_constant(w, dtype, width, operands[0], divisor.attr)
     else:
@@ -24,10 +31,10 @@ def divide(lanes: Lanes, op: Op) -> str:
     return combine(w, "sub", dtype, width, operands[0], combine(w, "mul", dtype, width, quotient, operands[1]))
 
 
-def _by_reciprocal(lanes: Lanes, dividend: str, divisor: Op) -> str:
+def _by_reciprocal(lanes: Lanes, dtype: DType, dividend: str, divisor: str, own_width: int) -> str:
     """The excess outweighs two roundings in f64, and is too small to lift a 32-bit quotient to the next integer."""
-    w, width, dtype, own_width = lanes.w, lanes.width, divisor.dtype, lanes.width_of(divisor)
-    wide = cast(w, lanes.operand(divisor, own_width), dtype, f64, own_width)
+    w, width = lanes.w, lanes.width
+    wide = cast(w, divisor, dtype, f64, own_width)
     reciprocal = combine(w, "div", f64, own_width, constant(f64, 1 + 2**-40, own_width), wide)
     reciprocal = reciprocal if own_width else w.broadcast("double", reciprocal, width)
     ratio = combine(w, "mul", f64, width, cast(w, dividend, dtype, f64, width), reciprocal)

@@ -22,6 +22,7 @@ class Module:
     options: Options
     #: Its masked gathers and scatters are quick to compile, unlike those of other machines.
     has_avx512: bool
+    architecture: str
     definitions: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -53,6 +54,8 @@ class Lanes:
         self.mask_type = type_of(u1, width)
         #: None when all lanes are on.
         self.mask: str | None = None
+        #: Whether lanes that are off may have indices beyond the loop's end, for which no value's range holds.
+        self.overruns = False
         self.patterns = Patterns(width, varying)
         self.text: dict[Op, str] = {op: name for op, name in module.names.items() if isinstance(op, Op)}
         self._pointers = {buffer: name for buffer, name in module.names.items() if isinstance(buffer, Buffer)}

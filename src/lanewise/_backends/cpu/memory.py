@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ..._analysis.runs import Run
 from ..._ir.bounds import split_constant
 from ..._ir.dtypes import i32, u1
-from ..._ir.nodes import Buffer, Op
-from ..._ir.runs import Run
-from ..interface import SLACK
+from ..._ir.nodes import SLACK, Buffer, Op
 from . import lane_helpers
 from .lane_helpers import Shape, stored_as
 from .lanes import Lanes
@@ -238,8 +237,8 @@ class Memory:
             values = "poison"
             for position, (index, guard) in enumerate(classes):
                 wanted = None
-                # The guards of a walk down a tree already keep it within its buffers.
-                is_walk = hasattr(member.attr.owner, "pool") and member.attr.owner.is_sparse
+                # The guards of a walk down a tree keep it within its buffers, for indices within their ranges.
+                is_walk = hasattr(member.attr.owner, "pool") and member.attr.owner.is_sparse and not lanes.overruns
                 if len(classes) > 1 and not is_walk and not access.is_within(index, offset, 1):
                     users = [lane for lane, key in enumerate(keys) if key == (index, guard)]
                     wanted = lanes.mask and lanes.any(lanes.only(lanes.mask, users))

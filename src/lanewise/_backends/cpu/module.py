@@ -6,6 +6,9 @@ copies of each target.
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+
+from ..._analysis.accesses import Accesses
 from ..._ir.analysis import resources, walk
 from ..._ir.dtypes import f64
 from ..._ir.nodes import Buffer, Op, Program, Region, Task
@@ -13,10 +16,13 @@ from ..._ir.target import Options
 from . import private_copies
 from .body import Body
 from .lanes import Module, argument_type
+from .llvm import Machine
 from .private_copies import Target, targets_of
+from .stopping import may_be_endless
+from .subnormals import flushed
 from .text import Writer, type_of
 from .tiling import Tiling
-from .workers import DECLARATIONS
+from .workers import DECLARATIONS, MOST_WAITING
 
 #: The work, in vector operations, that makes it worth waking one more worker.
 _GRAIN = 1 << 14
@@ -24,12 +30,16 @@ _GRAIN = 1 << 14
 _SMALL_BODY = 300
 
 
-def print_module(program: Program, options: Options, widths: list[int], has_avx512: bool) -> str:
-    module = Module(program, options, has_avx512)
+def print_module(program: Program, options: Options, widths: list[int], machine: Machine) -> str:
+    module = Module(program, options, machine.has("avx512f"), machine.architecture)
     w = Writer()
     _load_arguments(w, module, list(module.names))
+    stop_flag = w("call ptr @lanewise_stop_flag()") if may_be_endless(program) else None
     for task, width in zip(program.tasks, widths):
-        _launch_task(w, module, task, width)
+        with ExitStack() as scope:
+            if stop_flag and not task.is_library:  # the sparse trees are put in order even after Ctrl-C
+                scope.enter_context(w.when(w(f"icmp eq i32 {w(f'load volatile i32, ptr {stop_flag}')}, 0")))
+            _launch_task(w, module, task, width)
     launch = w.function("void @launch(ptr %args) nounwind")
     return "\n".join([DECLARATIONS, *(text for _, text in module.definitions.values()), launch])
 
@@ -48,6 +58,15 @@ def _load_extra(w: Writer, module: Module, position: int, type_name: str) -> str
     return w(f"load {type_name}, ptr {w.at('i64', '%args', len(module.names) + position)}, align 1")
 
 
+def _arithmetic_mode(w: Writer, module: Module) -> AbstractContextManager[None]:
+    return flushed(w, module.architecture) if module.options.fast_math else nullcontext()
+
+
+def has_own_threads(loop: Op, options: Options) -> bool:
+    """Whether each iteration of the loop, if it is short, gets a thread."""
+    return loop.attr.waits and options.cpu_max_num_threads != 1
+
+
 def _cost(region: Region) -> int:
     total = 0
     for op in region:
@@ -63,19 +82,23 @@ def _cost(region: Region) -> int:
 def _launch_task(w: Writer, module: Module, task: Task, width: int) -> None:
     loop = task.loop
     tiling = Tiling(loop, width) if loop else None
-    targets = targets_of(task, module.program.aliased)
+    targets = targets_of(task)
     worker = module.define("task", task, lambda name: _worker_function(module, name, task, width, tiling, targets))
     if loop is None or tiling is None:
         w.do(f"call void {worker}(ptr %args, i64 0, i64 0)")
         return
     counter = module.define("units", task, lambda name: _units_function(module, name, task, tiling))
-    units = w(f"call i64 {counter}(ptr %args)")
+    has_floats = any(op.dtype.is_float for op in walk(task.body[: task.body.index(loop)]))
+    with _arithmetic_mode(w, module) if has_floats else nullcontext():
+        units = w(f"call i64 {counter}(ptr %args){' noinline' * has_floats}")
     with w.when(w(f"icmp sgt i64 {units}, 0")):
         bounded = w(f"call i64 @llvm.smin(i64 {units}, i64 {1 << 32})")
         work = w(f"mul i64 {bounded}, {tiling.nested_tiles * (_cost(loop.regions[0]) + 2)}")
         workers = w(f"add i64 {w(f'udiv i64 {work}, {_GRAIN}')}, 1")
         for limit in (units, _load_extra(w, module, 0, "i64"), *([loop.attr.threads] if loop.attr.threads else [])):
             workers = w(f"call i64 @llvm.smin(i64 {workers}, i64 {limit})")
+        if has_own_threads(loop, module.options):
+            workers = w(f"select i1 {w(f'icmp ule i64 {units}, {MOST_WAITING}')}, i64 {units}, i64 {workers}")
         choices, merges = "0", []
         for number, target in enumerate(targets):
             copies = _load_extra(w, module, 1 + number, "ptr")
@@ -105,6 +128,7 @@ def _worker_function(
     buffers, params = resources(task.body)
     things: list[Buffer | Op] = [*buffers, *params]
     body = Body(module, task.body, width, tiling.varying if tiling else (), task.is_library)
+    body.overruns = task.simt
     for number, target in enumerate(targets):
         alone = body.w(f"icmp ne i64 {body.w(f'and i64 %choices, {1 << number}')}, 0")
         copies = _load_extra(body.w, module, 1 + number, "ptr")
@@ -115,14 +139,15 @@ def _worker_function(
         body.share_out = lambda _: tiling.emit(body, is_small)
     body.region(task.body)
 
-    pointer_type = "ptr" if module.program.aliased or task.simt else "ptr noalias"
+    accesses = Accesses(task.body)
+    restricted = set() if task.simt or accesses.synchronises else set(buffers) - accesses.aliased_buffers
     common = "ptr %args, i64 %worker, i64 %choices"
     signature = "".join(
-        f", {pointer_type if isinstance(thing, Buffer) else argument_type(thing)} {module.names[thing]}"
-        for thing in things
+        f", {argument_type(thing)}{' noalias' * (thing in restricted)} {module.names[thing]}" for thing in things
     )
     w = Writer()
     _load_arguments(w, module, things)
-    w.do(f"call void {name}.body({common}{signature})")
+    with _arithmetic_mode(w, module):
+        w.do(f"call void {name}.body({common}{signature})")
     inner = body.w.function(f"internal void {name}.body({common}{signature}) nounwind noinline")
     return inner + w.function(f"internal void {name}({common}) nounwind")

@@ -74,6 +74,11 @@ class Patterns:
                 # What lies below the base's alignment cannot carry.
                 whole = b.op(op.kind, b.add(base, offset - offset % step), last)
                 return whole if op.kind == "shr" else b.add(whole, offset % step)
+        # What makes these safe in the lanes that are on may not hold in this one.
+        if op.kind in ("quot", "rem"):
+            return b.truncated_division(*args)[op.kind == "rem"]
+        if op.kind in ("shl", "shr"):
+            args = args[0], b.op("and", last, op.dtype.bits - 1)
         return b.pure(op.kind, op.dtype, args, op.attr)
 
     def _widened(self, op: Op, pattern: Pattern) -> Pattern:

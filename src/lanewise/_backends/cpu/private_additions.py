@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from ..._analysis.runs import Run
 from ..._ir.bounds import alignment, split_constant
 from ..._ir.dtypes import u1
-from ..._ir.runs import Run
 from . import lane_helpers
 from .arithmetic import combine
 from .collectives import neutral

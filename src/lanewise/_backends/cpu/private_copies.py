@@ -6,10 +6,10 @@ it has been touched. Flags say which stretches the merge has to visit.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import dataclass
 
-from ..._ir.analysis import used_values, walk, walk_calls
+from ..._analysis.accesses import Accesses
+from ..._ir.analysis import is_global_access
 from ..._ir.dtypes import DType, i32, i64
 from ..._ir.nodes import Array, Buffer, Op, Task
 from .arithmetic import combine
@@ -39,24 +39,17 @@ class Target:
         return self.buffer.space == "argument" or self.buffer.size > _SMALL
 
 
-def targets_of(task: Task, aliased: bool) -> list[Target]:
+def targets_of(task: Task) -> list[Target]:
     """What the task's loop only adds to, without using the old values."""
-    loop = task.loop
-    if loop is None or aliased or task.simt:
+    if task.loop is None or task.simt or task.loop.attr.waits:
         return []
-    inside, used = set(walk(loop.regions[0])), used_values(task.body)
-    accesses: dict[object, list[Op]] = defaultdict(list)
-    for op in walk_calls(task.body):
-        if op.kind in ("load", "store", "atomic"):
-            accesses[op.attr.owner].append(op)
     targets: dict[tuple[Buffer, DType], Target] = {}
-    for owner, ops in accesses.items():
-        buffer, dtype = ops[0].attr[:2]
-        fits = dtype.bits >= 32 and buffer.space in ("device", "argument") and not getattr(owner, "strides", None)
-        if fits and all(
-            op.attr.operator == "add" and op in inside and op not in used and op.args[0].dtype is i32 for op in ops
-        ):
-            targets.setdefault((buffer, dtype), Target(buffer, dtype, [])).additions += ops
+    for found in Accesses(task.body):
+        if not found.only_accumulated("add") or getattr(found.place, "strides", None):
+            continue
+        buffer, dtype = found.ops[0].attr[:2]
+        if dtype.bits >= 32 and is_global_access(found.ops[0]) and all(op.args[0].dtype is i32 for op in found.ops):
+            targets.setdefault((buffer, dtype), Target(buffer, dtype, [])).additions += found.ops
     return sorted(targets.values(), key=lambda target: -len(target.additions))[:MOST_TARGETS]
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from ..._analysis.uniformity import Uniformity
 from ..._ir.analysis import walk, walk_calls
 from ..._ir.dtypes import f32, f64
 from ..._ir.nodes import OUTPUT, Op, Program, Task
 from ..._ir.operations import TRANSCENDENTAL
 from ..._ir.target import Capabilities, Options
-from ..._ir.uniformity import Uniformity
 from ..._ir.verifier import verified
+from ..._passes.guard_removal import hoist_from_parallel_loop
 from ..interface import Target
 from .blocks import as_subgroups
 from .costs import best_lane_axis, is_faster_alone
@@ -21,6 +22,8 @@ from .tiling import Tiling
 
 #: What the local arrays of all lanes may take of a thread's stack.
 _STACK = 256 << 10
+#: A field's address space has this much slack at the most, so that few reads need a guard.
+MOST_SLACK = 64 << 20
 #: In operations. More would not keep two vectors of each value in registers.
 _SMALL = 200
 
@@ -44,6 +47,7 @@ class CpuTarget(Target):
             portable=frozenset((kind, dtype) for kind in TRANSCENDENTAL for dtype in (f32, f64)),
             subgroup_size=options.cpu_lanes or 32,
             shared_memory=228 << 10,
+            most_slack=MOST_SLACK,
         )
 
     def _is_ordered(self, task: Task, loop: Op) -> bool:
@@ -54,7 +58,7 @@ class CpuTarget(Target):
     def _along_memory(self, task: Task) -> Task:
         """With the axis that suits the lanes as its loop's last."""
         loop = task.loop
-        if loop is None or task.simt or self._is_ordered(task, loop):
+        if loop is None or task.simt or loop.attr.waits or self._is_ordered(task, loop):
             return task
         best, axes = best_lane_axis(task.body, loop, 8), range(len(loop.attr.indices))
         order = sorted(axes, key=lambda axis: axis == best)
@@ -66,7 +70,7 @@ class CpuTarget(Target):
 
     def _width(self, task: Task) -> int:
         loop, options = task.loop, self.options
-        if loop is None:
+        if loop is None or loop.attr.waits:
             return 1
         if task.simt:
             return options.cpu_lanes or 32
@@ -90,10 +94,12 @@ class CpuTarget(Target):
         widths = [self._width(task) for task in tasks]
         block_dim = self.options.default_cpu_block_dim
         tasks = [
-            as_subgroups(task, width, block_dim) if task.simt and task.loop else task
+            as_subgroups(task, width, block_dim)
+            if task.simt and task.loop
+            else replace(task, body=hoist_from_parallel_loop(task.body)[0])
             for task, width in zip(tasks, widths)
         ]
-        return print_module(replace(program, tasks=tasks), self.options, widths, self.machine.has("avx512f"))
+        return print_module(replace(program, tasks=tasks), self.options, widths, self.machine)
 
     def assembly(self, program: Program) -> str:
         return self.machine.assembly(self.source(program))

@@ -57,7 +57,8 @@ class Tiling:
                 axis.tile = _SQUARE
             axis.stride, left = width // left, left // axis.tile
         self.nested_tiles, split = 1, len(self.axes)
-        while split > 1 and (tiles := self.axes[split - 1].tiles) and self.nested_tiles * tiles <= _NESTED_TILES:
+        most = 1 if loop.attr.waits else _NESTED_TILES
+        while split > 1 and (tiles := self.axes[split - 1].tiles) and self.nested_tiles * tiles <= most:
             self.nested_tiles, split = self.nested_tiles * tiles, split - 1
         self._outer, self._nested = self.axes[:split], self.axes[split:]
 
@@ -139,7 +140,9 @@ class Tiling:
                 steps = vector_constant(type_of(index.dtype), offsets)
                 body.text[index] = body.w(f"add {type_of(index.dtype, self.width)} {body.vector(start)}, {steps}")
                 body.patterns.known[index] = tuple(body.patterns.b.add(start, offset) for offset in offsets)
+            overruns, body.overruns = body.overruns, body.overruns or mask is not None
             body.iterations(self.loop, mask)
+            body.overruns = overruns
 
 
 @contextmanager

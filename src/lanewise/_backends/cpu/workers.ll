@@ -12,6 +12,11 @@
 %worker = type {i64, i64, i64, ptr, [96 x i8]}
 @workers = internal global [1024 x %worker] zeroinitializer, align 128
 
+; Set after Ctrl-C, to end the running kernel. See `stopping.py`.
+@stop = internal global i32 0, align 128
+; The host's function that starts to print the full output.
+@drain = internal global ptr null
+
 declare i32 @acquire_lock(ptr, i32)
 declare void @release_lock(ptr)
 declare i32 @yield_thread()
@@ -25,6 +30,26 @@ yield:
   ret void
 pause:
   PAUSE
+  ret void
+}
+
+define ptr @lanewise_stop_flag() {
+  ret ptr @stop
+}
+
+define void @lanewise_pause() {
+  call i32 @yield_thread()
+  ret void
+}
+
+define void @lanewise_set_drain(ptr %function) {
+  store ptr %function, ptr @drain
+  ret void
+}
+
+define void @lanewise_drain() {
+  %function = load ptr, ptr @drain
+  call void %function()
   ret void
 }
 

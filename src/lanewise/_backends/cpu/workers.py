@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import _thread
 import ctypes
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -11,12 +13,18 @@ from pathlib import Path
 
 from ..interface import Cache
 from .llvm import Library, Machine
+from .stopping import Watcher
 from .text import Writer
 
 MOST_WORKERS = 1024
-DECLARATIONS = (
-    "declare void @lanewise_run(ptr, ptr, i64, i64, i64) nounwind\ndeclare {i64, i64} @lanewise_next(i64) nounwind\n"
-)
+#: Up to so many iterations that may wait for each other get a thread each.
+MOST_WAITING = 256
+DECLARATIONS = """declare void @lanewise_run(ptr, ptr, i64, i64, i64) nounwind
+declare {i64, i64} @lanewise_next(i64) nounwind
+declare void @lanewise_pause() nounwind
+declare void @lanewise_drain() nounwind
+declare ptr @lanewise_stop_flag() nounwind memory(none)
+"""
 _PAUSES = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
 
 
@@ -50,10 +58,12 @@ class Pool:
             "yield_thread": pause,
         }
         imports = {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in functions.items()}
-        exports = ["lanewise_run", "lanewise_next", "lanewise_enrol", "lanewise_work"]
+        for_kernels = [f"lanewise_{name}" for name in ("run", "next", "pause", "drain", "stop_flag")]
+        exports = [*for_kernels, "lanewise_enrol", "lanewise_work", "lanewise_set_drain"]
         self._library = Library(machine.object_code(pool_source(machine), cache, optimise=False), imports, exports)
         self._library.keep_for_ever()
-        self.symbols = {name: self._library.address(name) for name in exports[:2]}
+        self.symbols = {name: self._library.address(name) for name in for_kernels}
+        self.watcher = Watcher(ctypes.CFUNCTYPE(ctypes.c_void_p)(self.symbols["lanewise_stop_flag"])())
         self._size = 1
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._restart)
@@ -69,6 +79,11 @@ class Pool:
             enrol(number, lock)
             start = _python_api("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)
             start(self._library.address("lanewise_work"), number)
+
+    def set_drain(self, drain: Callable[[], None] | None) -> None:
+        """It runs in a thread of its own, since Python code in the launching one would run signal handlers."""
+        self._drain = drain and ctypes.CFUNCTYPE(None)(functools.partial(_thread.start_new_thread, drain, ()))
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._library.address("lanewise_set_drain"))(self._drain)
 
     def _restart(self) -> None:
         size, self._size = self._size, 1

@@ -59,7 +59,11 @@ class CudaTarget(Target):
         #: For a GPU that NVRTC does not know, the driver finishes the compilation.
         self._needs_ptx = self.architecture != compute_capability
         self.capabilities = Capabilities(
-            "cuda", is_gpu=True, shared_memory=shared_memory - REDUCTION_BYTES, reads_ahead=64
+            "cuda",
+            is_gpu=True,
+            shared_memory=shared_memory - REDUCTION_BYTES,
+            reads_ahead=64,
+            threads_can_wait=compute_capability >= 70,  # before Volta, a warp has one program counter
         )
 
     def flags(self, as_ptx: bool) -> list[str]:
@@ -92,7 +96,7 @@ class CudaTarget(Target):
     def launch_shape(self, task: Task) -> str:
         if task.loop is None:
             return "one thread"
-        plan = plan_task(task, self.options, self._has_wide_adds, aliased=False)
+        plan = plan_task(task, self.options, self._has_wide_adds)
         blocks = self.options.saturating_grid_dim or f"{plan.waves} x the resident"
         cells = f", {plan.cells} cells a thread" if plan.cells > 1 else ""
         return f"grid-stride loop on at most {blocks} blocks of {plan.block_size} threads{cells}"

@@ -13,12 +13,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
 
+from ..._analysis.uniformity import thread_uniformity
 from ..._ir.analysis import exits, walk, walk_calls
 from ..._ir.nodes import Op, Region
 from ..._ir.operations import LOOPS
-from ..._ir.uniformity import Uniformity
 from ..extents import fills_groups
 from ..wide import wide_accesses
 from .iteration import iterate
@@ -38,10 +39,8 @@ class BodyPrinter(StatementPrinter):
         self._body, self._plan = body, plan
         self._need_lanes: set[Op] = set()
         self._find_warp_operations(body)
-        # Threads may see different values at one address, if anything writes it.
-        self._varying = [op for op in walk(body) if op.kind == "load" and op.attr.owner not in self.read_only]
-        self._varying += plan.loop.attr.indices if plan and plan.loop else params
-        self._divergent = Uniformity(body, self._varying).divergent if self._need_lanes else set()
+        self._uniformity = partial(thread_uniformity, body, plan.loop.attr.indices if plan and plan.loop else params)
+        self._divergent = self._uniformity(self.read_only).divergent if self._need_lanes else set()
 
     def _find_warp_operations(self, region: Region) -> bool:
         for op in region:
@@ -74,9 +73,7 @@ class BodyPrinter(StatementPrinter):
     def _region(self, region: Region, lanes: str, flag: str | None) -> None:
         """`flag` belongs to the innermost loop, if its exits have to set one."""
         aligned_arguments = self._plan is not None and region is self._plan.lockstep
-        pieces = (
-            {} if self.unit.aliased else wide_accesses(region, self.used, self.unit.has_wide_adds, aligned_arguments)
-        )
+        pieces = wide_accesses(region, self.used, self.unit.has_wide_adds, aligned_arguments)
         depth = self.depth
         for position, op in enumerate(region):
             if op in pieces:
@@ -188,7 +185,7 @@ class BodyPrinter(StatementPrinter):
 
     def _may_skip_barrier(self, body: Region) -> bool:
         """Whether some threads of a full block might pass by a barrier that others wait at."""
-        divergent = Uniformity(self._body, self._varying, block_wide=True).divergent
+        divergent = self._uniformity(self.read_only, block_wide=True).divergent
         return any(exits(body)) or any(op in divergent and _has_barrier(op) for op in walk(body))
 
     def _with_idle_threads(self, region: Region, all_lanes: str, entered: str, flag: str) -> None:

@@ -19,8 +19,8 @@ from cuda.bindings import driver
 
 from ..._errors import TaichiRuntimeError, UnavailableError
 from ..._ir.analysis import called_functions
-from ..._ir.nodes import Buffer, Program
-from ..interface import CUDA, DEFAULT_STREAM, SLACK, Device, DeviceRequest, Memory
+from ..._ir.nodes import SLACK, Buffer, Program
+from ..interface import CUDA, DEFAULT_STREAM, Device, DeviceRequest, Memory
 from .compiler import CudaTarget
 from .driver import checked, raised_faults
 from .iteration import MOST_THREADS

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from ..._analysis.accesses import Accesses
+from ..._analysis.runs import Run
 from ..._ir.analysis import is_global_access, resources, used_values, walk_calls
 from ..._ir.nodes import Buffer, Op, Region, Task, parallel_loop
-from ..._ir.runs import Run
 from ..._ir.target import Options
 from ..._ir.verifier import verified
 from ..coarsen import coarsen
@@ -16,7 +17,7 @@ from ..extents import is_bounded_on_device
 from ..privatise import Privatiser, small_targets
 from ..spread import spread_writes
 from ..tiles import in_tiles
-from ..wide import pieces_in, read_only_owners, wide_accesses
+from ..wide import pieces_in, wide_accesses
 from ..wide_loops import widen_loops
 from . import shape
 
@@ -45,8 +46,8 @@ class Plan:
     #: The owners that the task only reads.
     read_only: set[object]
     parameters: list[View | Op]
-    #: Whether no two views overlap, and no barrier or fence has to order accesses through them.
-    restricted: bool
+    #: The buffers that nothing is written to by another way, unless a barrier or fence has to order accesses.
+    restricted: set[Buffer]
     #: Whether the threads of a block start each trip of the loop together, because they share memory or barriers.
     in_step: bool
     simt: bool
@@ -58,14 +59,14 @@ class Plan:
     fewest_resident: int = 0
 
 
-def plan_task(task: Task, options: Options, has_wide_adds: bool, aliased: bool) -> Plan:
+def plan_task(task: Task, options: Options, has_wide_adds: bool) -> Plan:
     body, loop = task.body, task.loop
     block_size, cells, lockstep = 1, 1, None
-    synchronises = any(op.kind in ("barrier", "subgroup_barrier", "fence") for op in walk_calls(body))
+    synchronises = Accesses(body).synchronises
     in_step = False
     if loop is not None:
         in_step = bool(shared_buffers(body)) or any(op.kind == "barrier" for op in walk_calls(loop.regions[0]))
-        may_rewrite = not (task.simt or aliased or synchronises or in_step)
+        may_rewrite = not (task.simt or synchronises or in_step)
         targets = small_targets(body, loop) if may_rewrite and options.make_thread_local else []
         block_size = shape.block_size(loop, options, may_rewrite, is_privatised=bool(targets))
         if targets:
@@ -79,11 +80,12 @@ def plan_task(task: Task, options: Options, has_wide_adds: bool, aliased: bool) 
             body = spread_writes(body, {piece.members for piece in pieces_in(body, find_pieces).values()})
 
     in_memory = filter(is_global_access, walk_calls(body))
-    read_only = set() if aliased else read_only_owners(body)
+    accesses = Accesses(body)
+    read_only = {op.attr.owner for op in walk_calls(body) if is_global_access(op)} & accesses.read_only
     buffers, params = resources(body)
     views = [View(buffer, False) for buffer in buffers]
     views += dict.fromkeys(View(op.attr.buffer, True) for op in in_memory if op.attr.owner in read_only)
-    restricted = not (aliased or synchronises)
+    restricted = set() if synchronises else set(buffers) - accesses.aliased_buffers
     parameters: list[View | Op] = [*views, *params]
     loop = parallel_loop(body)
     plan = Plan(body, loop, block_size, cells, lockstep, read_only, parameters, restricted, in_step, task.simt)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Container
 from importlib import resources
 from typing import NamedTuple
 
 from ..._ir.analysis import called_functions, walk_calls
-from ..._ir.nodes import Function, Op, Program
+from ..._ir.nodes import Buffer, Function, Op, Program
 from ..._ir.target import Options
 from ..coarsen import ARGUMENTS_ALIGNED
 from ..wide import WIDEST
@@ -34,7 +35,7 @@ def prelude() -> str:
 
 
 def print_program(program: Program, options: Options, has_wide_adds: bool) -> PrintedProgram:
-    unit = Unit(has_wide_adds, options.fast_math, program.aliased)
+    unit = Unit(has_wide_adds, options.fast_math)
     functions = called_functions([op for task in program.tasks for op in task.body])
     printers = {function: BodyPrinter(unit, function.body, None, function.params) for function in functions}
     lines = []
@@ -48,7 +49,7 @@ def print_program(program: Program, options: Options, has_wide_adds: bool) -> Pr
     stem = "".join(c for c in program.name if c.isascii() and (c.isalnum() or c == "_"))
     tasks = []
     for number, task in enumerate(program.tasks):
-        plan = plan_task(task, options, has_wide_adds, program.aliased)
+        plan = plan_task(task, options, has_wide_adds)
         end = _place_shared(unit, plan.body)
         uses_shared = shared_buffers(plan.body) or any(op.kind == "block_reduce" for op in walk_calls(plan.body))
         tasks.append(PrintedTask(f"task{number}_{stem}", plan, end if uses_shared else 0))
@@ -66,12 +67,12 @@ def _place_shared(unit: Unit, body: list[Op]) -> int:
     return -(-end // WIDEST) * WIDEST  # NVRTC may widen a load past the last element
 
 
-def _parameter(printer: StatementPrinter, parameter: View | Op, restricted: bool = False) -> str:
+def _parameter(printer: StatementPrinter, parameter: View | Op, restricted: Container[Buffer] = ()) -> str:
     if isinstance(parameter, Op):
         return f"const {parameter.dtype} {printer.name(parameter)}"
     if parameter.read_only:
         return f"const char* __restrict__ {printer.name(parameter)}"
-    return f"char* {'__restrict__ ' if restricted else ''}{printer.name(parameter)}"
+    return f"char* {'__restrict__ ' if parameter.buffer in restricted else ''}{printer.name(parameter)}"
 
 
 def _head(function: Function, printer: StatementPrinter) -> str:

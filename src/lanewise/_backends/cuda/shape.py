@@ -40,6 +40,8 @@ def block_size(loop: Op, options: Options, may_rewrite: bool, is_privatised: boo
 
 
 def waves(body: Region, loop: Op, changes_trees: bool) -> int:
+    if loop.attr.waits:  # a block that has yet to start could not be waited for
+        return 1
     if loop is body[-1]:
         return _ACTIVATING_WAVES if changes_trees else _MOST_WAVES
     return _MERGING_WAVES if any(op.kind == "loop" for op in walk(loop.regions[0])) else 1

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ..._analysis.runs import Run
 from ..._ir.analysis import resources, used_values, walk
 from ..._ir.bounds import cannot_wrap, split_constant
 from ..._ir.dtypes import i32, i64, u1
 from ..._ir.nodes import Buffer, Function, Op, Region, Variable
 from ..._ir.operations import identity
-from ..._ir.runs import Run
 from ..wide import width_of
 from . import spelling
 from .plan import View
@@ -29,7 +29,6 @@ class Unit:
 
     has_wide_adds: bool
     fast_math: bool
-    aliased: bool
     #: Where each shared buffer starts, in bytes.
     shared_offsets: dict[Buffer, int] = field(default_factory=dict)
     _names: dict[object, str] = field(default_factory=dict)
@@ -127,6 +126,8 @@ class StatementPrinter:
                 self.line("__syncthreads();")
             case "fence":
                 self.line("__threadfence();" if op.attr == "device" else "__threadfence_block();")
+            case "pause":
+                pass  # the hardware runs a warp's other lanes while one waits
             case _ if op in self.used:
                 self.define(op, self.thread_queries.get(kind) or spelling.expression(op, args, self.unit.fast_math))
 

@@ -9,12 +9,13 @@ The result has two operations of its own: `has_iteration`, and `block_any`, whic
 
 from __future__ import annotations
 
+from ..._analysis.accesses import Accesses
+from ..._analysis.uniformity import thread_uniformity
 from ..._ir.analysis import called_functions, exits, walk_calls
 from ..._ir.dtypes import u1, void
 from ..._ir.nodes import Op, Region, Variable
 from ..._ir.operations import EFFECT, identity
 from ..._ir.rewriter import Rewriter
-from ..._ir.uniformity import Uniformity
 from ..._ir.verifier import verified
 
 #: WGSL has no fence without a barrier.
@@ -29,7 +30,7 @@ def may_diverge_at_barrier(body: Region, loop: Op) -> bool:
     """Whether that may happen even in a block whose threads all have an iteration."""
     if any(exits(loop.regions[0])):
         return True
-    divergent = Uniformity(body, loop.attr.indices, block_wide=True).divergent
+    divergent = thread_uniformity(body, loop.attr.indices, Accesses(body).read_only, block_wide=True).divergent
     return any(has_barrier([op]) for op in divergent if op is not loop)
 
 

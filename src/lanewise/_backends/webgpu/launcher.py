@@ -109,7 +109,7 @@ class Launcher:
         self._stretches = {buffer: memories[buffer].handle for buffer in program.buffers}
         self._arrays = [(position, param) for position, param in enumerate(program.params) if isinstance(param, Buffer)]
         self._steps = [
-            _Step(device, device.target.plan(task, program.aliased), program.params, program.tasks[number + 1 :])
+            _Step(device, device.target.plan(task), program.params, program.tasks[number + 1 :])
             for number, task in enumerate(program.tasks)
         ]
         #: By the identities of the array arguments.

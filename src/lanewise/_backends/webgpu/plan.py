@@ -6,10 +6,10 @@ import os
 import struct
 from collections.abc import Sequence
 
+from ..._analysis.runs import Run
 from ..._ir.analysis import resources
 from ..._ir.dtypes import Number
 from ..._ir.nodes import Op, Task, parallel_loop
-from ..._ir.runs import Run
 from ..._ir.target import Options
 from ..._ir.verifier import verified
 from ..coarsen import coarsen
@@ -34,7 +34,7 @@ _MAX_GRID = 65535
 
 
 class Plan:
-    def __init__(self, task: Task, profile: Profile, options: Options, aliased: bool) -> None:
+    def __init__(self, task: Task, profile: Profile, options: Options) -> None:
         self.task = task
         self.body = with_barriers_inlined(task.body)
         loop = parallel_loop(self.body)
@@ -48,7 +48,7 @@ class Plan:
         if loop and has_barrier(loop.regions[0]):
             if not fills_groups(loop, self.block_dim) or may_diverge_at_barrier(self.body, loop):
                 self.body, self.is_flattened = flatten_around_barriers(self.body), True
-        elif loop and not (task.simt or aliased):
+        elif loop and not task.simt:
             self._optimise(loop, profile, options)
             loop = parallel_loop(self.body)
 
@@ -95,7 +95,7 @@ class Plan:
             return min(options.saturating_grid_dim, _MAX_GRID)
         if profile.is_software:
             return max(8, 2 * (os.cpu_count() or 1))
-        if self.task.is_library or has_barrier([op for op in self.body if op.kind != "parallel"]):
+        if self.task.is_library or self.body[-1].kind != "parallel":  # what follows a loop merges its totals
             threads = _ONE_WAVE
         elif self.task.dirties or any(op.kind in ("load", "atomic") for op in self.body):
             threads = _FEW_WAVES

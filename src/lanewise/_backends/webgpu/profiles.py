@@ -65,6 +65,9 @@ class Profile:
             shared_memory=self.shared_memory,
             max_buffer_size=self.max_buffer_size,
             reads_ahead=32,
+            threads_can_wait=False,
+            has_safe_loads=True,
+            has_exact_fma=False,
             # Neither API promises that the other thread runs meanwhile, and a wait of seconds would reset the GPU.
             patience=Capabilities.patience if self.is_software else 1 << 15,
         )

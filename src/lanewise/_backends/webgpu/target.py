@@ -21,14 +21,14 @@ class WgslTarget(Target):
             portable = self.capabilities.portable - {("sin", f32), ("cos", f32), ("exp", f32)}
             self.capabilities = dataclasses.replace(self.capabilities, portable=portable)
 
-    def plan(self, task: Task, aliased: bool = False) -> Plan:
-        return Plan(task, self.profile, self.options, aliased)
+    def plan(self, task: Task) -> Plan:
+        return Plan(task, self.profile, self.options)
 
     def source(self, program: Program) -> str:
         """A module for each task, as it is while each buffer has a slab to itself."""
         modules = []
         for number, task in enumerate(program.tasks):
-            plan = self.plan(task, program.aliased)
+            plan = self.plan(task)
             sites = {buffer: Site(slab) for slab, buffer in enumerate(plan.buffers)}
             shader = print_task(plan, sites, self.profile, self.options)
             modules.append(f"// Task {number}: {task.kind}\n{shader.source}")

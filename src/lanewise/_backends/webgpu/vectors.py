@@ -8,19 +8,23 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from ..._analysis.accesses import Accesses
+from ..._analysis.runs import Run
 from ..._ir.analysis import is_global_access, walk, walk_calls
 from ..._ir.nodes import Op, Region
-from ..._ir.runs import Run
-from ..wide import read_only_owners, wide_accesses, width_of
+from ..wide import wide_accesses, width_of
 
 
 class VectorFinder:
-    """For one task, which must not be `aliased`."""
+    """For one task."""
 
     def __init__(self, body: Region) -> None:
-        self._read_only = read_only_owners(body)
+        accesses = Accesses(body)
+        self._read_only = accesses.read_only
         around_loop = walk_calls(op for op in body if op.kind != "parallel")
-        self._around_loop = {op.attr.owner for op in around_loop if is_global_access(op)}
+        #: The owners whose bytes are also reached outside the loop's body, or through another array.
+        self._elsewhere = {op.attr.owner for op in around_loop if is_global_access(op)}
+        self._elsewhere |= {found.place for found in accesses if found.aliases}
 
     def loads(self, region: Region) -> dict[Op, Run]:
         return {op: piece for op, piece in _pieces(region).items() if self._read_only.issuperset(_owners(piece))}
@@ -31,7 +35,7 @@ class VectorFinder:
         widths: dict[object, set[int]] = defaultdict(set)
         for op in filter(is_global_access, walk(region)):
             widths[op.attr.owner].add(width_of(pieces[op]) if op in pieces else 1)
-        mixed = self._around_loop.union(owner for owner, found in widths.items() if len(found) > 1) - self._read_only
+        mixed = self._elsewhere.union(owner for owner, found in widths.items() if len(found) > 1) - self._read_only
         # Owners share pieces, so leaving out only some might leave another owner with both kinds of access.
         return pieces if all(mixed.isdisjoint(_owners(piece)) for piece in pieces.values()) else self.loads(region)
 

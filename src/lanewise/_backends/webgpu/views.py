@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..._analysis.runs import Run
 from ..._ir.analysis import walk_calls
 from ..._ir.dtypes import DType, f32, u32, u64
 from ..._ir.nodes import Buffer, Op, Region, Window
-from ..._ir.runs import Run
 from ..wide import width_of
 from .profiles import Profile
 

@@ -27,7 +27,7 @@ def differentiate(kernel: Kernel, mode: Mode, stack_size: int = 0) -> Kernel:
     """
     body = inline_calls(kernel.body)
     if mode == "forward":
-        body = prune_or_refuse(forward_body(body, kernel.aliased))
+        body = prune_or_refuse(forward_body(body))
         return dataclasses.replace(kernel, name=f"{kernel.name}_dual", body=body)
     if mode != "reverse":
         body, tallies = with_tallies(body)

@@ -103,6 +103,7 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     "exp": (lambda b, s, r, x: b.mul(s, r),),
     "log": (lambda b, s, r, x: b.op("div", s, x),),
     "pow": (_power_by_base, _power_by_exponent),
+    "fmod": (_unchanged, lambda b, s, r, x, y: b.mul(s, b.op("round", b.op("div", b.op("sub", r, x), y)))),
 }
 
 # These have an infinite derivative somewhere. A seed of zero must still give zero there: a length is often taken

@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 
+from ..._analysis.accesses import Accesses
 from ..._ir.analysis import is_private
 from ..._ir.dtypes import void
 from ..._ir.nodes import Op, Place, Region, Variable, Window
 from ..._ir.rewriter import Rewriter
-from ..ownership import owned_places
 from .activity import find_varying, is_temporary
 from .deactivation import leaves_beneath, zero_beneath
 from .derivatives import RULES, chain, total
 from .refusals import no_derivative, refusal, refused
 
 
-def forward_body(body: Region, aliased: bool) -> Region:
-    return _Forward(body, aliased).run(body)
+def forward_body(body: Region) -> Region:
+    return _Forward(body).run(body)
 
 
 class _Forward(Rewriter):
-    def __init__(self, body: Region, aliased: bool) -> None:
+    def __init__(self, body: Region) -> None:
         super().__init__()
         self._varying = find_varying(body, "dual")
-        self._aliased = aliased
         self._duals: dict[Op, Op] = {}
         self._temporaries: dict[Place, Place] = {}
         #: Within a parallel loop, the places where no two iterations change the same cell.
@@ -48,7 +47,7 @@ class _Forward(Rewriter):
 
     def copy(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         if op.kind in ("parallel", "cells"):
-            self._owned = set() if self._aliased else owned_places(op)
+            self._owned = Accesses([op]).owned
         result = super().copy(op, args)
         if op.kind in ("parallel", "cells"):
             self._owned = None

@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..._ir.analysis import changed, touched, walk_calls
+from ..._analysis.accesses import changed
+from ..._ir.analysis import touched, walk_calls
 from ..._ir.builder import Builder
 from ..._ir.dtypes import i32, void
 from ..._ir.nodes import Op, Region, Variable

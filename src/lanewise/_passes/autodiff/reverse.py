@@ -11,10 +11,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from ..._analysis.accesses import Accesses
 from ..._ir.analysis import touched
 from ..._ir.dtypes import void
 from ..._ir.nodes import Op, Place, Region, Variable
-from ..ownership import owned_places
 from .activity import find_varying, is_temporary
 from .checkpoints import Checkpoints
 from .deactivation import leaves_beneath, zero_beneath
@@ -207,7 +207,7 @@ class _Reversal:
 
     def _parallel_loop(self, op: Op, holders: dict[Variable, Variable], sums: dict[Op | Variable, Variable]) -> None:
         replay = self.replay
-        self._owned = owned_places(op)
+        self._owned = Accesses([op]).owned
         self._shared_adjoints, self._shared_results = holders, replay.after.get(op, {})
         with replay.parallel_loop(op, dict.fromkeys(replay.assigned[op])):
             for thing, amount in self.region(op.regions[0], replay.before[op], {}).items():

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 
-from .analysis import exits
-from .nodes import Op, Region, Variable
-from .operations import LOOPS
+from .._ir.analysis import exits, touched, walk
+from .._ir.nodes import Op, Region, Variable
+from .._ir.operations import LOOPS
 
 _SOURCES = frozenset({"lane_id", "thread_id", "atomic", "update", "random", "append", "subgroup_scan"})
 _SUBGROUP_WIDE = frozenset({"ballot", "subgroup_reduce", "block_reduce"})
@@ -90,6 +90,14 @@ class Uniformity:
                     break
         for inner in op.regions:
             self._spread(inner, (*path, op))
+
+
+def thread_uniformity(
+    body: Region, varying: Collection[Op], read_only: Container[object], block_wide: bool = False
+) -> Uniformity:
+    """For threads that each make their own reads, and so may see different values in a cell that is written."""
+    reads = [op for op in walk(body) if op.kind in ("load", "read") and touched(op) not in read_only]
+    return Uniformity(body, [*varying, *reads], block_wide)
 
 
 def _is_local_load(op: Op) -> bool:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .bounds import split_constant
-from .nodes import Buffer, Op, Region
-from .operations import EFFECT
+from .._ir.bounds import split_constant
+from .._ir.nodes import Buffer, Op, Region
+from .._ir.operations import EFFECT
+from .aliasing import buffers_overlap
 
 
 class Run(NamedTuple):
@@ -38,8 +39,9 @@ class _Group:
     passed: set[_Group] = field(default_factory=set)
 
     def may_touch(self, op: Op, base: Op | None, offset: int) -> bool:
-        is_apart = base is self.base and op.attr.buffer is self.buffer and offset not in self.members
-        return op.attr.owner in self.owners and not is_apart
+        if op.attr.buffer is not self.buffer:
+            return buffers_overlap(op.attr.buffer, self.buffer)
+        return op.attr.owner in self.owners and (base is not self.base or offset in self.members)
 
 
 def _only_computes(op: Op) -> bool:
@@ -49,10 +51,8 @@ def _only_computes(op: Op) -> bool:
     return EFFECT[op.kind] == "pure" or op.kind in ("get", "set") or (op.kind == "call" and op.attr.is_pure)
 
 
-def find_runs(region: Region, used: set[Op], longest: int, aliased: bool, narrowest: int = 32) -> dict[Op, Run]:
+def find_runs(region: Region, used: set[Op], longest: int, narrowest: int = 32) -> dict[Op, Run]:
     """The run of each operation that has one, in this region but not in nested ones. `narrowest` is in bits."""
-    if aliased:
-        return {}
     runs: dict[Op, Run] = {}
     open_groups: dict[tuple, _Group] = {}
 
@@ -81,8 +81,9 @@ def find_runs(region: Region, used: set[Op], longest: int, aliased: bool, narrow
         own.members[offset] = op
         own.owners.add(address.owner)
         for group in open_groups.values():
-            if kind != "load" and group.kind == "load" and group.buffer is address.buffer:
-                group.passed.add(own)
+            if kind != "load" and group.kind == "load":
+                if group.buffer is address.buffer or buffers_overlap(group.buffer, address.buffer):
+                    group.passed.add(own)
         if kind == "atomic" or address.buffer.space not in ("device", "argument") or address.dtype.bits < narrowest:
             del open_groups[key]
         # The limits keep this linear.

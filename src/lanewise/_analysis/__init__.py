@@ -1,0 +1,1 @@
+"""What passes and back ends may conclude about a region. Nothing here changes the IR."""

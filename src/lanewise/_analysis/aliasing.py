@@ -1,0 +1,34 @@
+"""Which places may be the same bytes. Two different ones never are, unless an array argument is among them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._ir.nodes import Array, Buffer
+from .._layout.tree import Leaf
+
+
+def buffer_of(place: Any) -> Buffer | None:
+    """For a field or an array."""
+    return place.node.buffer if isinstance(place, Leaf) else place.buffer if isinstance(place, Array) else None
+
+
+def buffers_overlap(first: Buffer, second: Buffer) -> bool:
+    """For two different buffers."""
+    return second in first.overlaps or first in second.overlaps
+
+
+def may_alias(first: Any, second: Any) -> bool:
+    if first is second:
+        return True
+    if not (isinstance(first, Array) or isinstance(second, Array)):
+        return False
+    one, other = buffer_of(first), buffer_of(second)
+    return one is not None and other is not None and buffers_overlap(one, other)
+
+
+def are_identical(first: Any, second: Any) -> bool:
+    """Whether equal coordinates are the same cell in both, and unequal ones are not."""
+    if not (isinstance(first, Array) and isinstance(second, Array)):
+        return first is second
+    return (first.buffer.same_as or first.buffer) is (second.buffer.same_as or second.buffer)

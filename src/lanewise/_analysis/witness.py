@@ -1,0 +1,184 @@
+"""Proves a dependence by example: two iterations, of which one reads a cell that the other writes.
+
+Indices and conditions are worked out for a few iterations, so it need not be linear, and a red-black sweep has no
+such pair. What comes from data cannot be worked out, and proves nothing. What is fixed only at the launch is given
+two sets of arbitrary values, and the pair must exist under both.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Container, Iterator
+from typing import NamedTuple
+
+from .._ir.analysis import exits
+from .._ir.dtypes import Number
+from .._ir.nodes import Op, Region
+from .._ir.operations import OPERATIONS
+from .accesses import coordinates
+
+_SAMPLES = 20
+_FOLDS: dict[str, Callable[..., Number]] = {
+    **{kind: definition.fold for kind, definition in OPERATIONS.items() if definition.fold},
+    "cast": int,
+    "select": lambda condition, a, b: a if condition else b,
+}
+
+Point = dict[Op, int]
+
+
+class Context(NamedTuple):
+    """Where an operation stands in a parallel loop."""
+
+    #: The conditions that hold or fail there. None stands for one that has no single value.
+    conditions: tuple[tuple[Op | None, bool], ...] = ()
+    #: The indices of the serial loops around it.
+    indices: tuple[Op, ...] = ()
+
+    def equalities(self) -> Iterator[tuple[Op, ...]]:
+        """The pairs of values that are sure to be equal there."""
+        pending = [(condition, holds) for condition, holds in self.conditions if condition]
+        while pending:
+            condition, holds = pending.pop()
+            if condition.kind == ("and" if holds else "or"):
+                pending += [(arg, holds) for arg in condition.args]
+            elif condition.kind == ("eq" if holds else "ne"):
+                yield condition.args
+
+
+def contexts(region: Region, context: Context | None = None) -> Iterator[tuple[Op, Context]]:
+    conditions, indices = context or Context()
+    for op in region:
+        yield op, Context(conditions, indices)
+        if op.kind != "if":
+            for inner in op.regions:
+                yield from contexts(inner, Context(conditions, (*indices, *(op.attr.indices if op.attr else ()))))
+            continue
+        for holds, inner in zip((True, False), op.regions):
+            yield from contexts(inner, Context((*conditions, (op.args[0], holds)), indices))
+        for holds, inner in zip((True, False), op.regions):
+            if any(exits(inner)):
+                always_leaves = inner[-1].kind in ("break", "continue")
+                conditions = (*conditions, (op.args[0] if always_leaves else None, not holds))
+
+
+def _is_arithmetic(op: Op) -> bool:
+    return op.kind in _FOLDS and all(value.dtype.is_int for value in (op, *op.args))
+
+
+def _unknowns(op: Op, depth: int = 16) -> Iterator[Op]:
+    if not _is_arithmetic(op):
+        yield op
+    elif depth:
+        for arg in op.args:
+            yield from _unknowns(arg, depth - 1)
+
+
+class Witnesses:
+    def __init__(self, loop: Op, bounds: dict[Op, tuple[Op, ...]], varying: Container[object]) -> None:
+        """`varying` has the values that depend on the iteration."""
+        self._loop, self._bounds, self._varying = loop, bounds, varying
+        self.contexts = dict(contexts(loop.regions[0]))
+        begins, ends = ([one for pair in bounds.values() for one in _unknowns(pair[side])] for side in (0, 1))
+        ends = list(dict.fromkeys(ends))
+        # Ranges are long enough to have neighbours, and any other unknown is too large to be a step between them.
+        self._trials = [
+            dict.fromkeys(begins, 1) | {end: 67 + 4 * number for number, end in enumerate(ends)},
+            dict.fromkeys(begins, 2) | {end: 1009 - 6 * number for number, end in enumerate(ends)},
+        ]
+        self._trial = 0
+
+    def exist(self, read: Op, write: Op, whatever_the_conditions: bool = False) -> bool:
+        reader, writer = (self.contexts.get(op, Context(((None, True),))) for op in (read, write))
+        fixed = [
+            {one for one in side.conditions if one[0] and one[0] not in self._varying} for side in (reader, writer)
+        ]
+        if any((condition, not holds) in fixed[1] for condition, holds in fixed[0]):
+            return False
+        if whatever_the_conditions:
+            reader, writer = Context((), reader.indices), Context((), writer.indices)
+        elif not (fixed[0] <= fixed[1] or fixed[1] <= fixed[0]):
+            return False
+        for trial in range(len(self._trials)):
+            self._trial = trial
+            if not any(self._has_writer(point, read, write, writer) for point in self._samples(reader)):
+                return False
+        return True
+
+    def _value(self, op: Op, known: dict[Op, int | None], depth: int = 48) -> int | None:
+        if op.kind == "const":
+            return op.attr if op.dtype.is_int else None
+        if op not in known:
+            known[op] = None
+            if _is_arithmetic(op) and depth:
+                args = [self._value(arg, known, depth - 1) for arg in op.args]
+                known[op] = None if None in args else int(op.dtype.convert(_FOLDS[op.kind](*args)))
+            elif op.dtype.is_int and op not in self._varying and op.kind != "index":
+                trial = self._trials[self._trial]
+                arbitrary = trial.setdefault(op, (100_003, 700_001)[self._trial] + 10_007 * len(trial))
+                known[op] = min(max(arbitrary, op.low), op.high)
+        return known[op]
+
+    def _range(self, index: Op, known: dict[Op, int | None]) -> range:
+        if index not in self._bounds:
+            return range(index.low, index.high + 1)
+        begin, end = (self._value(bound, known) for bound in self._bounds[index])
+        return range(0) if begin is None or end is None else range(begin, end)
+
+    def _runs(self, point: Point, context: Context) -> bool:
+        known: dict[Op, int | None] = {**point}
+        return all(point[index] in self._range(index, known) for index in point) and all(
+            condition is not None and (condition not in self._varying or self._value(condition, known) == holds)
+            for condition, holds in context.conditions
+        )
+
+    def _cell(self, access: Op, point: Point) -> list[int] | None:
+        known: dict[Op, int | None] = {**point}
+        cell = [self._value(coordinate, known) for coordinate in coordinates(access)]
+        return None if None in cell else cell  # type: ignore[return-value]
+
+    def _samples(self, context: Context) -> Iterator[Point]:
+        """Iterations near the ends and the middle of each axis."""
+        choose = random.Random(0).randrange
+        for sample in range(_SAMPLES):
+            point: Point = {}
+            for index in (*self._loop.attr.indices, *context.indices):
+                values = self._range(index, {**point})
+                middle = (values.start + values.stop) // 2
+                near = (*range(values.start, values.start + 4), middle, middle + 1, values.stop - 2, values.stop - 1)
+                point[index] = near[sample if sample < len(near) else choose(len(near))]
+            if self._runs(point, context):
+                yield point
+
+    def _has_writer(self, reader: Point, read: Op, write: Op, context: Context) -> bool:
+        outer, point = self._loop.attr.indices, Point()
+        for index in (*outer, *context.indices):
+            point[index] = reader[index] if index in reader else self._range(index, {**point}).start
+        wanted = self._cell(read, reader)
+        if wanted is None or not self._move_towards(wanted, write, point):
+            return False
+        candidates = [point, *({**point, index: point[index] + step} for index in outer for step in (1, -1))]
+        return any(
+            any(other[index] != reader[index] for index in outer)
+            and self._cell(write, other) == wanted
+            and self._runs(other, context)
+            for other in candidates
+        )
+
+    def _move_towards(self, wanted: list[int], write: Op, point: Point) -> bool:
+        """Guesses the iteration that writes a cell, as if its coordinates were linear."""
+        start = self._cell(write, point)
+        if start is None:
+            return False
+        slopes = {}
+        for index in point:
+            moved = self._cell(write, {**point, index: point[index] + 1}) or start
+            slopes[index] = [after - before for before, after in zip(start, moved)]
+        missing = [goal - now for goal, now in zip(wanted, start)]
+        for index, slope in sorted(slopes.items(), key=lambda item: -max(map(abs, item[1]), default=0)):
+            if any(slope):
+                axis = max(range(len(slope)), key=lambda axis: abs(slope[axis]))
+                steps = round(missing[axis] / slope[axis])
+                point[index] += steps
+                missing = [rest - steps * step for rest, step in zip(missing, slope)]
+        return True

@@ -1,0 +1,66 @@
+"""Keeps accesses within their fields and arrays while they are lowered. `guard_removal` then takes most guards away.
+
+A write is dropped unless each of its coordinates is in range, and its line is reported. A read only has to stay
+within memory that exists.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from .._errors import OutOfRangeWarning
+from .._ir.bounds import split_constant
+from .._ir.builder import Builder
+from .._ir.dtypes import UNSIGNED, i32, i64
+from .._ir.nodes import SLACK, Address, Location, Message, Op
+from .._ir.target import Capabilities
+
+
+def dropped_write(where: Location | None) -> Message:
+    file, line = where[:2] if where else ("", 0)
+    text = f"An index on line {line} is out of range, and the write was dropped. ti.init(debug=True) shows the index."
+    return Message((text,), OutOfRangeWarning, (file, line))
+
+
+def is_in_range(b: Builder, value: Op, extent: Op | int) -> Op:
+    """0 <= value < extent, as the one unsigned comparison that `guard_removal` looks for."""
+    if isinstance(extent, int):
+        extent = b.const(i32 if extent <= i32.high else i64, extent)
+    if value.high < 0 or value.low >= extent.high:
+        return b.false
+    if value.low >= 0 and value.high < extent.low:
+        return b.true
+    signed = i64 if 64 in (value.dtype.bits, extent.dtype.bits) else i32
+    return b.op("lt", *(b.cast(b.cast(one, signed), UNSIGNED[signed.bits]) for one in (value, extent)))
+
+
+def all_of(b: Builder, conditions: Sequence[Op]) -> Op:
+    return reduce(b.both, dict.fromkeys(conditions), b.true)
+
+
+def margin_of(address: Address, capabilities: Capabilities) -> int:
+    """A power of two. So many elements before and after a field's buffer can be read."""
+    size = SLACK // 2 + min(address.buffer.size // 2, capabilities.most_slack)
+    return (1 << size.bit_length() - 1) // address.dtype.size
+
+
+def is_readable(address: Address, index: Op, margin: int) -> bool:
+    return -margin <= index.low and index.high < address.buffer.size // address.dtype.size + margin
+
+
+def clamped(b: Builder, address: Address, index: Op, margin: int) -> Op:
+    """An index that can be read, and is the same if it was in range. Nearby reads share one clamp, and stay nearby."""
+    step = min(margin, 1 << 20) // 2
+    near = (split_constant(index)[1] + step) % (2 * step) - step
+    end = -(-(address.buffer.size // address.dtype.size) // 64) * 64
+    return b.add(b.op("min", b.op("max", b.add(index, -near), -step), end + step - 64), near)
+
+
+def follows_indices(value: Op, depth: int = 8) -> bool:
+    """Whether it is a polynomial in loop indices. A guard on one can be hoisted, and a clamp would hide its pattern."""
+    if value.kind == "load":
+        return value.args[0].kind == "const"
+    if value.kind in ("add", "sub", "mul", "neg", "cast"):
+        return depth > 0 and value.dtype.is_int and all(follows_indices(arg, depth - 1) for arg in value.args)
+    return value.kind in ("const", "param", "index")
