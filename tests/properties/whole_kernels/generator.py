@@ -117,6 +117,8 @@ class _Generator(Statements):
             else:
                 body, carried = self.loop_body(over, has_order and not loop.is_ordered and loop.step == 1)
                 loop = loop._replace(carried=frozenset(array.owner for array in carried))
+                if carried and "parallelize" in loop.config:  # that would state the wish to stay parallel
+                    loop = loop._replace(config="")
         return [Node("for", args=bounds, attr=loop, blocks=(tuple(body),))]
 
     def own_cell(self, array):

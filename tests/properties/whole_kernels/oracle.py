@@ -231,4 +231,6 @@ def evaluate(program):
     values = {a.name: machine.stores[a.name].values for a in program.arrays if a.compared and not a.base}
     # A dependence that is written down may go unused by these data.
     may_depend = any(node.kind == "for" and node.attr.carried for node in walk(program.body))
-    return Expected(values, machine.depended or (None if may_depend else False), machine.dropped)
+    # A program that asks for one thread has said that it wants the order.
+    must_warn = machine.depended and ("cpu_max_num_threads", 1) not in program.options
+    return Expected(values, must_warn or (None if may_depend else False), machine.dropped)
