@@ -52,12 +52,19 @@ class _Generator(Statements):
 
     # Domains: each is the loop, its bounds and its counters
 
+    def at_run_time(self, value):
+        kind = self.weighted(plain=6, shifted=1, negated=1, divided=1)
+        given = {"plain": value, "shifted": value + 70, "negated": -value, "divided": 100 * value + 7}[kind]
+        n = named(self.parameter("i32", given, given))
+        forms = {"shifted": plus(n, -70), "negated": operation("neg", n), "divided": operation("//", n, 100)}
+        return forms.get(kind, n)
+
     def box(self, shape, begin=0, are_bounds_known=False):
         counters = [Counter(self.new_name("ijk"[axis]), begin, begin + size) for axis, size in enumerate(shape)]
         bounds = [const(bound) for counter in counters for bound in (counter.begin, counter.end)]
         for k, bound in enumerate(bounds):
             if not are_bounds_known and self.chance(0.25 if k % 2 else 0.05):
-                bounds[k] = named(self.parameter("i32", bound.attr, bound.attr))
+                bounds[k] = self.at_run_time(bound.attr)
         loop = Loop(tuple(counter.name for counter in counters), is_grouped=self.chance(0.1))
         if len(shape) == 1 and self.chance(0.1):
             step = self.choose([2, 3, -1])
