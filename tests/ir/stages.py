@@ -14,14 +14,14 @@ from lanewise._ir.analysis import called_functions, walk, walk_calls
 from lanewise._ir.dtypes import i32, u32
 from lanewise._ir.interpreter import ORDERS, CheckFailedError, Interpreter, InterpreterError, Memory, Storage, Trees
 from lanewise._ir.interpreter.trees import cells_under
-from lanewise._ir.nodes import OUTPUT, SCRATCH, STATUS, Op, Slot, Task
+from lanewise._ir.nodes import OUTPUT, SCRATCH, STATUS, WARNINGS, Op, Slot, Task
 from lanewise._ir.printer import format_region
 from lanewise._ir.verifier import observing
 from lanewise._lang.compilation import deep_recursion
 from lanewise._runtime.session import current
 
 BLOCK = 32
-FAILED = {"a check failed": 1}
+FAILED, WARNED = {("a failed check", "the end"): 1}, ("a warning", "the end")
 
 
 def init(**options):
@@ -185,9 +185,8 @@ class Compilation:
         """All that can be seen of the kernel's work. What is absent is zero."""
         memory = self._host_memory()
         memory.trees = Trees(dict(self._start.values), set(self._start.active), dict(self._start.lengths))
-        lanes = self._target.capabilities.subgroup_size or 32
         interpreter = Interpreter(
-            memory, self._params, order, BLOCK, lanes, no_activate=self._no_activate, aliased=self._program.aliased
+            memory, self._params, order, BLOCK, capabilities=self._target.capabilities, no_activate=self._no_activate
         )
         try:
             if stage.ir and isinstance(stage.ir[0], Task):
@@ -202,6 +201,8 @@ class Compilation:
         outcome = self._contents(memory, self._decoded(memory) if stage.is_lowered else memory.trees)
         for number, window in enumerate(self._results):
             outcome["result", number] = memory.binding(SCRATCH)[0].load(window.start * window.dtype.size, window.dtype)
+        warnings = (memory.binding(STATUS)[0].load(4 * (WARNINGS.start + k), u32) for k in range(WARNINGS.length))
+        outcome[WARNED] = int(memory.has_warned or any(warnings))
         for line in self._printed(memory) if stage.is_lowered else memory.printed:
             outcome[line] = outcome.get(line, 0) + 1
         return outcome
@@ -212,19 +213,24 @@ class Compilation:
         for stage in self.stages:
             bodies = [*stage.bodies, *(one.body for body in stage.bodies for one in called_functions(body))]
             ranges = tuple((op.low, op.high) for body in bodies for op in walk(body))
-            if (key := (stage.text, ranges, isinstance(next(iter(stage.ir), None), Task))) not in seen:
+            key = stage.text, ranges, isinstance(next(iter(stage.ir), None), Task), stage.name == "dependences"
+            if key not in seen:
                 seen.add(key)
                 yield stage
 
     def check(self, orders=ORDERS):
         """Gives the outcome that all stages agree on."""
         expected, draws = None, any(op.kind == "random" for op in walk_calls(self.stages[0].ir))
+        names = [stage.name for stage in self.stages]
+        # Until dependences have been resolved, a loop means what it does in order.
+        unresolved = self.stages[: names.index("dependences")] if "dependences" in names else []
         for stage in self.changing_stages():
             # A gradient is another program, and lowering chooses the random numbers.
             if stage.name == "differentiate" or (draws and stage.name == "lower"):
                 expected = None
+            own_orders = ["forward"] if any(stage is one for one in unresolved) else orders
             # The CPU's lanes need no barrier between them, since they are a vector.
-            for order in ["lockstep"] if stage.name == "as_subgroups" else orders:
+            for order in ["lockstep"] if stage.name == "as_subgroups" else own_orders:
                 where = f"After {stage.name}, in {order} order"
                 try:
                     found = self.outcome(stage, order)

@@ -97,14 +97,15 @@ def huge(b):
 
 
 def two_owners(b):
-    b.load(INTS, N)
-    b.load(INTS._replace(owner=WINDOW), N)
+    b.store(INTS, N, b.true, N)
+    b.store(INTS._replace(owner=WINDOW), N, b.true, N)
 
 
 LOCAL = Address(Buffer("local", 400, "local", i32), i32, None)
 FAULTS = {
     "outside its claimed range": lambda b: b.add(N, 1).within(0, 20),
-    "outside the buffer": lambda b: b.load(INTS, b.mul(N, 5)),
+    "outside the buffer": lambda b: b.store(INTS, b.mul(N, 5), b.true, N),
+    "index 2000 is outside": lambda b: b.load(INTS, b.mul(N, 100)),  # and beyond its slack
     "outside window": lambda b: b.load(INTS._replace(owner=Window("window", i32, BUFFER, 0, 20)), N),
     "two owners": two_owners,
     "traps": lambda b: b.op("quot", N, b.add(N, -20)),

@@ -10,7 +10,7 @@ from properties.seeds import seeds
 from properties.whole_kernels import Grammar, generate
 from properties.whole_kernels.features import supported
 from properties.whole_kernels.printer import HEADER, script
-from stages import FAILED, Compilation
+from stages import FAILED, WARNED, Compilation
 
 import lanewise as ti
 from lanewise._backends import backend
@@ -108,7 +108,10 @@ def flag_kernel():
     def contains(wanted: ti.i32) -> ti.i32:
         found = 0
         for i in x:
-            if x[i] == wanted:
+            value = x[i]
+            if value < 0:
+                value = -value
+            if value == wanted:
                 found = 1
         return found
 
@@ -123,6 +126,59 @@ def test_a_pass_that_changes_a_result_is_named(monkeypatch):
     monkeypatch.setattr(simplify._Simplifier, "on_if", lambda self, op, args: self.rewrite(op.regions[1]))
     with pytest.raises(AssertionError, match="After simplify, in forward order: result at 0 is 0, and should be 1"):
         Compilation(*flag_kernel()).check()
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_an_assigned_reduction_and_a_carried_value(arch):
+    x, sums = filled(40), ti.field(ti.i32, 40)
+
+    @ti.kernel
+    def scan() -> ti.i32:
+        least, running = 99, 0
+        for i in x:
+            if x[i] < least:
+                least = x[i]
+        for i in x:
+            running = running * 3 + x[i]
+            sums[i] = running
+        return least
+
+    with pytest.warns(UserWarning, match="depend on each other"):
+        assert check(scan, arch=arch, changed_by="dependences")[1]["result", 0] == x.to_numpy().min()
+
+
+@pytest.mark.parametrize("arch", ["cpu", "cuda"])
+def test_a_lock(arch):
+    lock, total = ti.field(ti.i32, ()), ti.field(ti.i32, ())
+
+    @ti.kernel
+    def add():
+        for i in range(12):
+            while ti.atomic_cas(lock[None], 0, 1) != 0:
+                pass
+            total[None] = (total[None] + i) % 50
+            ti.atomic_exchange(lock[None], 0)
+
+    check(add, arch=arch, changed_by="dependences ordering")
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("count", [20, 23])
+def test_guards(arch, count):
+    x, y, rows = filled(20), ti.field(ti.i32, 20), filled((3, 20))
+
+    @ti.kernel
+    def shift(count: ti.i32):
+        for i in range(count):
+            y[i] = i
+        for i in range(count):
+            if 1 <= i <= 20:
+                x[i - 1] += ti.select(i == 3, y[(i - 3) * 100_000], 7)
+        for i in range(3):
+            for j in range(count):
+                rows[i, j] = i + j
+
+    assert check(shift, count, arch=arch, changed_by="guards hoist_guards")[1][WARNED] == (count > 20)
 
 
 @pytest.mark.parametrize("overlap", [False, True])
@@ -164,7 +220,18 @@ def test_random_numbers_do_not_depend_on_the_order():
             for k in range(2):
                 x[i, k] = ti.random(ti.u32)
 
-    assert len(set(check(draw, changed_by="simplify lower")[1].values())) == 80
+    assert len(set(check(draw, changed_by="simplify lower")[1].values()) - {0}) == 80
+
+
+def test_float_remainders():
+    x = filled(12, ti.f32)
+
+    @ti.kernel
+    def wrap(by: ti.f32):
+        for i in x:
+            x[i] = (x[i] - 40) * 1e9 % by
+
+    check_and_run(wrap, -7.3, changed_by="lower")
 
 
 def test_debug_checks():
@@ -368,9 +435,8 @@ def test_tiles():
     check(transpose, arch="cuda", orders=["forward"], changed_by="in_tiles")
 
 
-#: Their results depend on the order of iterations, or they are too much for the interpreter.
-LEFT_OUT = {"winners", "tickets", "serial_struct_for", "sparse_order", "carried", "neighbours", "assigned_reductions"}
-LEFT_OUT |= {"large", "field_views", "out_of_range"}
+#: Their results depend on the order of iterations, they take too long, or they need a layout before lowering.
+LEFT_OUT = {"winners", "tickets", "large", "field_views"}
 
 
 def small_program(seed, arch):
@@ -383,6 +449,7 @@ def small_program(seed, arch):
     raise AssertionError("The generator makes no small programs.")
 
 
+@pytest.mark.filterwarnings("ignore:The iterations of this loop depend")
 @pytest.mark.parametrize("seed", seeds(0, 45))
 def test_a_generated_kernel(seed, tmp_path):
     arch = ARCHS[seed % 3]

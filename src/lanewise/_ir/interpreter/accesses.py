@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 from ..bounds import alignment
 from ..dtypes import DType
-from ..nodes import Array, Buffer, Op, Variable, Window
+from ..nodes import SLACK, Address, Array, Buffer, Op, Variable, Window
+from ..target import Capabilities
 from .faults import UNDEFINED, InterpreterError
 from .memory import Memory, Storage
 from .scalars import updated
@@ -64,8 +65,8 @@ def defined(value: Any) -> Any:
 class Accesses:
     """Those of one launch. A write does not activate the cells of a `passive` node."""
 
-    def __init__(self, memory: Memory, passive: Container[Any], aliased: bool) -> None:
-        self._memory, self._passive, self._aliased = memory, passive, aliased
+    def __init__(self, memory: Memory, passive: Container[Any], capabilities: Capabilities) -> None:
+        self._memory, self._passive, self._capabilities = memory, passive, capabilities
         self._owners: dict[tuple[Storage, int], object] = {}
         self._alignments: dict[Op, int] = {}
 
@@ -74,6 +75,8 @@ class Accesses:
         if op.kind in ("load", "store", "atomic"):
             if not defined(args[1]):
                 return _zero(op.attr.dtype)
+            if op.kind == "load" and self._is_harmless(op.attr, args[0]):
+                return UNDEFINED
             cell, operands = self._addressed(op, defined(args[0]), scope), args[2:]
         else:
             place = op.attr.place
@@ -83,6 +86,8 @@ class Accesses:
             coordinates, operands = tuple(map(defined, args[: place.rank])), args[place.rank :]
             if (found := self._placed(place, coordinates, writes, scope)) is None:
                 # Out of range, a write is dropped and a read gives some value, which for a sparse field is zero.
+                is_passive = place.is_sparse and is_inside(place.node, coordinates[:-1])
+                self._memory.has_warned |= writes and not is_passive
                 return _zero(place.dtype) if place.is_sparse else UNDEFINED
             cell = found
         old = cell.load()
@@ -91,6 +96,16 @@ class Accesses:
         elif operands:
             cell.store(operands[0])
         return old
+
+    def _is_harmless(self, address: Address, index: int) -> bool:
+        """Whether a load is outside its buffer, and the device allows that."""
+        buffer, size = address.buffer, address.dtype.size
+        if index is UNDEFINED or buffer.space not in ("device", "argument"):
+            return False
+        storage, start = self._memory.binding(buffer)
+        excess = max(-start - index * size, start + (index + 1) * size - storage.size)
+        slack = SLACK + min(buffer.size // 2, self._capabilities.most_slack) if buffer.space == "device" else 0
+        return excess > 0 and (self._capabilities.has_safe_loads or excess <= slack)
 
     def _addressed(self, op: Op, index: int, scope: Scope) -> _Entry | _Bytes:
         buffer, dtype, owner = op.attr.buffer, op.attr.dtype, op.attr.owner
@@ -101,13 +116,14 @@ class Accesses:
         cell = self._element(buffer, dtype, index, scope)
         if cell is None:
             raise OutOfBoundsError(f"the index {index} is outside the buffer {buffer.name}")
-        if isinstance(cell, _Bytes):
+        # A read of a field or an array at an index out of range may find any other element.
+        if isinstance(cell, _Bytes) and (op.kind != "load" or isinstance(owner, Window)):
             if not 0 <= index - getattr(owner, "start", 0) < getattr(owner, "length", math.inf):
                 if buffer.space == "device":
                     raise OutOfBoundsError(f"the index {index} is outside {owner.name}")
             # A collection clears a pool's blocks through a window, whoever owns their bytes.
             clears = buffer.is_pool and not buffer.is_tables and isinstance(owner, Window)
-            if not (self._aliased or clears) and self._owners.setdefault(cell[:2], owner) is not owner:
+            if not (buffer.overlaps or clears) and self._owners.setdefault(cell[:2], owner) is not owner:
                 raise InterpreterError(f"two owners touch the element {index} of {buffer.name}")
         return cell
 

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 from ..analysis import uses_simt, walk, walk_calls
 from ..nodes import Buffer, Op, Region, Task
+from ..operations import PARALLEL_LOOPS
+from ..target import Capabilities
 from .accesses import Accesses, defined
 from .faults import UNDEFINED, InterpreterError
 from .memory import Memory
@@ -22,7 +24,7 @@ T = TypeVar("T")
 #: The first three run one iteration at a time, unless it meets a collective. In `lockstep`, the threads of a block
 #: that have come to an access all make it before any goes on, as the lanes of a vector do.
 ORDERS = ("forward", "reverse", "shuffled", "lockstep")
-_PARALLEL = ("parallel", "cells")
+_PLAIN_DEVICE = Capabilities("interpreter", is_gpu=False)
 _IN_SUBGROUPS = frozenset({"ballot", "shuffle", "subgroup_reduce", "subgroup_scan"})
 
 
@@ -34,11 +36,11 @@ class Interpreter:
     order: str = "forward"
     #: For a loop that names none.
     block_size: int = 8
-    subgroup_size: int = 32
     grid_size: int = 2
-    #: As `Kernel` has them.
+    #: They give the size of a subgroup, and say which loads outside a buffer are harmless.
+    capabilities: Capabilities = _PLAIN_DEVICE
+    #: As `Kernel` has it.
     no_activate: frozenset[Any] = frozenset()
-    aliased: bool = False
     #: Of all the loops of one launch. More are taken for an endless loop.
     most_iterations: int = 1_000_000
 
@@ -53,7 +55,7 @@ class Interpreter:
         outer = Frame(Values(self.params))
         for op in body:
             launch = Launch(self, [op], uses_simt([op]))
-            if op.kind in _PARALLEL:
+            if op.kind in PARALLEL_LOOPS:
                 launch.run(outer)
             else:
                 launch.run_serial(outer)
@@ -61,7 +63,7 @@ class Interpreter:
     def run_task(self, task: Task) -> None:
         """At any level."""
         launch = Launch(self, task.body, task.simt)
-        if any(op.kind in _PARALLEL for op in task.body):
+        if any(op.kind in PARALLEL_LOOPS for op in task.body):
             launch.run(None)
         else:
             launch.run_serial(Frame(Values(self.params)))
@@ -78,14 +80,16 @@ class Launch:
     def __init__(self, interpreter: Interpreter, body: Region, simt: bool) -> None:
         self._interpreter, self._body, self.simt = interpreter, body, simt
         self.memory, self.params, self.serial_stream = interpreter.memory, interpreter.params, interpreter.serial_stream
-        self.subgroup_size = interpreter.subgroup_size
+        self.subgroup_size = interpreter.capabilities.subgroup_size or 32
         ops = list(walk_calls(body))
         self._numbers = {op: number for number, op in enumerate(ops)}
-        loop = next((op for op in body if op.kind in _PARALLEL), None)
+        loop = next((op for op in body if op.kind in PARALLEL_LOOPS), None)
         #: One thread promises serial order.
-        self._is_serial = loop is None or (loop.attr.threads == 1 and not simt)
+        self._is_serial = loop is None or loop.attr.in_order or (loop.attr.threads == 1 and not simt)
         if loop is None or self._is_serial:
             self.block_size = self.grid_size = 1
+        elif loop.attr.waits:  # the threads of one block would wait for each other to reconverge
+            self.block_size, self.grid_size = 1, interpreter.block_size * interpreter.grid_size
         else:
             self.block_size, self.grid_size = loop.attr.block_dim or interpreter.block_size, interpreter.grid_size
         self.in_lockstep = interpreter.order == "lockstep" and not self._is_serial
@@ -93,7 +97,7 @@ class Launch:
         self.speculates = any(op.kind == "has_iteration" for op in walk(body))
         # In a parallel loop, a write does not bring back a block that the loop has deactivated.
         freed = {op.attr for op in ops if loop and op.kind == "deactivate" and op.attr.kind in ("pointer", "hash")}
-        self.accesses = Accesses(self.memory, interpreter.no_activate | freed, interpreter.aliased)
+        self.accesses = Accesses(self.memory, interpreter.no_activate | freed, interpreter.capabilities)
         self.shared: list[dict[Buffer, dict[int, Any]]] = [{} for _ in range(self.grid_size)]
         self._iterations: tuple[list[int], list[tuple[int, ...]], list[int]] | None = None
         self._budget = interpreter.most_iterations
@@ -112,6 +116,7 @@ class Launch:
         if self._iterations is None:
             if loop.kind == "cells":
                 indices = self.memory.trees.active_cells(loop.attr.node)
+                indices = indices if self.simt and not self._is_serial else sorted(indices)
             else:
                 axes = list(map(range, bounds[::2], bounds[1::2]))
                 self.count_iterations(math.prod(max(0, axis.stop - axis.start) for axis in axes))
@@ -154,7 +159,7 @@ class Launch:
                 first = min(pause.position for pause in waiting.values())
                 group = {thread: pause for thread, pause in waiting.items() if pause.position == first}
                 op = next(iter(group.values())).op
-                if op.kind in _PARALLEL and self.simt:  # the next iterations are another block
+                if op.kind in PARALLEL_LOOPS and self.simt:  # the next iterations are another block
                     self.shared[number].clear()
                 results = self._results(op, {thread.number: pause.args for thread, pause in group.items()})
                 for thread in group:

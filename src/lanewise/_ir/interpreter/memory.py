@@ -45,6 +45,8 @@ class Memory:
         self.trees = trees or Trees()
         #: By `print`, which lowering turns into stores.
         self.printed: list[tuple[Message, tuple[Number, ...]]] = []
+        #: Whether a write was out of range, or a `check` that only warns has failed. Lowering makes these stores too.
+        self.has_warned = False
 
     def binding(self, buffer: Buffer) -> tuple[Storage, int]:
         if buffer not in self._bindings:

@@ -109,7 +109,7 @@ _FLOAT: dict[str, Callable[..., Any]] = _SHARED | {
     "acos": _quietly(np.arccos),
     "atan2": math.atan2,
     "pow": _quietly(np.float_power),
-    **{name: _quietly(getattr(np, name)) for name in "floor ceil trunc sqrt sin cos tan tanh exp log".split()},
+    **{name: _quietly(getattr(np, name)) for name in "fmod floor ceil trunc sqrt sin cos tan tanh exp log".split()},
 }
 #: These take the type first.
 _TYPED: dict[str, Callable[..., Any]] = {

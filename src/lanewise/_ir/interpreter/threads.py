@@ -12,6 +12,7 @@ from ..operations import EFFECT, THREAD_QUERIES
 from . import scalars
 from .accesses import OutOfBoundsError, defined
 from .faults import UNDEFINED, CheckFailedError, InterpreterError
+from .trees import is_inside
 
 if TYPE_CHECKING:
     from .launch import Launch
@@ -97,6 +98,8 @@ class Thread:
                 values[op] = yield from self._call(op, args)
             elif kind == "block_any" or EFFECT.get(kind) == "collective":
                 self._define(op, (yield self._pause(op, args)))
+            elif kind == "pause":
+                yield self._pause(op)
             else:
                 if launch.in_lockstep and self._is_shared(op):
                     yield self._pause(op)
@@ -150,12 +153,15 @@ class Thread:
                 launch.memory.printed.append((op.attr, tuple(map(defined, args))))
             case "check":
                 if not defined(args[0]):
-                    raise CheckFailedError(op.attr)
-            case _:  # `offset_of` and `block_of` depend on a layout, which only lowering knows
+                    if not op.attr.line:
+                        raise CheckFailedError(op.attr)
+                    launch.memory.has_warned = True
+            case _:  # `offset_of` and `block_of` need a layout, which only lowering knows, and `drain` needs a host
                 raise NotImplementedError(f"The interpreter cannot run `{kind}`.")
         return None
 
     def _on_cell(self, op: Op, cell: tuple[int, ...]) -> int | None:
+        self._launch.memory.has_warned |= op.kind in ("activate", "append") and not is_inside(op.attr, cell)
         result = getattr(self._launch.memory.trees, op.kind)(op.attr, cell)
         if result is None and op.kind == "append":
             raise CheckFailedError(f"a list of {op.attr.name} is full")
