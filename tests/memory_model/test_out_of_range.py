@@ -195,3 +195,27 @@ def test_guards_can_be_switched_off(setting, guards):
         x[i] = 1
 
     assert guards_in(poke, 0) == guards
+
+
+@pytest.mark.parametrize("adds", [True, False])
+def test_a_row_of_cells_that_is_partly_out_of_range(arch, adds):
+    starts = np.random.default_rng(0).integers(-4, 12, 300)
+    start, x = filled(starts), ti.Vector.field(2, ti.i32, (300, 10))
+
+    @ti.kernel
+    def scatter():
+        for p in start:
+            for k in ti.static(range(3)):
+                if ti.static(adds):
+                    x[start[p] % 2, start[p] + k] += ti.Vector([1, k])
+                else:
+                    x[p, start[p] + k] = ti.Vector([1, k])
+
+    expected = np.zeros((300, 10, 2), int)
+    for p, k in np.ndindex(300, 3):
+        if 0 <= starts[p] + k < 10:
+            expected[starts[p] % 2 if adds else p, starts[p] + k] += 1, k
+    with warnings_of(1, "out of range"):
+        scatter()
+    np.testing.assert_array_equal(x.to_numpy(), expected)
+    assert "  if " in ti.inspect(scatter).ir

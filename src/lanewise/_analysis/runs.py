@@ -51,7 +51,9 @@ def _only_computes(op: Op) -> bool:
     return EFFECT[op.kind] == "pure" or op.kind in ("get", "set") or (op.kind == "call" and op.attr.is_pure)
 
 
-def find_runs(region: Region, used: set[Op], longest: int, narrowest: int = 32) -> dict[Op, Run]:
+def find_runs(
+    region: Region, used: set[Op], longest: int, narrowest: int = 32, any_guards: bool = False
+) -> dict[Op, Run]:
     """The run of each operation that has one, in this region but not in nested ones. `narrowest` is in bits."""
     runs: dict[Op, Run] = {}
     open_groups: dict[tuple, _Group] = {}
@@ -69,7 +71,7 @@ def find_runs(region: Region, used: set[Op], longest: int, narrowest: int = 32) 
         address = op.attr
         base, offset = split_constant(op.args[0])
         kind = "add" if op.kind == "atomic" and address.operator == "add" and op not in used else op.kind
-        key = kind, address.buffer, address.dtype, base, op.args[1]
+        key = kind, address.buffer, address.dtype, base, None if any_guards else op.args[1]
         # Writes move down, and only adds may pass an access to the same element, if that is an add too.
         writes = [(other, group) for other, group in open_groups.items() if group.kind != "load"]
         close([k for k, group in writes if not group.kind == kind == "add" and group.may_touch(op, base, offset)])

@@ -16,6 +16,7 @@ from .._ir.nodes import Op, Region, parallel_loop
 from .._ir.operations import EFFECT, LOOPS
 from .._ir.rewriter import Rewriter
 from .._ir.verifier import verified
+from .guard_joining import join_guards
 from .guards import all_of, follows_indices
 from .prune import prune
 
@@ -53,6 +54,7 @@ def remove_guards(body: Region) -> Region:
         loops = [op for op in walk(body) if op.kind == "for" and _is_innermost(op)]
         if hoistable := {loop: found for loop in loops if (found := _hoistable(loop))}:
             body = prune(_Versioner(hoistable).run(body))
+        body = join_guards(body)
     return body
 
 

@@ -12,6 +12,7 @@ from ..._ir.analysis import is_global_access, resources, used_values, walk_calls
 from ..._ir.nodes import Buffer, Op, Region, Task, parallel_loop
 from ..._ir.target import Options
 from ..._ir.verifier import verified
+from ..._passes.guard_removal import hoist_from_parallel_loop
 from ..coarsen import coarsen
 from ..extents import is_bounded_on_device
 from ..privatise import Privatiser, small_targets
@@ -78,6 +79,7 @@ def plan_task(task: Task, options: Options, has_wide_adds: bool) -> Plan:
             find_pieces = partial(_pieces, has_wide_adds, False)
             body = widen_loops(in_tiles(body), find_pieces)
             body = spread_writes(body, {piece.members for piece in pieces_in(body, find_pieces).values()})
+            body, _ = hoist_from_parallel_loop(body)
 
     in_memory = filter(is_global_access, walk_calls(body))
     accesses = Accesses(body)
