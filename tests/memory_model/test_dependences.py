@@ -225,6 +225,47 @@ def test_flags_and_tests_of_a_count_stay_parallel(arch):
     assert is_parallel(run)
 
 
+@pytest.mark.parametrize("n", [-9, 80, 1500])
+def test_a_dependence_is_found_whatever_the_form_of_the_bounds(n):
+    ti.init(ti.cpu)
+    x = ti.field(ti.i32, 20)
+
+    @ti.kernel
+    def run(n: ti.i32) -> ti.i32:
+        v = 0
+        for _ in range(n, 2):
+            v = v * 3 + 1
+        for i in range(1, n // 100):
+            x[i] = x[i - 1] + 1
+        return v
+
+    with warnings_of(2, DEPEND):
+        assert run(n) == (3 ** max(2 - n, 0) - 1) // 2
+    assert x.to_numpy().max() == max(n // 100 - 1, 0)
+
+
+def test_run_time_indices_into_a_kernel_level_vector(arch):
+    values = np.random.default_rng(1).integers(0, 1000, 3000)
+    x, pairs = filled(values), ti.Vector.field(2, ti.i32, 50)
+    pairs.fill(3)
+
+    @ti.kernel
+    def run(n: ti.i32) -> ti.math.ivec3:
+        least = ti.Vector([999, 999, 999])
+        for i in x:
+            if x[i] < least[i % n]:
+                least[i % n] = x[i]
+        for i in range(n):
+            least[i] = least[i] * least[i]
+        for c, j in ti.ndrange(n - 1, 50):
+            pairs[j][c] = pairs[j][c] * pairs[j][c]
+        return least
+
+    with warnings_of(0):
+        assert run(3).to_list() == (values.reshape(-1, 3).min(axis=0) ** 2).tolist()
+    assert (pairs.to_numpy() == 9).all()
+
+
 def test_a_counter_runs_in_order_with_one_warning_that_names_its_line(arch):
     values = np.random.default_rng(1).integers(0, 100, 3000)
     x, count, out = filled(values), ti.field(ti.i32, ()), ti.field(ti.i32, 3000)

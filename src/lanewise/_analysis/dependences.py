@@ -95,7 +95,10 @@ class Dependences:
             for read, write in itertools.islice(self._pairs(found, is_carried), _MOST_PAIRS):
                 if self._is_harmless(found, read, write, found.place in were_assigned):
                     continue
-                if self._witnesses.exist(read, write, whatever_the_conditions=is_carried):
+                is_one_cell = (
+                    is_carried and coordinates(read) == coordinates(write) and self._witnesses.may_both_run(read, write)
+                )
+                if is_one_cell or self._witnesses.exist(read, write, whatever_the_conditions=is_carried):
                     return Dependence(is_carried, read, write)
         return None
 

@@ -18,6 +18,16 @@ from .._ir.operations import OPERATIONS
 from .accesses import coordinates
 
 _SAMPLES = 20
+#: Values for the unknowns in the begins and in the ends of ranges, and the step from one end's to the next. The first
+#: two with which the loop has some iterations are used.
+_LAUNCHES = (
+    (1, 67, 4),
+    (2, 1009, -6),
+    (-67, 20_011, 4),
+    (-1009, 300_007, -6),
+    (67, 5_000_011, 4),
+    (1009, 70_000_027, -6),
+)
 _FOLDS: dict[str, Callable[..., Number]] = {
     **{kind: definition.fold for kind, definition in OPERATIONS.items() if definition.fold},
     "cast": int,
@@ -79,22 +89,43 @@ class Witnesses:
         """`varying` has the values that depend on the iteration."""
         self._loop, self._bounds, self._varying = loop, bounds, varying
         self.contexts = dict(contexts(loop.regions[0]))
+        #: An iteration that fails one of these, as by an index out of range, has gone wrong already.
+        self._checks = [op.args[0] for op in loop.regions[0] if op.kind == "check"][:_SAMPLES]
         begins, ends = ([one for pair in bounds.values() for one in _unknowns(pair[side])] for side in (0, 1))
         ends = list(dict.fromkeys(ends))
         # Ranges are long enough to have neighbours, and any other unknown is too large to be a step between them.
         self._trials = [
-            dict.fromkeys(begins, 1) | {end: 67 + 4 * number for number, end in enumerate(ends)},
-            dict.fromkeys(begins, 2) | {end: 1009 - 6 * number for number, end in enumerate(ends)},
+            dict.fromkeys(begins, first) | {end: last + step * number for number, end in enumerate(ends)}
+            for first, last, step in _LAUNCHES
         ]
-        self._trial = 0
+        usable = []
+        for trial, values in enumerate(self._trials):
+            self._trial = trial
+            if all(self._is_long_enough(index) for index in loop.attr.indices):
+                usable.append(values)
+        self._trials = usable[:2] or self._trials[:2]
+
+    def _is_long_enough(self, index: Op) -> bool:
+        values = self._range(index, {})
+        return values.stop - values.start >= min(4, index.high - index.low + 1)
+
+    def _context(self, op: Op) -> Context:
+        return self.contexts.get(op, Context(((None, True),)))  # in a called function
+
+    def _fixed_conditions(self, op: Op) -> set[tuple[Op | None, bool]]:
+        return {one for one in self._context(op).conditions if one[0] and one[0] not in self._varying}
+
+    def may_both_run(self, read: Op, write: Op) -> bool:
+        """False if they are on opposite sides of a condition that is the same in all iterations."""
+        return self._fixed_conditions(write).isdisjoint(
+            (test, not holds) for test, holds in self._fixed_conditions(read)
+        )
 
     def exist(self, read: Op, write: Op, whatever_the_conditions: bool = False) -> bool:
-        reader, writer = (self.contexts.get(op, Context(((None, True),))) for op in (read, write))
-        fixed = [
-            {one for one in side.conditions if one[0] and one[0] not in self._varying} for side in (reader, writer)
-        ]
-        if any((condition, not holds) in fixed[1] for condition, holds in fixed[0]):
+        if not self.may_both_run(read, write):
             return False
+        reader, writer = self._context(read), self._context(write)
+        fixed = self._fixed_conditions(read), self._fixed_conditions(write)
         if whatever_the_conditions:
             reader, writer = Context((), reader.indices), Context((), writer.indices)
         elif not (fixed[0] <= fixed[1] or fixed[1] <= fixed[0]):
@@ -115,7 +146,7 @@ class Witnesses:
                 known[op] = None if None in args else int(op.dtype.convert(_FOLDS[op.kind](*args)))
             elif op.dtype.is_int and op not in self._varying and op.kind != "index":
                 trial = self._trials[self._trial]
-                arbitrary = trial.setdefault(op, (100_003, 700_001)[self._trial] + 10_007 * len(trial))
+                arbitrary = trial.setdefault(op, (100_003, 700_001)[self._trial % 2] + 10_007 * len(trial))
                 known[op] = min(max(arbitrary, op.low), op.high)
         return known[op]
 
@@ -127,7 +158,9 @@ class Witnesses:
 
     def _runs(self, point: Point, context: Context) -> bool:
         known: dict[Op, int | None] = {**point}
-        return all(point[index] in self._range(index, known) for index in point) and all(
+        if any(point[index] not in self._range(index, known) for index in point):
+            return False
+        return all(self._value(test, known) != 0 for test in self._checks) and all(
             condition is not None and (condition not in self._varying or self._value(condition, known) == holds)
             for condition, holds in context.conditions
         )

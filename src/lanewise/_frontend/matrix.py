@@ -186,8 +186,8 @@ class Matrix(Algebra, Compound, Operand):
         if self._locate:
             return position.guarding(self._locate(position.op))
         if all(isinstance(entry, Ref) for entry in self._entries):
-            return position.guarding(ChosenRef(self._entries, position.op))
-        return Expr(chosen(self._entries, position.op, self._element_type()))
+            return position.guarding(ChosenRef(self._entries, position.wanted))
+        return Expr(chosen(self._entries, position.wanted, self._element_type()))
 
     def __getitem__(self, index: Any) -> Any:
         if type(index) is int and len(self._shape) == 1 and 0 <= index < self._shape[0]:

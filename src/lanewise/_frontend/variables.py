@@ -159,20 +159,23 @@ class Position(NamedTuple):
     """A run-time place in a vector, a matrix or a shared array, which is always one of its elements."""
 
     op: Op
-    #: Whether it is the one that was asked for.
+    #: The place that was asked for, and whether it is that one.
+    wanted: Op
     inside: Op
 
     @classmethod
     def of(cls, indices: Sequence[Op], extents: Sequence[int]) -> Position:
         context = tracer()
         b, position, inside = context.b, context.b.const(i32, 0), context.b.true
+        wanted = position
         for index, extent in zip(indices, extents):
+            wanted = b.add(b.mul(wanted, extent), b.cast(index, i32))
             if context.options.guards:
                 inside = b.both(inside, is_in_range(b, index, extent))
             if context.options.guards or index.kind == "const":
                 index = b.op("min", b.op("max", index, 0), extent - 1)
             position = b.add(b.mul(position, extent), b.cast(index, i32))
-        return cls(position, inside)
+        return cls(position, wanted, inside)
 
     def guarding(self, target: Ref) -> Ref:
         return target if self.inside is tracer().b.true else GuardedRef(target, self.inside)

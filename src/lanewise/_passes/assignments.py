@@ -6,6 +6,7 @@ is a temporary, and each iteration gets its own.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import partial, reduce
 
@@ -13,10 +14,10 @@ from .._analysis.accesses import MEMORY, Accesses, PlaceAccesses, changed_in, co
 from .._analysis.aliasing import are_identical
 from .._analysis.dependences import derived_from, may_meet
 from .._analysis.witness import Context, contexts
-from .._ir.analysis import touched
+from .._ir.analysis import touched, walk
 from .._ir.dtypes import DType, u1
 from .._ir.nodes import Op, Region, Variable
-from .._ir.operations import COMBINING, PARALLEL_LOOPS, identity
+from .._ir.operations import COMBINING, EFFECT, PARALLEL_LOOPS, identity
 from .._ir.rewriter import Rewriter
 from .ownership import updated_value
 
@@ -39,12 +40,32 @@ class Assignments:
         self.reduced: set[object] = set()
         #: The cell of each access to a temporary.
         self.temporaries: dict[Op, tuple] = {}
+        #: For each branch and a comparison in its condition: the updates that would stand for that and a write.
+        self.extremes: dict[tuple[Op, Op], dict[Op, Replacement]] = defaultdict(dict)
         self._contexts = dict(contexts(self.loop.regions[0]))
         for found in contended:
             if not found.aliases and accesses.in_loop.issuperset(found.ops):
                 self._find_temporaries(found)
             if not found.is_owned:
                 _Reductions(self, found, self._contexts).visit(self.loop.regions[0], set())
+        for (branch, comparison), updates in self.extremes.items():
+            self._drop_comparison(branch, comparison, updates)
+
+    def replace(self, write: Op, replacement: Replacement) -> None:
+        self.replacements[write] = replacement
+        self.reduced.add(touched(write))
+
+    def _drop_comparison(self, branch: Op, comparison: Op, updates: dict[Op, Replacement]) -> None:
+        """Only if the branch does nothing else, such as keep the index of the best value."""
+        then, otherwise = branch.regions
+        if otherwise or any(
+            EFFECT[op.kind] != "pure" and op.kind not in ("if", "check") and op not in updates for op in walk(then)
+        ):
+            return
+        for write, update in updates.items():
+            self.replace(write, update)
+        others = [part for part in _conjuncts(branch.args[0]) if part is not comparison]
+        self.replacements[branch] = partial(_only_if, others, lambda rewriter: rewriter.rewrite(then))
 
     def _find_temporaries(self, found: PlaceAccesses) -> None:
         if any(value.kind != "const" for op in found.ops for value in coordinates(op)):
@@ -77,16 +98,16 @@ class _Reductions:
         writes = found.writes
         changing = [op for op in found.reads if any(may_meet(op, write) for write in writes)]
         self._dependent = derived_from(changing, result.loop)
+        self._branches: list[Op] = []
         # The write that is being matched, and the reads that are fresh there.
         self._write, self._fresh = found.ops[0], set[Op]()
 
     def visit(self, region: Region, fresh: set[Op]) -> set[Op]:
         for op in region:
             if op.kind == "if":
-                if not self._match_branch(op, fresh):
-                    fresh = fresh & self.visit(op.regions[0], fresh) & self.visit(op.regions[1], fresh)
-                    continue
-                op = op.regions[0][0]
+                self._branches.append(op)
+                fresh = fresh & self.visit(op.regions[0], fresh) & self.visit(op.regions[1], fresh)
+                self._branches.pop()
             elif op.regions:
                 changes = changed_in(op.regions[0])
                 fresh = set() if {MEMORY, *map(touched, self._ops)} & changes else fresh
@@ -95,7 +116,10 @@ class _Reductions:
                 fresh = set()
             elif self._is_assignment(op):
                 self._write, self._fresh = op, fresh
-                self._replace(op, self._assignment(op.args[-1]))
+                if replacement := self._assignment(op.args[-1]):
+                    self._result.replace(op, replacement)
+                else:
+                    self._match_branch(op)
             if op in self._ops and is_plain_read(op):
                 fresh = fresh | {op}
             elif op in self._ops and is_write(op):
@@ -105,16 +129,12 @@ class _Reductions:
     def _is_assignment(self, op: Op) -> bool:
         return op.kind in ("set", "write") and touched(op) is self._found.place and op not in self._result.temporaries
 
-    def _replace(self, op: Op, replacement: Replacement | None) -> bool:
-        if replacement:
-            self._result.replacements[op] = replacement
-            self._result.reduced.add(self._found.place)
-        return replacement is not None
-
     def _is_old(self, value: Op) -> bool:
         """Whether it is what the cell holds, perhaps in a wider type."""
         if value.kind == "cast" and _holds(value.dtype, value.args[0].dtype):
             value = value.args[0]
+        while value.kind == "select" and (outcome := self._outcome(value.args[0])) is not None:
+            value = value.args[1 if outcome else 2]
         is_same_place = value in self._fresh and touched(value) in (touched(self._write), *self._same_places)
         return is_same_place and coordinates(value) == coordinates(self._write)
 
@@ -125,21 +145,15 @@ class _Reductions:
     def _is_free(self, *values: Op) -> bool:
         return self._dependent.isdisjoint(values)
 
-    def _match_branch(self, branch: Op, fresh: set[Op]) -> bool:
+    def _match_branch(self, write: Op) -> None:
         """`if e < m: m = e`, perhaps with other conditions."""
-        then, otherwise = branch.regions
-        if otherwise or len(then) != 1 or not self._is_assignment(then[0]):
-            return False
-        self._write, self._fresh = then[0], fresh
-        parts = _conjuncts(branch.args[0])
-        others = [part for part in parts if self._is_free(part)]
-        if len(parts) != len(others) + 1:
-            return False
-        (comparison,) = (part for part in parts if part not in others)
-        value = then[0].args[-1]
-        operator = self._extreme(comparison, value)
-        update = operator and partial(_update, then[0], operator, lambda rewriter: rewriter.value(value))
-        return self._replace(branch, update and partial(_only_if, others, update))  # type: ignore[arg-type]
+        value = write.args[-1]
+        for branch in reversed(self._branches):
+            if comparisons := [part for part in _conjuncts(branch.args[0]) if not self._is_free(part)]:
+                if len(comparisons) == 1 and (operator := self._extreme(comparisons[0], value)):
+                    update = partial(_update, write, operator, lambda rewriter: rewriter.value(value))
+                    self._result.extremes[branch, comparisons[0]][write] = update
+                return
 
     def _extreme(self, comparison: Op, value: Op) -> str | None:
         """The operator, if the comparison says that the value lies beyond the old one."""
@@ -184,8 +198,6 @@ class _Reductions:
 
     def _selected_term(self, value: Op, operator: str, depth: int) -> Term | None:
         condition, then, otherwise = value.args
-        if (outcome := self._outcome(condition)) is not None:
-            return self._term(then if outcome else otherwise, operator, depth)
         if self._is_free(condition):
             first, second = self._term(then, operator, depth), self._term(otherwise, operator, depth)
             neutral = identity(operator, self._dtype)
