@@ -81,7 +81,7 @@ class _Generator(Statements):
     def any_domain(self):
         placed = [array for array in self.pool if array.path]
         known = [a for a in self.pool if a.kind != "variable" and 0 < len(a.shape) <= 3 and math.prod(a.shape) < 5000]
-        if placed and self.chance(0.9):
+        if placed and self.chance(0.95):
             if self.chance(0.4):
                 return self.struct_for(self.choose(placed))
             return self.box(placed[0].shape, are_bounds_known=True)
@@ -239,7 +239,9 @@ class _Generator(Statements):
 def generate(seed, grammar=Grammar()):
     """Program number `seed`, and what it must compute."""
     for attempt in range(1000):
-        program = _Generator(f"{seed}/{attempt}", grammar).program(grammar.options)
+        program = _Generator("/".join([str(seed), str(attempt), *sorted(grammar.always)]), grammar).program(
+            grammar.options
+        )
         try:
             return program, evaluate(program)
         except Undefined:  # the grammar aims at a defined result, and the oracle makes sure

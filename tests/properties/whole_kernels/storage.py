@@ -37,6 +37,7 @@ class Storage:
         others = [dtype for dtype in others if dtype in self.always] or others
         weights = [_WEIGHTS.get(dtype, 1) for dtype in others]
         self.dtypes = ["i32", *(self.random.choices(others, weights, k=self.choose([1, 1, 2])) if others else ())]
+        self.dtypes += [dtype for dtype in self.dtypes if dtype in self.always] * 2
         self.integers = [dtype for dtype in self.dtypes if dtype not in FLOATS]
         self.kinds = self.choose([["field"], ["field"], ["field", "ndarray", "numpy"], ["numpy"], ["ndarray", "numpy"]])
 
@@ -185,7 +186,7 @@ class Storage:
         return path
 
     def _path(self):
-        levels = self.choose([self._rows_of_blocks, self._any_levels])
+        levels = self._rows_of_blocks if self.chance(0.6) else self._any_levels
         while True:
             shape = path_shape(path := levels())
             divides = min(shape) > 1 and all(max(level.sizes) > 1 for level in path)
