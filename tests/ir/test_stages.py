@@ -276,6 +276,7 @@ TREES = {
 
 @pytest.mark.parametrize("arch", ["cpu", "cuda"])
 @pytest.mark.parametrize("tree", TREES)
+@pytest.mark.filterwarnings("ignore:An index on line")
 def test_sparse_trees(tree, arch):
     u, v, place = ti.field(ti.i32), ti.field(ti.i32), filled(12, width=2, high=8)
     TREES[tree]().place(u, v)
