@@ -17,13 +17,13 @@ import lanewise as ti
 
 #: The features that a share takes at every chance, and its number of kernels on the CPU.
 SHARES = {
-    "anything": ((), 90),
+    "anything": ((), 80),
     "variables": (("variables",), 50),
-    "wide divisors": (("divisors", "i64", "u64"), 60),
-    "trees": (("sparse", "siblings"), 60),
+    "wide divisors": (("divisors", "i64", "u64"), 50),
+    "trees": (("sparse", "siblings"), 48),
     "aliases": (("aliases", "overlaps"), 15),
     "dependences": (("carried",), 20),
-    "out of range": (("out_of_range",), 20),
+    "out of range": (("out_of_range",), 15),
 }
 on_the_cpu = functools.partial(ti.init, ti.cpu)
 

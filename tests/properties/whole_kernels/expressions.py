@@ -308,13 +308,18 @@ class Expressions(Storage):
     def one_iteration(self):
         condition = None
         for counter in self.domain:
-            at = self.choose([0, counter.extent - 1, self.random.randrange(counter.extent)])
+            at = self.choose([0, counter.extent - 1, *[self.random.randrange(counter.extent)] * 3])
             test = operation("==", counter.value, counter.begin + at)
             condition = operation("and", condition, test) if condition else test
         return condition
 
     def rare_condition(self):
+        """It should hold in a few iterations: one that never does shows little."""
         if self.domain and self.chance(0.4):
             return self.one_iteration()
-        modulus = self.choose([3, 11, 37, 101])
+        if self.domain and self.chance(0.6):
+            counter = self.domain[-1]
+            modulus = self.random.randint(counter.extent // 3 + 1, counter.extent + 1)
+            return operation("==", operation("%", operation("+", counter.value, named("p")), modulus), modulus // 2)
+        modulus = self.choose([3, 5, 11, 37])
         return operation("==", operation("%", self.varying(), modulus), self.random.randrange(modulus))

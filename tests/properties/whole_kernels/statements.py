@@ -40,7 +40,7 @@ class Statements(Expressions):
             private=3,
             write=4 * shares,
             reduction=3 * shares,
-            flag=(8 if "variables" in self.always else 2) * is_parallel,
+            flag=(16 if "variables" in self.always else 2) * is_parallel,
             ticket=0.5 * (is_parallel and "tickets" in self.features and not self.inner_loops),
             stray=3 * (shares and self.strays),
             branch=3 * has_room,
@@ -169,7 +169,8 @@ class Statements(Expressions):
         known = [array for array in self.candidates(role, dtype) if self.may_write(array)]
         if known and self.chance(0.5):
             return self.claim(self.choose(known), role)
-        if self.chance(0.55) and (role.kind == "update" or self.roles is None or "variables" in self.features):
+        may_be_variable = role.kind == "update" or self.roles is None or "variables" in self.features
+        if self.chance(0.9 if "variables" in self.always else 0.55) and may_be_variable:
             return self.claim(self.variable(dtype, self.choose([(), (), (), (2,), (3,), (4,)])), role)
         # A GPU copies a target of up to 1/16 of the iterations, and the CPU merges one of up to 64 KiB whole.
         shapes = [(), (), (1,), (4,), (7,), (3, 5), (9, 3), (30, 4), (max(self.trips // 16 + self.choose([0, 1]), 1),)]
