@@ -14,7 +14,6 @@ import os
 import pytest
 
 import lanewise as ti
-from lanewise._backends.webgpu.adapters import choose_adapter
 from lanewise._errors import UnavailableError
 from lanewise._runtime.session import current
 
@@ -73,6 +72,8 @@ def init(request, monkeypatch):
     if name in _missing:
         pytest.skip(_missing[name])
     if name == "varying-subgroups":
+        from lanewise._backends.webgpu.adapters import choose_adapter
+
         adapter = choose_adapter("vulkan", None, allow_software=True)
         monkeypatch.setattr(adapter, "profile", dataclasses.replace(adapter.profile, subgroup_size=None))
 

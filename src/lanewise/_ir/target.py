@@ -55,6 +55,8 @@ class Options:
     ad_stack_size: int = 0
     cpu_lanes: int | None = None
     cpu_max_num_threads: int | None = None
+    #: Unlike with `cpu_max_num_threads`, one thread does not mean that iterations run in order.
+    cpu_num_threads: int | None = None
     default_cpu_block_dim: int = 32
     #: 0 leaves these two to the back end.
     default_gpu_block_dim: int = 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
@@ -26,8 +25,8 @@ from .simplify import simplify
 from .struct_for import column_length, columns, is_active, where_active, window_address
 from .topology import Changes
 
-#: What recursion may take of a CPU thread's stack, which is 8 MiB on Linux and 16 MiB on macOS.
-_STACK = (1 if sys.platform == "win32" else 6) << 20
+#: What recursion may take of a CPU thread's stack. The back end sees to it that the stack is large enough.
+RECURSION_STACK = 6 << 20
 
 
 def _draws(body: Region) -> bool:
@@ -38,11 +37,11 @@ def _may_recurse(function: Function) -> bool:
     return function in called_functions(function.body)
 
 
-def _deepest_recursion(function: Function) -> int:
+def _frame_size(function: Function) -> int:
     """Each operation is taken to need a little of the stack, which is an overestimate."""
     frame = 256 + 4 * sum(1 for _ in walk(function.body))
     arrays = {op.attr.place.buffer for op in walk(function.body) if op.kind == "write" and is_private(op.attr.place)}
-    return _STACK // (frame + sum(buffer.size for buffer in arrays))
+    return frame + sum(buffer.size for buffer in arrays)
 
 
 class Lowering:
@@ -110,7 +109,7 @@ class _Lowerer(Rewriter):
         self._appended: set[Op] = set()
         self.draws = draws
         self.identity: list[Op] = []
-        #: In a recursive function: the calls that are under way.
+        #: In a recursive function: the bytes of stack that the calls under way take.
         self.depth: Op | None = None
         self.makes_list = False
         self.reads_ahead = 0
@@ -331,18 +330,18 @@ class _Lowerer(Rewriter):
         if not _may_recurse(op.attr):
             call = b.emit("call", void, args, function)
         elif self.depth is None:
-            call = b.emit("call", void, (*args, b.const(i32, 1)), function)
+            call = b.emit("call", void, (*args, b.const(i32, _frame_size(op.attr))), function)
         else:
-            call = self._recurse(op.attr, function, (*args, b.add(self.depth, 1)))
+            call = self._recurse(op.attr, function, (*args, b.add(self.depth, _frame_size(op.attr))))
         if self._healthy:
             b.set(self._healthy, b.negate(has_failed(b)))
         return call
 
     def _recurse(self, original: Function, function: Function, args: tuple[Op, ...]) -> Op:
         """Past the limit, and after any failure, a call gives zeros, so that the recursion unwinds."""
-        b, limit = self.b, _deepest_recursion(original)
+        b, limit = self.b, RECURSION_STACK // _frame_size(original)
         results = [b.variable("result", b.const(dtype, 0)) for dtype in function.results]
-        called, refused = b.branch(b.both(b.op("le", args[-1], limit), b.negate(has_failed(b))))
+        called, refused = b.branch(b.both(b.op("le", args[-1], RECURSION_STACK), b.negate(has_failed(b))))
         with b.inside(called):
             call = b.emit("call", void, args, function)
             for number, result in enumerate(results):

@@ -44,6 +44,7 @@ class Config:
     ad_stack_size: int = 0
     cpu_lanes: int = 0
     cpu_max_num_threads: int = 0
+    cpu_num_threads: int = 0
     default_cpu_block_dim: int = 32
     default_gpu_block_dim: int = 0
     saturating_grid_dim: int = 0
@@ -62,7 +63,7 @@ class Config:
         values: dict[str, Any] = {field.name: getattr(self, field.name, None) for field in dataclasses.fields(Options)}
         values["debug"] = self.debug or bool(self.check_out_of_bound)
         values["guards"] = self.check_out_of_bound is None and not self.debug
-        values |= {name: values[name] or None for name in ("cpu_lanes", "cpu_max_num_threads")}
+        values |= {name: values[name] or None for name in ("cpu_lanes", "cpu_max_num_threads", "cpu_num_threads")}
         return Options(**values)
 
 

@@ -31,21 +31,10 @@ class Dependent(Protocol):
         """Let go of the device's memory and code."""
 
 
-def _default_pool_budget(device: Device) -> int:
-    """Pools on the host are address space, which a batch system often limits, and a program may have several trees."""
-    if device.is_host and sys.platform != "win32":
-        import resource
-
-        limit, _ = resource.getrlimit(resource.RLIMIT_AS)
-        if limit != resource.RLIM_INFINITY:
-            return min(device.pool_budget, limit // 8)
-    return device.pool_budget
-
-
 class Session:
     def __init__(self, device: Device, config: Config) -> None:
         self.device, self.options = device, config.options
-        self.pool_budget = int(config.device_memory_GB * 2**30) or _default_pool_budget(device)
+        self.pool_budget = int(config.device_memory_GB * 2**30) or device.pool_budget
         #: Whoever owns a memory keeps it alive.
         self.memories: weakref.WeakValueDictionary[Buffer, Memory] = weakref.WeakValueDictionary()
         self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()

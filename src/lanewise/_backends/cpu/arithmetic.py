@@ -107,6 +107,16 @@ def cast(w: Writer, value: str, source: DType, target: DType, width: int) -> str
     return w(f"{instruction} {type_of(source, width)} {value} to {type_of(target, width)}")
 
 
+def saturates_on_arm(source: DType, target: DType) -> bool:
+    """Whether one instruction makes this cast there."""
+    return source.is_float and target.is_int and source.bits == target.bits >= 32
+
+
+def saturated_by_llvm(w: Writer, value: str, source: DType, target: DType, width: int) -> str:
+    name = "fptosi" if target.is_signed else "fptoui"
+    return w(f"call {type_of(target, width)} @llvm.{name}.sat({type_of(source, width)} {value})")
+
+
 def _saturated(w: Writer, value: str, source: DType, target: DType, width: int) -> str:
     # llvm.fptosi.sat means the same, but x86 does it lane by lane.
     real, whole = type_of(source, width), type_of(target, width)

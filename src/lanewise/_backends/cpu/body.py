@@ -11,13 +11,14 @@ from ..._ir.analysis import exits, resources, used_values
 from ..._ir.dtypes import f32, i32
 from ..._ir.nodes import Buffer, Function, Op, Region, Variable
 from ..._ir.operations import EFFECT
-from .arithmetic import combine, estimated_rsqrt, select, spell
+from .arithmetic import combine, estimated_rsqrt, saturated_by_llvm, saturates_on_arm, select, spell
 from .atomics import atomic
 from .collectives import collective
 from .division import divide
 from .lanes import Lanes, Module, argument_type
 from .memory import Memory
 from .private_additions import add_privately
+from .private_copies import OwnCopy
 from .running_sums import running_sums
 from .stopping import endless_loops
 from .text import record_of, type_of, vector_constant
@@ -50,8 +51,8 @@ class Body(Lanes):
         self._calls = 0
         self._path: list[Op] = []
         self._loops: list[_Loop] = []
-        #: For each addition that goes to a private copy: the last three arguments of `add_privately`.
-        self.private: dict[Op, tuple[str, str, str | None]] = {}
+        #: The additions that go to a private copy.
+        self.private: dict[Op, OwnCopy] = {}
         self.share_out: Callable[[Op], None] | None = None
         self.result = "void"
         self.is_function = False
@@ -94,6 +95,10 @@ class Body(Lanes):
             self.text[op] = divide(self, op)
         elif op.kind == "rsqrt" and op.dtype is f32 and width >= 16 and self.fast_math and self.module.has_avx512:
             self.text[op] = estimated_rsqrt(self.w, self.vector(op.args[0]), width)
+        elif op.kind == "cast" and self.module.is_arm and saturates_on_arm(op.args[0].dtype, op.dtype):
+            self.text[op] = saturated_by_llvm(
+                self.w, self.operand(op.args[0], width), op.args[0].dtype, op.dtype, width
+            )
         else:
             operands = [self.operand(arg, width) for arg in op.args]
             self.text[op] = spell(self.w, op, width, operands, self.fast_math, op in self._running_sums)
@@ -112,7 +117,7 @@ class Body(Lanes):
         if op is not run.anchor:
             return
         if is_private:
-            add_privately(self, run, *self.private[op])
+            add_privately(self, run, self.private[op])
         elif op.kind == "atomic":
             atomic(self._memory, op, op in self._used)
         elif op.kind == "load":

@@ -17,24 +17,22 @@ from ..._errors import TaichiRuntimeError
 from ..._ir.nodes import OUTPUT, SLACK, Buffer, Op, Program
 from ..extents import most_iterations
 from ..interface import Device, DeviceRequest, Memory
-from .llvm import Library, Machine
+from . import address_space
+from .arenas import Arena
+from .linker import Library
+from .llvm import Machine
 from .module import has_own_threads
-from .private_copies import COPY_SIZE, targets_of
+from .private_copies import targets_of
+from .stack_use import stack_use
 from .stopping import may_be_endless
 from .target import MOST_SLACK, CpuTarget
 from .workers import MOST_WAITING, MOST_WORKERS, Pool
 
 _HUGE_PAGE = 2 << 20
-_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+#: Only address space, and little enough for 32-bit indices.
+_POOL_BUDGET = 15 << 29
 _pool: Pool | None = None
 _allocations = itertools.count()
-
-
-def _map(size: int, is_sparse: bool) -> mmap.mmap:
-    """Zeroed address space, which costs memory only where it is touched."""
-    if sys.platform == "win32":
-        return mmap.mmap(-1, size)
-    return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | (_NO_RESERVE if is_sparse else 0))
 
 
 class HostMemory(Memory):
@@ -50,12 +48,12 @@ class HostMemory(Memory):
             if size < 16 << 10:
                 whole = np.zeros(size + 2 * slack + 64, np.uint8)
             else:
-                mapping = _map(size + 2 * slack + (_HUGE_PAGE if is_large else 0) + (64 << 10), is_pool)
+                mapping = address_space.mapped(size + 2 * slack + (_HUGE_PAGE if is_large else 0) + (64 << 10), is_pool)
                 whole = np.frombuffer(mapping, np.uint8)
         except (OSError, OverflowError, MemoryError) as error:
             raise TaichiRuntimeError(f"Could not allocate {size:,} bytes: {error}") from None
         start = slack + -(whole.ctypes.data + slack) % (_HUGE_PAGE if is_large else 64)
-        if is_large and hasattr(mmap, "MADV_HUGEPAGE"):
+        if is_large and isinstance(mapping, mmap.mmap) and hasattr(mmap, "MADV_HUGEPAGE"):
             # A pool's first pages stay small, so that a nearly empty one costs little.
             skipped = 2 * _HUGE_PAGE if is_pool else 0
             with contextlib.suppress(OSError):
@@ -84,58 +82,68 @@ def _usable_cpus() -> int:
 class CpuDevice(Device):
     target: CpuTarget
     is_host = True
-    #: Only address space, and little enough for 32-bit indices. Windows would charge all of it to the page file.
-    pool_budget = (1 << 30) if sys.platform == "win32" else 15 << 29
 
     def __init__(self, request: DeviceRequest) -> None:
-        self.target = CpuTarget(request.options)
-        self.threads = min(request.options.cpu_max_num_threads or _usable_cpus(), MOST_WORKERS)
+        options, limit = request.options, address_space.limit()
+        self.target = CpuTarget(options)
+        wanted = [count for count in (options.cpu_num_threads, options.cpu_max_num_threads) if count]
+        self.threads = min(*wanted or [_usable_cpus()], MOST_WORKERS)
         self.name = f"{self.target.machine.cpu} ({self.threads} threads)"
+        # A batch system often limits address space, and a program may have several trees.
+        self.pool_budget = _POOL_BUDGET if limit is None else min(_POOL_BUDGET, limit // 8)
+        self._is_space_costly = limit is not None or sys.platform == "win32"
         self._cache = request.cache
-        self._copies: list[np.ndarray | None] = []
+        self._arenas: list[Arena] = []
 
     def allocate(self, size: int, is_pool: bool = False) -> Memory:
         return HostMemory(size, is_pool)
 
-    def _private_copies(self, count: int) -> list[np.ndarray | None]:
-        """Without the address space for them, additions stay atomic."""
-        while len(self._copies) < count:
-            try:
-                self._copies.append(np.frombuffer(_map(COPY_SIZE * (self.threads - 1), True), np.uint8))
-            except (OSError, ValueError):
-                self._copies.append(None)
-        return self._copies[:count]
+    def _start_threads(self, pool: Pool, program: Program) -> None:
+        """A loop that waits would hang with too few. Any other is shared among those that there are."""
+        self.threads = min(self.threads, pool.grow(self.threads))
+        waiting = [task.loop for task in program.tasks if task.loop and has_own_threads(task.loop, self.target.options)]
+        needed = max((min(most_iterations(loop), MOST_WAITING) for loop in waiting), default=0)
+        if (started := pool.grow(needed)) < needed:
+            raise TaichiRuntimeError(
+                f"The iterations of a loop in {program.name} wait for each other, so it needs {needed} threads, and "
+                f"the system allows only {started}. Give it fewer iterations, as a constant, or raise the ulimit."
+            )
 
     def load(self, program: Program, memories: Mapping[Buffer, Memory]) -> Callable[..., None]:
         global _pool
         machine = Machine.host()
         _pool = _pool or Pool(machine, self._cache)
         pool = _pool
-        waiting = [task.loop for task in program.tasks if task.loop and has_own_threads(task.loop, self.target.options)]
-        pool.grow(max([self.threads, *(min(most_iterations(loop), MOST_WAITING) for loop in waiting)]))
         if OUTPUT in program.buffers:
             pool.set_drain(self.drain_output)
-        library = Library(machine.object_code(self.target.source(program), self._cache), pool.symbols, ["launch"])
-        copies = self._private_copies(max((len(targets_of(t)) for t in program.tasks), default=0))
-        kept = [memories[buffer] for buffer in program.buffers]
+        source = self.target.source(program)
+        stack = stack_use(program, source)
+        library = Library(machine.object_code(source, self._cache), pool.symbols, ["launch"])
+        self._start_threads(pool, program)
+        address_space.handle_faults_first()
+        targets = max((len(targets_of(task)) for task in program.tasks), default=0)
+        while len(self._arenas) < targets:
+            self._arenas.append(Arena(self.threads - 1, self._is_space_costly, pool.unmap))
+        arenas, kept = self._arenas[:targets], [memories[buffer] for buffer in program.buffers]
         before = struct.pack(f"{len(kept)}Q", *(memory.handle for memory in kept))
-        addresses = [0 if copy is None else copy.ctypes.data for copy in copies]
-        after = struct.pack(f"{1 + len(copies)}Q", self.threads, *addresses)
+        after = struct.pack(f"{1 + targets}Q", self.threads, *map(ctypes.addressof, arenas))
         pack = struct.Struct(f"={len(before)}s{''.join(map(_format, program.params))}{len(after)}s").pack
-        function = ctypes.CFUNCTYPE(None)(library.address("launch"))
-        function.argtypes = None  # type: ignore[assignment]
+        function, name = pool.caller(library.address("launch"), stack), program.name
 
         def launch(*values: object) -> None:
             function(pack(before, *values, after))
+            for arena in arenas:
+                if arena.refused:
+                    arena.report_refusal(name)
 
-        launch.keeps = library, kept, copies  # type: ignore[attr-defined]
-        return pool.watcher.stoppable(launch, program.name) if may_be_endless(program) else launch
+        launch.keeps = library, kept  # type: ignore[attr-defined]
+        return pool.watcher.stoppable(launch, name) if may_be_endless(program) else launch
 
     def synchronize(self) -> None:
         """A launch has ended when it returns."""
 
     def close(self) -> None:
-        self._copies = []
+        self._arenas = []
         if _pool:
             _pool.set_drain(None)
 

@@ -8,14 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..._ir.dtypes import UNSIGNED, DType, i32, u1, u8
+from ..._ir.dtypes import UNSIGNED, DType, u1, u8
 from .arithmetic import by_class, combine
 from .text import Writer, record_of, type_of
-
-#: A private copy has a flag for each stretch of this many bytes.
-DIRTY_BYTES = 1024
-#: In a private copy's header, the flags come this far after the highest index that each lane has used.
-FLAGS_OFFSET = 1 << 20
 
 _READ_MODIFY_WRITE = {
     "add": ("add", "add", "fadd"),
@@ -72,7 +67,7 @@ def one_atomic(w: Writer, operator: str, dtype: DType, pointer: str, operands: S
     return old
 
 
-class _LaneWalk:
+class LaneWalk:
     """Holds the indices and values on the stack, since a load is cheaper than taking a lane out of a register."""
 
     def __init__(self, shape: Shape) -> None:
@@ -126,7 +121,7 @@ def _transposed_fours(w: Writer, shape: Shape, vectors: list[str]) -> list[str]:
 
 def gather(name: str, shape: Shape, may_overread: bool) -> str:
     """It reads every lane, so the caller gives those that are off an index that is safe."""
-    walk, (dtype, _, width, count) = _LaneWalk(shape), shape
+    walk, (dtype, _, width, count) = LaneWalk(shape), shape
     w, padded = walk.w, 4 if count == 3 else count
     loaded = type_of(dtype, padded if may_overread else count)
     rows = [w(f"load {loaded}, ptr {walk.address(lane)}, align {dtype.size}") for lane in range(width)]
@@ -142,7 +137,7 @@ def gather(name: str, shape: Shape, may_overread: bool) -> str:
 
 
 def scatter(name: str, shape: Shape) -> str:
-    walk = _LaneWalk(shape)
+    walk = LaneWalk(shape)
     values, row = walk.transposed_values(), type_of(shape.dtype, shape.members)
     walk.each_lane(lambda lane: walk.w.do(f"store {row} {values(lane)}, ptr {walk.address(lane)}, align 1"))
     return walk.w.function(shape.header("void", name, shape.members))
@@ -150,7 +145,7 @@ def scatter(name: str, shape: Shape) -> str:
 
 def atomic(name: str, shape: Shape, operator: str, is_shared: bool) -> str:
     """`members` is the number of operands. A block's shared memory belongs to one thread, and needs no lock."""
-    walk = _LaneWalk(shape)
+    walk = LaneWalk(shape)
     w, element = walk.w, walk.element
     slots = [w.slot(shape.vector, f"%x{number}") for number in range(shape.members)]
     results = w.slot(shape.vector, "zeroinitializer")
@@ -164,48 +159,3 @@ def atomic(name: str, shape: Shape, operator: str, is_shared: bool) -> str:
         w.do(f"store {element} {old}, ptr {w.at(element, results, lane)}")
     result = w(f"load {shape.vector}, ptr {results}")
     return w.function(shape.header(shape.vector, name, shape.members), f"{shape.vector} {result}")
-
-
-def flag_elements(w: Writer, header: str, dtype: DType, start: str, length: int) -> None:
-    """Notes in a private copy's header, if there is one, that up to a stretch of elements has been added to."""
-    with w.when(w(f"icmp ne ptr {header}, null")):
-        last = w(f"call i32 @llvm.sadd.sat(i32 {start}, i32 {length - 1})")
-        w.do(f"store i32 {combine(w, 'max', i32, 0, w(f'load i32, ptr {header}'), last)}, ptr {header}")
-        flags, shift = w.at("i8", header, FLAGS_OFFSET), (DIRTY_BYTES // dtype.size).bit_length() - 1
-        for element in (start, last):
-            w.do(f"store i8 1, ptr {w.at('i8', flags, w(f'ashr i32 {element}, {shift}'), 'i32')}")
-
-
-def scatter_add(name: str, shape: Shape, marks: tuple[int, ...]) -> str:
-    """Adds without atomics if `%alone`. In a private copy, which has a `%header`, flags the elements in `marks`."""
-    walk, (dtype, index, width, count) = _LaneWalk(shape), shape
-    w, values, row = walk.w, walk.transposed_values(), type_of(dtype, count)
-    contended, done = w.label("contended"), w.label("done")
-    w.leave_unless("%alone", contended)
-
-    def add(lane: object) -> None:
-        pointer = walk.address(lane)
-        total = combine(w, "add", dtype, count, w(f"load {row}, ptr {pointer}, align 1"), values(lane))
-        w.do(f"store {row} {total}, ptr {pointer}, align 1")
-
-    walk.each_lane(add)
-    if marks:
-        w.leave_unless(w("icmp ne ptr %header, null"), done)
-        indices, on = type_of(index, width), w(f"bitcast i{width} %bits to <{width} x i1>")
-        used = w(f"select <{width} x i1> {on}, {indices} %indices, {indices} zeroinitializer")
-        w.do(f"store {indices} {combine(w, 'max', index, width, w(f'load {indices}, ptr %header'), used)}, ptr %header")
-        flags, shift = w.at("i8", "%header", FLAGS_OFFSET), (DIRTY_BYTES // dtype.size).bit_length() - 1
-        for mark in marks:
-            element = w(f"add {indices} {used}, splat (i32 {mark})")
-            stretches = w.slot(indices, w(f"ashr {indices} {element}, splat (i32 {shift})"))
-            for lane in range(width):
-                w.do(f"store i8 1, ptr {w.at('i8', flags, walk.read(stretches, 'i32', lane), 'i32')}")
-    w.do(f"br label %{done}")
-    w.start(contended)
-    with w.each_bit("%bits", width) as position:
-        pointer, terms = walk.address(position), values(position)
-        for member in range(count):
-            term = w(f"extractelement {row} {terms}, i32 {member}")
-            one_atomic(w, "add", dtype, w.at(walk.element, pointer, member), [term])
-    w.fall_into(done)
-    return w.function(shape.header("void", name, count, ", i1 %alone, ptr %header"))

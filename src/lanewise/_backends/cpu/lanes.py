@@ -10,6 +10,7 @@ from ..._ir.dtypes import u1
 from ..._ir.nodes import Buffer, Op, Program
 from ..._ir.target import Options
 from .arithmetic import spell
+from .llvm import Machine
 from .patterns import Patterns
 from .text import Writer, constant, type_of, vector_constant
 
@@ -20,12 +21,14 @@ class Module:
 
     program: Program
     options: Options
-    #: Its masked gathers and scatters are quick to compile, unlike those of other machines.
-    has_avx512: bool
-    architecture: str
+    machine: Machine
     definitions: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        #: Its masked gathers and scatters are quick to compile, unlike those of other machines.
+        self.has_avx512 = self.machine.has("avx512f")
+        self.has_masks = any(map(self.machine.has, ("avx", "avx2", "avx512f", "sve")))
+        self.is_arm = self.machine.architecture == "aarch64"
         #: In the order of a launch's arguments.
         self.names: dict[Buffer | Op, str] = {
             thing: f"%{'b' if isinstance(thing, Buffer) else 'p'}{number}"

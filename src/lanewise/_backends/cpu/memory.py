@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..._analysis.runs import Run
+from ..._ir.analysis import is_global_access
 from ..._ir.bounds import split_constant
 from ..._ir.dtypes import i32, u1
 from ..._ir.nodes import SLACK, Buffer, Op
 from . import lane_helpers
 from .lane_helpers import Shape, stored_as
 from .lanes import Lanes
+from .masked import masked_load, masked_store
 from .patterns import MOST_BASES, Pattern
 from .text import constant, record_of, type_of, vector_constant
 
@@ -270,8 +272,8 @@ class Memory:
             if used is None:
                 loaded = w(f"load {vector}, ptr {pointer}, align {access.dtype.size}")
             else:
-                operands = f"ptr align {access.dtype.size} {pointer}, {type_of(u1, chunk.length)} {used}"
-                loaded = w(f"call {vector} @llvm.masked.load({operands}, {vector} zeroinitializer)")
+                is_global = is_global_access(access.members[0])
+                loaded = masked_load(w, lanes.module, access.dtype, chunk.length, pointer, used, is_global)
             if chunk.length != width:
                 loaded = w.shuffle(vector, loaded, "poison", [k if k < chunk.length else None for k in range(width)])
             for member, earlier in enumerate(results):
@@ -351,8 +353,7 @@ class Memory:
             if used is None:
                 w.do(f"store {vector} {merged}, ptr {pointer}, align {access.dtype.size}")
             else:
-                target = f"ptr align {access.dtype.size} {pointer}, {type_of(u1, chunk.length)} {used}"
-                w.do(f"call void @llvm.masked.store({vector} {merged}, {target})")
+                masked_store(w, self.lanes.module, access.dtype, chunk.length, pointer, used, merged)
 
     def _scatter(self, access: Access, values: list[str], mask: str | None) -> None:
         lanes = self.lanes

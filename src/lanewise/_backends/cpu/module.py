@@ -1,7 +1,7 @@
 """A program as one LLVM module. Its `launch` function runs the tasks in turn.
 
-`launch` takes 8 bytes for each of: the program's buffers, its parameters, the number of threads, and the private
-copies of each target.
+`launch` takes 8 bytes for each of: the program's buffers, its parameters, the number of threads, and the arena
+of each target of private copies.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _SMALL_BODY = 300
 
 
 def print_module(program: Program, options: Options, widths: list[int], machine: Machine) -> str:
-    module = Module(program, options, machine.has("avx512f"), machine.architecture)
+    module = Module(program, options, machine)
     w = Writer()
     _load_arguments(w, module, list(module.names))
     stop_flag = w("call ptr @lanewise_stop_flag()") if may_be_endless(program) else None
@@ -59,7 +59,7 @@ def _load_extra(w: Writer, module: Module, position: int, type_name: str) -> str
 
 
 def _arithmetic_mode(w: Writer, module: Module) -> AbstractContextManager[None]:
-    return flushed(w, module.architecture) if module.options.fast_math else nullcontext()
+    return flushed(w, module.machine.architecture) if module.options.fast_math else nullcontext()
 
 
 def has_own_threads(loop: Op, options: Options) -> bool:
@@ -99,17 +99,15 @@ def _launch_task(w: Writer, module: Module, task: Task, width: int) -> None:
             workers = w(f"call i64 @llvm.smin(i64 {workers}, i64 {limit})")
         if has_own_threads(loop, module.options):
             workers = w(f"select i1 {w(f'icmp ule i64 {units}, {MOST_WAITING}')}, i64 {units}, i64 {workers}")
-        choices, merges = "0", []
+        merges = []
         for number, target in enumerate(targets):
-            copies = _load_extra(w, module, 1 + number, "ptr")
+            arena = _load_extra(w, module, 1 + number, "ptr")
             additions = w(f"mul i64 {bounded}, {tiling.nested_tiles * width * len(target.additions)}")
-            alone = private_copies.is_worthwhile(w, module, target, additions, workers, copies)
-            choices = w(f"or i64 {choices}, {w(f'select i1 {alone}, i64 {1 << number}, i64 0')}")
-            merges.append((target, copies, w(f"and i1 {alone}, {w(f'icmp sgt i64 {workers}, 1')}")))
-        w.do(f"call void @lanewise_run(ptr {worker}, ptr %args, i64 {units}, i64 {workers}, i64 {choices})")
-        for target, copies, is_needed in merges:
-            with w.when(is_needed):
-                private_copies.merge(w, module, target, width, workers, copies)
+            merges.append((target, arena, private_copies.prepare(w, module, target, additions, workers, arena)))
+        w.do(f"call void @lanewise_run(ptr {worker}, ptr %args, i64 {units}, i64 {workers}, i64 0)")
+        for target, arena, has_copies in merges:
+            with w.when(has_copies):
+                private_copies.merge(w, module, target, width, workers, arena)
 
 
 def _units_function(module: Module, name: str, task: Task, tiling: Tiling) -> str:
@@ -130,10 +128,9 @@ def _worker_function(
     body = Body(module, task.body, width, tiling.varying if tiling else (), task.is_library)
     body.overruns = task.simt
     for number, target in enumerate(targets):
-        alone = body.w(f"icmp ne i64 {body.w(f'and i64 %choices, {1 << number}')}, 0")
-        copies = _load_extra(body.w, module, 1 + number, "ptr")
-        pointer, header = private_copies.own_copy(body.w, module.names[target.buffer], copies, "%worker", alone)
-        body.private.update(dict.fromkeys(target.additions, (pointer, alone, header if target.has_flags else None)))
+        arena = _load_extra(body.w, module, 1 + number, "ptr")
+        copy = private_copies.own_copy(body.w, module, target, arena, "%worker")
+        body.private.update(dict.fromkeys(target.additions, copy))
     if tiling:
         is_small = sum(1 for _ in walk(task.body)) <= _SMALL_BODY
         body.share_out = lambda _: tiling.emit(body, is_small)
@@ -141,7 +138,7 @@ def _worker_function(
 
     accesses = Accesses(task.body)
     restricted = set() if task.simt or accesses.synchronises else set(buffers) - accesses.aliased_buffers
-    common = "ptr %args, i64 %worker, i64 %choices"
+    common = "ptr %args, i64 %worker"
     signature = "".join(
         f", {argument_type(thing)}{' noalias' * (thing in restricted)} {module.names[thing]}" for thing in things
     )
@@ -150,4 +147,4 @@ def _worker_function(
     with _arithmetic_mode(w, module):
         w.do(f"call void {name}.body({common}{signature})")
     inner = body.w.function(f"internal void {name}.body({common}{signature}) nounwind noinline")
-    return inner + w.function(f"internal void {name}({common}) nounwind")
+    return inner + w.function(f"internal void {name}({common}, i64 %extra) nounwind")

@@ -11,7 +11,7 @@ import contextlib
 import ctypes
 import math
 import os
-import select
+import selectors
 import socket
 import threading
 import time
@@ -72,8 +72,10 @@ class Watcher:
 
     def _watch(self) -> None:
         launch, deadline = None, math.inf
+        selector = selectors.DefaultSelector()
+        selector.register(self._reader, selectors.EVENT_READ)
         while True:
-            select.select([self._reader], [], [], None if launch is None else max(deadline - time.monotonic(), 0))
+            selector.select(None if launch is None else max(deadline - time.monotonic(), 0))
             with self._lock:
                 launch = launch if launch is self._launch else None
                 signals = self._receive()
@@ -126,5 +128,9 @@ class Watcher:
         """An event loop learns of signals through the wake-up socket that it has set."""
         signals, self._received = self._received + self._receive(), bytearray()
         if signals and descriptor != -1:
-            with contextlib.suppress(OSError), socket.socket(fileno=socket.dup(descriptor)) as other:
-                other.send(signals)
+            with contextlib.suppress(OSError):
+                if os.name == "posix":  # it may be a pipe
+                    os.write(descriptor, signals)
+                else:
+                    with socket.socket(fileno=socket.dup(descriptor)) as other:
+                        other.send(signals)

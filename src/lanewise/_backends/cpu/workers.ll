@@ -229,3 +229,34 @@ sleep:
   call i32 @acquire_lock(ptr %lock, i32 1)
   br label %watch
 }
+
+; A thread that launches for those whose stack is too small: its two locks, a function, and that one's arguments.
+%stand.in = type {ptr, ptr, ptr, ptr}
+
+; No signal ends the wait, so the launch is over when this returns, as it is after a direct call.
+define void @lanewise_hand_over(ptr %record, ptr %function, ptr %args) {
+  %old = load %stand.in, ptr %record
+  %with.function = insertvalue %stand.in %old, ptr %function, 2
+  %new = insertvalue %stand.in %with.function, ptr %args, 3
+  store %stand.in %new, ptr %record
+  %begun = extractvalue %stand.in %old, 0
+  %ended = extractvalue %stand.in %old, 1
+  call void @release_lock(ptr %begun)
+  call i32 @acquire_lock(ptr %ended, i32 1)
+  ret void
+}
+
+define void @lanewise_stand_in(ptr %record) {
+start:
+  %begun = load ptr, ptr %record
+  br label %wait
+wait:
+  call i32 @acquire_lock(ptr %begun, i32 1)
+  %launch = load %stand.in, ptr %record
+  %ended = extractvalue %stand.in %launch, 1
+  %function = extractvalue %stand.in %launch, 2
+  %args = extractvalue %stand.in %launch, 3
+  call void %function(ptr %args)
+  call void @release_lock(ptr %ended)
+  br label %wait
+}
