@@ -1,8 +1,10 @@
 """Machine code is linked in each format, wherever the address space has room. What cannot be linked is an error."""
 
 import ctypes
+import gc
 import re
 import sys
+import weakref
 
 import llvmlite.binding
 import pytest
@@ -90,3 +92,11 @@ def test_the_imports_are_found_in_each_format(machine):
 def test_apples_code_reaches_any_address_without_the_linkers_help():
     assembly = APPLE.assembly(CALLS.format("llabs"))
     assert "_llabs@GOTPAGE" in assembly and not re.search(r"\bbl?\s+_llabs", assembly)
+
+
+def test_a_library_may_be_collected_as_part_of_a_cycle():
+    library = Library(Machine.host().object_code(CALLS.format("llabs")), {}, ["run"])
+    library.itself, watch = library, weakref.ref(library)
+    del library
+    gc.collect()
+    assert watch() is None

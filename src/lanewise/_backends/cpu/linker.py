@@ -91,8 +91,8 @@ class Library:
         machine = Machine.host()
         _check_can_link(code, machine)
         addresses = {symbol: imports.get(name) or _system_address(name) for symbol, name in imports_of(code).items()}
-        # Only this engine learns the addresses: LLVM's own table is shared with Numba. \01 keeps a name as it is.
-        declarations = machine.parsed("".join(f'@"\\01{symbol}" = external global i8\n' for symbol in addresses))
+        # Only this engine learns the addresses: LLVM's own table is shared with Numba.
+        declarations = machine.declarations(addresses)
         # The engine takes the target machine over, so it cannot share one.
         # Code must lie within 2 GiB of its constants. Unlike LLVM's, llvmlite's memory manager maps them together.
         self._engine = llvm.create_mcjit_compiler(declarations, machine.new_target_machine(False), use_lmm=True)

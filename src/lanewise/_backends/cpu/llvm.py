@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
 from ..interface import Cache
-from .threads import with_room_to_compile
+from .threads import Result, with_room_to_compile
 
 # The linker adds a writable table of the imported functions' addresses, and leaves it out when it reserves memory.
 # This variable makes it reserve a writable page, with at least the alignment to spare.
@@ -56,30 +57,43 @@ class Machine:
         """On Windows, llvmlite's linker is made for ELF. The calling convention stays that of Windows."""
         return self.triple + "-elf" * self.is_windows
 
-    def parsed(self, source: str, optimise: bool = False) -> llvm.ModuleRef:
-        machine = _target_machine(self, optimise)
-        module = llvm.parse_assembly(source, llvm.create_context())  # the shared context never frees its constants
-        module.triple, module.data_layout = self._object_triple, str(machine.target_data)
-        module.verify()  # broken IR would abort the process further on
-        if optimise:
-            tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-            tuning.loop_vectorization = tuning.loop_interleaving = True  # for the inner loops of code with one lane
-            tuning.slp_vectorization = tuning.loop_unrolling = False
-            builder = llvm.create_pass_builder(machine, tuning)
-            builder.getModulePassManager().run(module, builder)
+    def _module(self, source: str, context: llvm.ContextRef | None) -> llvm.ModuleRef:
+        module = llvm.parse_assembly(source, context)
+        module.triple, module.data_layout = self._object_triple, str(_target_machine(self, False).target_data)
         return module
 
+    def declarations(self, symbols: Iterable[str]) -> llvm.ModuleRef:
+        """In the shared context: the garbage collector may free another before the engine that takes the module."""
+        # \01 keeps a name as it is.
+        return self._module("".join(f'@"\\01{symbol}" = external global i8\n' for symbol in symbols), None)
+
+    def _compile(self, source: str, optimise: bool, emit: Callable[..., Result]) -> Result:
+        machine = _target_machine(self, optimise)
+        # The shared context never frees its constants.
+        with llvm.create_context() as context, self._module(source, context) as module:
+            module.verify()  # broken IR would abort the process further on
+            if optimise:
+                _optimise(module, machine)
+            return emit(machine, module)
+
     def assembly(self, source: str) -> str:
-        return with_room_to_compile(lambda: _target_machine(self, True).emit_assembly(self.parsed(source, True)))
+        return with_room_to_compile(lambda: self._compile(source, True, llvm.TargetMachine.emit_assembly))
 
     def object_code(self, source: str, cache: Cache | None = None, optimise: bool = True) -> bytes:
         source += _ROOM_FOR_IMPORTS
 
         def build() -> bytes:
-            machine = _target_machine(self, optimise)
-            return with_room_to_compile(lambda: machine.emit_object(self.parsed(source, optimise)))
+            return with_room_to_compile(lambda: self._compile(source, optimise, llvm.TargetMachine.emit_object))
 
         return cache(f"{llvm.llvm_version_info} {self}\n{source}", build) if cache else build()
+
+
+def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+    tuning.loop_vectorization = tuning.loop_interleaving = True  # for inner loops of code with one lane
+    tuning.slp_vectorization = tuning.loop_unrolling = False
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
 
 
 @functools.cache
