@@ -7,6 +7,10 @@ import pytest
 
 import lanewise as ti
 
+needs_dlpack_1 = pytest.mark.skipif(
+    not np.from_dlpack(np.ones(1)).flags.writeable, reason="this NumPy's DLPack has no writable arrays or copies"
+)
+
 
 class Speaker:
     """An array that offers nothing but DLPack."""
@@ -63,7 +67,7 @@ COPIED = {
 }
 
 
-@pytest.mark.parametrize("view_of", [np.asarray, np.from_dlpack])
+@pytest.mark.parametrize("view_of", [np.asarray, pytest.param(np.from_dlpack, marks=needs_dlpack_1)])
 @pytest.mark.parametrize("make", SHARED.values(), ids=SHARED)
 def test_a_view_is_the_memory_itself(make, view_of):
     ti.init(ti.cpu)
@@ -79,6 +83,7 @@ def test_a_view_is_the_memory_itself(make, view_of):
     np.testing.assert_array_equal(copy, values)
 
 
+@needs_dlpack_1
 @pytest.mark.parametrize("make", COPIED.values(), ids=COPIED)
 def test_what_strides_cannot_describe_is_a_read_only_copy(arch, make):
     x = make()
@@ -94,6 +99,7 @@ def test_what_strides_cannot_describe_is_a_read_only_copy(arch, make):
     assert not hasattr(x, "__cuda_array_interface__")
 
 
+@needs_dlpack_1
 def test_every_back_end_gives_numpy_the_values(arch):
     x = ti.Vector.ndarray(2, ti.i32, 3)
     x.fill([4, 5])
@@ -120,7 +126,7 @@ def test_a_view_outlives_its_field_and_the_runtime(view_of):
     assert (view == 7).all()
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, lambda x: Speaker(np.from_dlpack(x))])
+@pytest.mark.parametrize("wrap", [np.asarray, pytest.param(lambda x: Speaker(np.from_dlpack(x)), marks=needs_dlpack_1)])
 def test_a_kernel_may_get_a_view_of_its_own_field(wrap):
     ti.init(ti.cpu)
     x = ti.field(ti.i32, 100)
@@ -138,6 +144,7 @@ def test_a_kernel_may_get_a_view_of_its_own_field(wrap):
     assert x.to_numpy().tolist() == [15] * 100
 
 
+@needs_dlpack_1
 @pytest.mark.parametrize("part", [np.s_[:], np.s_[::2, 1::3], np.s_[::-1, ::-2], np.s_[:0]], ids=str)
 def test_dlpack_arrays_are_updated_in_place(arch, part):
     whole = np.ones((6, 8), np.int32)
@@ -148,6 +155,7 @@ def test_dlpack_arrays_are_updated_in_place(arch, part):
     np.testing.assert_array_equal(whole, expected)
 
 
+@needs_dlpack_1
 def test_immutable_arrays_are_only_read(arch):
     frozen = np.ones((2, 3), np.int32)
     frozen.flags.writeable = False

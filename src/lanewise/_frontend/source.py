@@ -8,14 +8,19 @@ import contextlib
 import functools
 import inspect
 import linecache
+import symtable
 import sys
+import types
 import warnings
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from .._errors import TaichiCompilationError, TaichiNameError, TaichiSyntaxError
 from .._ir.nodes import Location
+
+#: From Python 3.15 on, what `lazy import` leaves among a module's names until Python itself first reads it.
+_LAZY_IMPORT = getattr(types, "LazyImportType", ())
 
 
 @functools.lru_cache(maxsize=16)
@@ -32,6 +37,36 @@ def _definitions(text: str) -> dict[tuple[int, str], tuple[ast.FunctionDef, str]
         owner = node.name if isinstance(node, ast.ClassDef) else owner
         pending += [(child, owner) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
     return found
+
+
+@functools.lru_cache(maxsize=16)
+def _outer_variables(text: str) -> dict[tuple[int, str], dict[str, str]]:
+    """For each function by its line and name: the variables of those around it, each with the function that has it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        pending: list[tuple[Any, dict[str, str]]] = [(symtable.symtable(text, "", "exec"), {})]
+    found = {}
+    while pending:
+        table, outer = pending.pop()
+        if table.get_type() == "function":
+            key, symbols = (table.get_lineno(), table.get_name()), table.get_symbols()
+            hidden = {symbol.get_name() for symbol in symbols if symbol.is_declared_global()}
+            found[key] = outer = {name: owner for name, owner in outer.items() if name not in hidden}
+            outer = outer | {symbol.get_name(): key[1] for symbol in symbols if symbol.is_local()}
+        pending += [(child, outer) for child in table.get_children()]
+    return found
+
+
+def _running_variables(inner: CodeType, name: str) -> Any:
+    """Those of the innermost call of the function of this name around `inner`, if one is under way."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        code = frame.f_code
+        is_around = code.co_filename == inner.co_filename and inner.co_qualname.startswith(f"{code.co_qualname}.<")
+        if is_around and code.co_name == name:
+            return frame.f_locals
+        frame = frame.f_back
+    return {}
 
 
 def defining_scope() -> tuple[dict[str, Any], dict[str, Any]]:
@@ -82,6 +117,21 @@ class Source:
                 self._scope = defining_scope()[1]
                 self.signature  # noqa: B018
         self._cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+        self._uncaptured = self._variables_in_annotations()
+
+    def _variables_in_annotations(self) -> dict[str, types.CellType]:
+        """Where annotations are postponed, an outer variable that only a local's annotation names is in no closure."""
+        code, found = self.function.__code__, {}
+        is_postponed = sys.version_info >= (3, 14) or code.co_flags & annotations.compiler_flag
+        if is_postponed and "<locals>" in code.co_qualname:
+            with contextlib.suppress(TaichiCompilationError, SyntaxError):  # reported at the first call
+                hints = (node.annotation for node in ast.walk(self.tree) if isinstance(node, ast.AnnAssign))
+                names = {node.id for one in hints for node in ast.walk(one) if isinstance(node, ast.Name)}
+                for name in map(self.mangled, names - self._cells.keys()):
+                    if owner := _outer_variables("".join(self._lines))[self.tree.lineno, self.tree.name].get(name):
+                        variables = _running_variables(code, owner)
+                        found[name] = types.CellType(variables[name]) if name in variables else types.CellType()
+        return found
 
     @functools.cached_property
     def _definition(self) -> tuple[ast.FunctionDef, str]:
@@ -147,9 +197,17 @@ class Source:
         if name in self._cells:
             with contextlib.suppress(ValueError):
                 return self._cells[name].cell_contents
+        elif name in self._uncaptured:
+            with contextlib.suppress(ValueError):
+                return self._uncaptured[name].cell_contents
+            raise TaichiNameError(
+                f"Python has not kept the outer variable {name!r}, because {self.name} uses it only in annotations. "
+                f"Use it in an expression too, as in `ti.cast(0, {name})`."
+            )
         for scope in (self.function.__globals__, vars(builtins), self._scope):
             if name in scope:
-                return scope[name]
+                value = scope[name]
+                return value.resolve() if isinstance(value, _LAZY_IMPORT) else value
         raise TaichiNameError(
             f"The name {name!r} is not defined. A variable ends with the block that first assigns it, so give it a "
             "value before the branch or loop."

@@ -86,7 +86,10 @@ def array_at(address: int, dtype: Any, shape: Any, strides: Any, is_writable: bo
 
 
 def capsule_of(array: np.ndarray, device: tuple[int, int], max_version: tuple[int, int] | None) -> Any:
-    capsule = array.__dlpack__(max_version=max_version)
+    try:
+        capsule = array.__dlpack__(max_version=max_version)
+    except TypeError:  # NumPy 2.0 makes only the older capsules, which the standard has every consumer take
+        capsule = array.__dlpack__()
     if device != HOST:
         tensor, _ = _opened(capsule)
         tensor.device_type, tensor.device_id = device
