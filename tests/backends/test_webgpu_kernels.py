@@ -3,6 +3,8 @@
 import dataclasses
 import os
 import runpy
+import threading
+import types
 from pathlib import Path
 
 import numpy as np
@@ -150,10 +152,11 @@ def test_the_blocks_of_an_f64_sum_do_not_all_swap_one_element():
 
 def test_shaders_for_32_lanes_are_accepted_by_a_driver(monkeypatch):
     """Those of Apple's and NVIDIA's GPUs. They cannot run where subgroups are smaller."""
-    gpu, adapter, sources = open_vulkan().gpu, adapters.find_adapters("vulkan")[0], []
+    gpu, adapter, sources = open_vulkan("metal").gpu, adapters.find_adapters("vulkan")[0], []
     compile_shader = gpu.pipeline
     monkeypatch.setattr(adapter, "profile", dataclasses.replace(adapter.profile, subgroup_size=32, is_software=False))
     monkeypatch.setattr(gpu, "dispatch", lambda *arguments: None)
+    monkeypatch.setattr(gpu, "can_run", lambda *arguments: True)
     monkeypatch.setattr(gpu, "pipeline", lambda source, *rest: sources.append(source) or compile_shader(source, *rest))
     start("metal")
     ti.algorithms.sort(np.zeros(9000, np.uint64), np.zeros(9000, np.int64))
@@ -174,6 +177,29 @@ def test_an_unknown_profile_is_an_error():
 def test_a_device_that_is_not_there_is_named():
     with pytest.raises(UnavailableError, match="There is no Vulkan device 99"):
         start(device=99)
+
+
+def test_ti_visible_device_counts_in_the_drivers_order(monkeypatch):
+    found = [
+        types.SimpleNamespace(name=kind, kind=kind, is_software=False) for kind in ("IntegratedGPU", "DiscreteGPU")
+    ]
+    monkeypatch.setattr(adapters, "_in_the_drivers_order", lambda arch: found)
+    for text, index, chosen in (("", None, 1), ("0", None, 0), (" 1", None, 1), ("0", 0, 1)):
+        monkeypatch.setenv("TI_VISIBLE_DEVICE", text)
+        assert adapters.choose_adapter("vulkan", index, allow_software=False) is found[chosen]
+    for text in ("2", "-1", "first"):
+        monkeypatch.setenv("TI_VISIBLE_DEVICE", text)
+        with pytest.raises(UnavailableError, match=r"TI_VISIBLE_DEVICE.*0 \(IntegratedGPU\)"):
+            adapters.choose_adapter("vulkan", None, allow_software=False)
+
+
+def test_what_drivers_write_as_they_load_goes_to_the_log(monkeypatch, capfd, caplog):
+    monkeypatch.setattr(threading, "active_count", lambda: 1)
+    monkeypatch.setattr(adapters.native, "enumerate_adapters", lambda: os.write(2, b"no display") and [])
+    with caplog.at_level("DEBUG", "lanewise"):
+        assert adapters._in_the_drivers_order.__wrapped__("vulkan") == []
+    os.write(2, b"later")
+    assert capfd.readouterr().err == "later" and "no display" in caplog.text
 
 
 def test_a_software_driver_says_so_and_is_not_taken_for_a_gpu(caplog):

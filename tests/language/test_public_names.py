@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from webgpu_rig import open_vulkan
 
 import lanewise as ti
 
@@ -31,10 +32,10 @@ def test_what_is_left_out_says_so(name):
 
 
 @pytest.mark.parametrize("name", ["opengl", "gles", "dx11", "dx12", "amdgpu"])
-def test_an_arch_without_a_back_end_gives_the_cpu(name):
-    with pytest.warns(UserWarning, match=name):
-        ti.init(getattr(ti, name))
-    assert ti.cfg.arch == ti.cpu
+def test_an_arch_without_a_back_end_gives_vulkan(name):
+    open_vulkan()
+    ti.init(getattr(ti, name), enable_fallback=False)
+    assert ti.cfg.arch == ti.vulkan
     assert f"`ti.{name}`" in PAGE
 
 

@@ -1,9 +1,12 @@
 """The library's own sin, exp, log and the rest, against NumPy at a higher precision."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
 import lanewise as ti
+from lanewise._backends.webgpu.adapters import choose_adapter
 from lanewise._library import elementary
 
 COUNT = 4096
@@ -90,17 +93,45 @@ def test_f32_functions_keep_the_documented_bounds_on_every_back_end(init, fast_m
             out[4, i], out[5, i] = ti.sqrt(ti.f32(i % 4097) ** 2), ti.exp(ti.math.clamp(x[i], -80, 80))
 
     rng = np.random.default_rng(0)
-    x = np.hstack([rng.uniform(-7, 7, 1 << 14), rng.choice([-1, 1], 1 << 14) * 10 ** rng.uniform(-15, 7, 1 << 14)])
+    x = np.hstack([rng.uniform(-7, 7, 1 << 14), rng.choice([-1, 1], 1 << 14) * 10 ** rng.uniform(-15, 19, 1 << 14)])
     result, x = np.empty((6, x.size), np.float32), x.astype(np.float32)
     apply(x, result)
     x = x.astype(np.float64)
     for found, exact in zip(result, (np.sin(x), np.cos(x))):
-        assert (abs(found - exact) <= (5e-7 + 2e-7 * abs(x) if fast_math else 5e-7 * abs(exact))).all()
+        assert (abs(found - exact) <= (1.5e-6 if fast_math else 5e-7 * abs(exact))).all()
     np.testing.assert_allclose(result[0, abs(x) < 1], np.sin(x[abs(x) < 1]), rtol=4e-5)
     np.testing.assert_allclose(result[2:4], [abs(x) ** 0.5, (x * x + 1e-12) ** -0.5], rtol=4e-7)
     np.testing.assert_array_equal(result[4], np.arange(x.size) % 4097)
     power = x.clip(-80, 80)
-    assert (abs(result[5] / np.exp(power) - 1) <= 5e-7 + 2e-7 * abs(power) * fast_math).all()
+    assert (abs(result[5] / np.exp(power) - 1) <= 5e-7).all()
+
+
+@pytest.mark.parametrize("as_on_nvidia", [False, True])
+def test_fast_math_holds_over_the_whole_range(init, monkeypatch, as_on_nvidia):
+    if as_on_nvidia:
+        if init() != ti.vulkan:
+            pytest.skip("this is about Vulkan")
+        adapter = choose_adapter("vulkan", None, allow_software=True)
+        monkeypatch.setattr(adapter, "profile", dataclasses.replace(adapter.profile, has_close_functions=True))
+    init()
+
+    @ti.kernel
+    def apply(x: ti.types.ndarray(), out: ti.types.ndarray()):
+        for i in range(x.shape[1]):
+            out[0, i], out[1, i] = ti.sin(x[0, i]), ti.cos(x[0, i])
+            out[2, i], out[3, i] = ti.exp(x[1, i]), x[2, i] / x[0, i]
+
+    rng = np.random.default_rng(0)
+    ends = [np.inf, -np.inf, np.nan, 2**23, 0.5 - 2**23, 3e38, -2e38]
+    angles = np.hstack([ends, rng.choice([-1, 1], 4000) * 2 ** rng.uniform(0, 127.9, 4000)])
+    x = np.array([angles, np.hstack([ends, rng.uniform(-87, 88.7, 4000)]), angles * 0.75], np.float32)
+    out = np.empty((4, angles.size), np.float32)
+    apply(x, out)
+    with np.errstate(all="ignore"):
+        x = x.astype(np.float64)
+        np.testing.assert_allclose(out[:2], [np.sin(x[0]), np.cos(x[0])], rtol=0, atol=1.5e-6)
+        np.testing.assert_allclose(out[2], np.exp(x[1]), rtol=5e-7)
+        np.testing.assert_allclose(out[3], x[2] / x[0], rtol=5e-7)
 
 
 def test_dividing_by_a_power_of_two_is_exact_up_to_the_ends_of_the_type(init):

@@ -5,11 +5,12 @@ import pytest
 import lanewise as ti
 
 
-def test_a_missing_arch_falls_back_with_its_cause():
-    with pytest.warns(UserWarning, match="no opengl back end"):
+def test_a_missing_arch_falls_back_with_its_cause(monkeypatch):
+    monkeypatch.setenv("TI_ENABLE_VULKAN", "0")
+    with pytest.warns(UserWarning, match="vulkan: TI_ENABLE_VULKAN turns it off"):
         ti.init(arch=ti.opengl)
     assert ti.cfg.arch == ti.cpu
-    with pytest.raises(RuntimeError, match="no dx12 back end"):
+    with pytest.raises(RuntimeError, match="TI_ENABLE_VULKAN"):
         ti.init(arch=ti.dx12, enable_fallback=False)
     ti.init(arch=[ti.amdgpu, ti.cpu], enable_fallback=False)
     assert ti.cfg.arch == ti.cpu
@@ -24,6 +25,14 @@ def test_the_environment_chooses_the_arch_and_gives_defaults(monkeypatch):
     monkeypatch.setenv("TI_ARCH", "abacus")
     with pytest.raises(RuntimeError, match="abacus"):
         ti.init()
+
+
+def test_the_environment_gives_the_logging_level(monkeypatch):
+    monkeypatch.setenv("TI_LOG_LEVEL", "error")
+    ti.init(ti.cpu)
+    is_quiet = not ti.is_logging_effective(ti.WARN)
+    ti.init(ti.cpu, log_level=ti.INFO)
+    assert is_quiet and ti.is_logging_effective(ti.INFO)
 
 
 def test_options_without_meaning_are_accepted_and_unknown_ones_are_not():

@@ -192,8 +192,8 @@ def test_ctrl_c_at_any_line_of_a_launch_runs_all_of_the_kernel_or_none(arch, ctr
     hop()
     total = min(lines_run(None) for _ in range(2))
     for limit in np.unique(np.linspace(1, total, 40).astype(int)):
-        with pytest.raises(KeyboardInterrupt):
-            lines_run(limit)
+        with contextlib.suppress(KeyboardInterrupt):
+            assert lines_run(limit) < limit  # a wait polls more or fewer times
         assert x.to_numpy().tolist() == [steps[None] * (i // 4 == steps[None] % 2) for i in range(8)]
         assert steps[None] + 1 == hop()
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

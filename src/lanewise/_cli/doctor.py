@@ -9,6 +9,7 @@ import textwrap
 import lanewise as ti
 from lanewise._backends.features import describe
 from lanewise._errors import UnavailableError
+from lanewise._runtime.config import is_enabled
 from lanewise._runtime.session import current
 
 
@@ -28,10 +29,10 @@ def execute(arguments: argparse.Namespace) -> int:
             try:
                 passed.append(_examine(name, index))
             except UnavailableError as error:
-                is_listed = name != "cuda" and index < len(find_adapters(name))
+                is_listed = name != "cuda" and is_enabled(getattr(ti, name)) and index < len(find_adapters(name))
                 if is_listed or not index:
-                    cause = textwrap.indent(textwrap.fill(str(error).partition(f"{name}: ")[2], 100), "  ")
-                    print(f"\n{_title(name, index if is_listed else None)}: not available\n{cause}")
+                    cause = str(error).partition(f"{name}: ")[2]  # not wrapped, so that a command can be pasted
+                    print(f"\n{_title(name, index if is_listed else None)}: not available\n  {cause}")
                 if not is_listed:
                     break
     ti.reset()

@@ -15,6 +15,8 @@ def init(
 ) -> None:
     """Choose a device and the options. Fields, ndarrays and compiled code from before are dropped."""
     outside_kernels("ti.init")
+    if log_level is None:
+        log_level = os.environ.get("TI_LOG_LEVEL", "").strip() or None
     if log_level is not None:
         set_logging_level(log_level)
     session.start(arch, {"default_fp": default_fp, "default_ip": default_ip, **options})

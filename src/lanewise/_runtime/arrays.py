@@ -137,9 +137,17 @@ def staged(device: Device, views: Sequence[tuple[ArrayView, bool]]) -> Iterator[
         yield
     finally:  # a kernel that fails has stored what it has, as it would in place
         _order(device, [(DEFAULT_STREAM, stream) for stream in streams])
-        for copy in copies:
-            if copy.is_written and copy.owner.array.size:
-                copy.owner.take_back(copy.memory)
+        try:
+            _copy_out(copies)
+        except KeyboardInterrupt:  # the kernel runs whole, so only a second Ctrl-C gives up on its results
+            _copy_out(copies)
+            raise
+
+
+def _copy_out(copies: Sequence[_Copy]) -> None:
+    for copy in copies:
+        if copy.is_written and copy.owner.array.size:
+            copy.owner.take_back(copy.memory)
 
 
 def _order(device: Device, pairs: Sequence[tuple[int, int]]) -> None:

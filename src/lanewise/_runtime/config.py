@@ -22,6 +22,15 @@ def backend_name(arch: Arch) -> str:
     return "cpu" if arch is CPU else arch.name
 
 
+def served_by(arch: Arch) -> Arch:
+    """Vulkan reaches the GPUs of Taichi's other back ends."""
+    return Arch["vulkan"] if arch.name in ("opengl", "gles", "dx11", "dx12", "amdgpu") else arch
+
+
+def is_enabled(arch: Arch) -> bool:
+    return arch is CPU or _from_environment(f"enable_{arch.name}", True)
+
+
 def named_arch(name: str) -> Arch | list[Arch]:
     known: dict[str, Any] = {"cpu": CPU, "gpu": GPU, "x86_64": Arch["x64"], **Arch.__members__}
     if name.strip().lower() not in known:

@@ -18,7 +18,7 @@ from .._backends.interface import Cache, Device, DeviceRequest, Memory
 from .._errors import TaichiRuntimeError, UnavailableError
 from .._ir.nodes import OUTPUT, OUTPUT_ROOM, SCRATCH, STATUS, Buffer, Message, Program
 from .cache import DiskCache, no_cache
-from .config import CPU, GPU, Arch, Config, backend_name, cfg, named_arch, parse
+from .config import CPU, GPU, Arch, Config, backend_name, cfg, is_enabled, named_arch, parse, served_by
 from .messages import drain_output, flush_output, report_status
 from .timings import Timings
 
@@ -84,11 +84,19 @@ class Session:
             self.flush()
         if self.may_have_failed:
             self.may_have_failed = False
-            report_status(self.memory(STATUS), self._messages)
+            try:
+                report_status(self.memory(STATUS), self._messages)
+            except KeyboardInterrupt:
+                self.may_have_failed = True
+                raise
 
     def flush(self) -> None:
         self.may_have_printed, self._most_printed = False, 0
-        flush_output(self.memory(OUTPUT), self._messages)
+        try:
+            flush_output(self.memory(OUTPUT), self._messages)
+        except KeyboardInterrupt:
+            self.may_have_printed = True
+            raise
 
     def make_room_to_print(self, words: float) -> None:
         """A GPU's output can be emptied only between launches. That waits for the device, so it is put off."""
@@ -155,10 +163,13 @@ def _open(choices: list[Arch], config: Config) -> tuple[Arch, Device]:
     cache: Cache = no_cache
     if config.offline_cache:
         cache = DiskCache(config.offline_cache_file_path, config.offline_cache_max_size_of_files)
-    request = DeviceRequest(config.options, cache, config.device, config.device_profile, allow_software=choices != GPU)
+    allow_software = not set(GPU) <= set(choices)
+    request = DeviceRequest(config.options, cache, config.device, config.device_profile, allow_software)
     causes = []
-    for arch in choices:
+    for arch in dict.fromkeys(map(served_by, choices)):
         try:
+            if not is_enabled(arch):
+                raise UnavailableError(f"TI_ENABLE_{arch.name.upper()} turns it off")
             return arch, backend(backend_name(arch)).open_device(backend_name(arch), request)
         except UnavailableError as error:
             causes.append(f"{arch.name}: {error}")

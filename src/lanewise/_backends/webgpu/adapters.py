@@ -13,7 +13,10 @@ import numpy as np
 from ..._errors import UnavailableError
 from . import native
 from .gpu import Gpu
+from .noise import logged_as_debug
+from .pacing import Cost
 from .profiles import PROFILES, Profile
+from .watched import WatchedGpu
 
 _REQUIRED_FEATURES = {"immediates", "shader-int64"}
 _OPTIONAL_FEATURES = {
@@ -56,15 +59,21 @@ class Adapter:
         self.driver: str = adapter.info["description"]
         self.kind: str = adapter.info["adapter_type"]
         self.is_software = self.kind == "CPU"
+        self._opened: dict[bool, Gpu] = {}
 
-    @functools.cached_property
-    def gpu(self) -> Gpu:
+    def open(self, has_watchdog: bool) -> Gpu:
+        """A lost one is replaced, since macOS goes on to ignore a queue that has failed."""
+        if has_watchdog not in self._opened or self._opened[has_watchdog].is_lost:
+            self._opened[has_watchdog] = (WatchedGpu if has_watchdog else Gpu)(self._request_device(), self.is_software)
+        return self._opened[has_watchdog]
+
+    def _request_device(self) -> Any:
         missing = _REQUIRED_FEATURES - self._adapter.features
         if missing:
             raise UnavailableError(f"{self.name} lacks {' and '.join(sorted(missing))}, which lanewise needs")
         features = _REQUIRED_FEATURES.union(*_OPTIONAL_FEATURES.values()) & self._adapter.features
         try:
-            return Gpu(self._adapter.request_device_sync(required_features=sorted(features)))
+            return self._adapter.request_device_sync(required_features=sorted(features))
         except RuntimeError as error:
             raise UnavailableError(f"{self.name} could not be opened: {error}") from None
 
@@ -90,14 +99,14 @@ class Adapter:
 
     def _probe(self, has_subgroups: bool) -> int:
         """Gives the subgroup size, which wgpu does not report, or 0 if there are no subgroups that can be used."""
-        gpu = self.gpu
+        gpu = self.open(PROFILES[self.arch].has_watchdog)
         parameters, size = (_SUBGROUP_PARAMETERS, _USABLE_SIZE) if has_subgroups else ("", "0u")
         pipeline = gpu.pipeline(_PROBE.format(parameters=parameters, size=size), (True,), 0)
         trips = _PROBE_TRIPS if self.is_software else 0
         found = np.array([trips, 0] + [0] * 128, np.uint32)
         buffer = gpu.create_buffer(found.nbytes)
         gpu.write(buffer, 0, found.view(np.uint8))
-        gpu.dispatch(pipeline, gpu.bind_group(pipeline, [buffer]), b"", 1)
+        gpu.dispatch(pipeline, gpu.bind_group(pipeline, [buffer]), b"", 1, Cost())
         gpu.read(buffer, 0, found.view(np.uint8))
         if found[1] != trips:
             raise UnavailableError(
@@ -108,10 +117,29 @@ class Adapter:
 
 
 @functools.cache
+def _in_the_drivers_order(arch: str) -> list[Adapter]:
+    with logged_as_debug():
+        return [adapter for adapter in map(Adapter, native.enumerate_adapters()) if adapter.arch == arch]
+
+
 def find_adapters(arch: str) -> list[Adapter]:
     """The likeliest to be fast comes first."""
-    adapters = [adapter for adapter in map(Adapter, native.enumerate_adapters()) if adapter.arch == arch]
+    adapters = _in_the_drivers_order(arch)
     return sorted(adapters, key=lambda adapter: _PREFERENCE.index(adapter.kind) if adapter.kind in _PREFERENCE else 3)
+
+
+def _visible_device() -> Adapter | None:
+    """Taichi's choice of a Vulkan device, which counts them as `vulkaninfo` does."""
+    text, adapters = os.environ.get("TI_VISIBLE_DEVICE", "").strip(), _in_the_drivers_order("vulkan")
+    if text and not (text.isdecimal() and int(text) < len(adapters)):
+        raise UnavailableError(
+            f"TI_VISIBLE_DEVICE is {text!r}, which is no Vulkan device. There is: {_names(adapters)}"
+        )
+    return adapters[int(text)] if text else None
+
+
+def _names(adapters: list[Adapter]) -> str:
+    return ", ".join(f"{number} ({adapter.name})" for number, adapter in enumerate(adapters))
 
 
 def choose_adapter(arch: str, index: int | None, allow_software: bool) -> Adapter:
@@ -125,9 +153,8 @@ def choose_adapter(arch: str, index: int | None, allow_software: bool) -> Adapte
     if not adapters:
         raise UnavailableError(f"No {arch.title()} device was found. {_advice(arch)}")
     if index is not None and not 0 <= index < len(adapters):
-        names = ", ".join(f"{number} ({adapter.name})" for number, adapter in enumerate(adapters))
-        raise UnavailableError(f"There is no {arch.title()} device {index}. There is: {names}")
-    adapter = adapters[index or 0]
+        raise UnavailableError(f"There is no {arch.title()} device {index}. There is: {_names(adapters)}")
+    adapter = (_visible_device() if arch == "vulkan" and index is None else None) or adapters[index or 0]
     if adapter.is_software and not allow_software:
         raise UnavailableError(f"{adapter.name} is a software driver, not a GPU. {_advice(arch)}")
     return adapter

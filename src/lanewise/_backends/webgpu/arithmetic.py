@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from ..._ir.dtypes import DType, f16, f32, u1, u32
 from ..._ir.nodes import Op
+from .profiles import Profile
 from .values import converted, from_bits, literal, narrowed, register, to_bits, word
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
@@ -29,7 +32,7 @@ def combined(operator: str, dtype: DType, a: str, b: str) -> str:
     return result if operator in ("and", "or", "xor") else narrowed(dtype, result)
 
 
-def expression(op: Op, args: list[str], fast_math: bool, has_close_functions: bool) -> str:
+def expression(op: Op, args: list[str], fast_math: bool, profile: Profile) -> str:
     kind, source = op.kind, op.args[0].dtype
     if kind == "select":
         return f"select({args[2]}, {args[1]}, {args[0]})"
@@ -43,9 +46,9 @@ def expression(op: Op, args: list[str], fast_math: bool, has_close_functions: bo
     if source is u1:
         return _ON_BOOLS[kind].format(*args)
     if kind in _COMPARISONS:
-        return _comparison(op, *args)
-    if kind in ("sqrt", "sin", "cos", "exp") and source is f32 and fast_math and has_close_functions:
-        return f"{'quick_sin' if kind == 'sin' else kind}({args[0]})"
+        return _comparison(op, args[0], args[1], profile.forces_fast_math)
+    if kind in ("sqrt", "sin", "cos", "exp") and source is f32 and fast_math and profile.has_close_functions:
+        return f"{'' if kind == 'sqrt' else 'quick_'}{kind}({args[0]})"
     return _float_expression(op, args, fast_math) if source.is_float else _integer_expression(op, args)
 
 
@@ -68,13 +71,23 @@ def _opaque(dtype: DType, x: str) -> str:
     return f"opaque_{register(dtype)}({x})"
 
 
-def _comparison(op: Op, a: str, b: str) -> str:
+def _comparison(op: Op, a: str, b: str, tests_for_nan: bool) -> str:
     dtype = op.args[0].dtype
     if dtype.is_float and op.args[0] is op.args[1] and op.kind != "lt":
         return f"{'' if op.kind == 'ne' else '!'}is_nan_{register(dtype)}({a})"
-    if dtype.is_float and op.kind == "ne":
-        return f"!({a} == {b})"  # wgpu's != is false for a NaN
-    return f"({a} {_COMPARISONS[op.kind]} {b})"
+    is_negated = dtype.is_float and op.kind == "ne"  # wgpu's != is false for a NaN
+    result = f"({a} {'==' if is_negated else _COMPARISONS[op.kind]} {b})"
+    if dtype.is_float and tests_for_nan:
+        for arg, text in zip(op.args, (a, b)):
+            if _may_be_nan(arg):
+                result = f"({result} & !is_nan_{register(dtype)}({text}))"
+    return f"!{result}" if is_negated else result
+
+
+def _may_be_nan(op: Op) -> bool:
+    if op.kind == "const":
+        return math.isnan(op.attr)
+    return op.kind != "cast" or op.args[0].dtype.is_float
 
 
 def _integer_expression(op: Op, args: list[str]) -> str:
@@ -117,6 +130,8 @@ def _float_expression(op: Op, args: list[str], fast_math: bool) -> str:
     args = [_opaque(dtype, text) if position in exposed else text for position, text in enumerate(args)]
     if kind == "div" and held is f32 and (op.attr or not fast_math or dtype is f16):
         result = f"divide_f32({args[0]}, {args[1]})"
+    elif kind == "div" and held is f32 and not (op.args[1].kind == "const" and abs(op.args[1].attr) <= 2.0**126):
+        result = f"quick_divide({args[0]}, {args[1]})"
     elif kind in _INFIX:
         result = f"({args[0]} {_INFIX[kind]} {args[1]})"
     elif kind == "rsqrt" and fast_math and held is f32:

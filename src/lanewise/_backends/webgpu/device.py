@@ -27,7 +27,7 @@ class WgpuDevice(Device):
         profile = adapter.profile.within(PROFILES[request.profile or arch])
         if adapter.is_software:
             logger.info(f"{adapter.name} is a software driver: kernels run on the CPU, and more slowly than on ti.cpu")
-        self.gpu = adapter.gpu
+        self.gpu = adapter.open(profile.has_watchdog)
         self.name = adapter.name
         self.target = WgslTarget(profile, request.options)
         # wgpu does not say how much memory there is, and it zeroes a pool whole on first use.
@@ -59,6 +59,11 @@ class WgpuDevice(Device):
     def synchronize(self) -> None:
         self.gpu.synchronize()
 
+    @property
+    def is_lost(self) -> bool:
+        return self.gpu.is_lost
+
     def close(self) -> None:
-        self.synchronize()
+        if not self.is_lost:
+            self.synchronize()
         self.current_lists.clear()

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..._errors import TaichiRuntimeError
+from ..._errors import TaichiCompilationError, TaichiRuntimeError, located
 from ..._ir.nodes import Buffer, Op, Program, Task
 from ..interface import Memory
 from ..interrupts import uninterrupted
 from .gpu import Pipeline
 from .memory import Slab, Stretch
+from .pacing import Cost
 from .plan import Plan
 from .printer import print_task
 from .views import Binding, Site, bind
+from .watched import WatchedGpu
 
 if TYPE_CHECKING:
     from .device import WgpuDevice
@@ -37,6 +39,13 @@ class _Step:
         self._argument_buffer = None if plan.has_immediates else device.gpu.create_buffer(plan.arguments.size)
         self._shaders: dict[tuple[Site, ...], tuple[Pipeline, list[Binding]]] = {}
         self._last_arguments, self._blocks = b"", 1
+        self._cost = Cost()
+        #: The arguments on which its time may depend, where a wrong estimate would lose a batch.
+        self._sizes = [
+            number
+            for number, param in enumerate(plan.params)
+            if device.gpu.has_watchdog and param.dtype.is_int and param.attr != "seed"
+        ]
 
     def sites(self, stretches: Mapping[Buffer, Stretch]) -> tuple[dict[Buffer, Site], list[Slab]]:
         numbers: dict[Slab, int] = {}
@@ -73,9 +82,22 @@ class _Step:
         if key not in self._shaders:
             source, bindings = print_task(self.plan, sites, target.profile, target.options)
             written = tuple([binding.is_written for binding in bindings] + [False] * len(extra))
-            self._shaders[key] = gpu.pipeline(source, written, 0 if extra else self.plan.arguments.size), bindings
+            pipeline = gpu.pipeline(source, written, 0 if extra else self.plan.arguments.size)
+            if self.plan.needs_trial and any(written):
+                self._try(pipeline, written)
+            self._shaders[key] = pipeline, bindings
         pipeline, bindings = self._shaders[key]
         return pipeline, gpu.bind_group(pipeline, [slabs[binding.slab].buffer for binding in bindings] + extra)
+
+    def _try(self, pipeline: Pipeline, written: Sequence[bool]) -> None:
+        gpu, plan = self._device.gpu, self.plan
+        assert isinstance(gpu, WatchedGpu) and plan.task.loop
+        if not gpu.can_run(pipeline, written, plan.arguments.size, plan.has_immediates):
+            message = (
+                f"{self._device.name} cannot run this loop in blocks of {plan.block_dim} threads, since each needs too "
+                "many registers. Give it a smaller block_dim."
+            )
+            raise located(TaichiCompilationError(message), plan.task.loop.where)
 
     def dispatch(self, pipeline: Pipeline, bind_group: Any, values: Sequence[Any]) -> None:
         own = [values[position] for position in self._positions]
@@ -87,7 +109,10 @@ class _Step:
             if self._argument_buffer:
                 self._device.gpu.write(self._argument_buffer, 0, np.frombuffer(arguments, np.uint8))
             self._last_arguments, self._blocks = arguments, self.plan.grid(own)
-        self._device.gpu.dispatch(pipeline, bind_group, b"" if self._argument_buffer else arguments, self._blocks)
+            if self._sizes:
+                self._cost.resize([abs(own[number]) for number in self._sizes])
+        immediates = b"" if self._argument_buffer else arguments
+        self._device.gpu.dispatch(pipeline, bind_group, immediates, self._blocks, self._cost)
 
 
 def _goes_on_refreshing(cell_list: object, later: Sequence[Task]) -> bool:
@@ -117,11 +142,17 @@ class Launcher:
         if not self._arrays:
             self._bind((), ())
 
-    @uninterrupted
     def __call__(self, *values: Any) -> None:
-        key = tuple([id(values[position]) for position, _ in self._arrays])
+        """Any wait comes first, where Ctrl-C leaves the kernel not run at all."""
+        if self._device.gpu.is_far_ahead:
+            self._device.gpu.synchronize()
+        key = tuple([id(values[position]) for position, _ in self._arrays]) if self._arrays else ()
+        self._launch(self.bound.get(key) or self._bind(key, values), values)
+
+    @uninterrupted
+    def _launch(self, bound: _Bound, values: Sequence[Any]) -> None:
         current_lists = self._device.current_lists
-        for step, pipeline, bind_group in (self.bound.get(key) or self._bind(key, values)).tasks:
+        for step, pipeline, bind_group in bound.tasks:
             if step.refreshes not in current_lists:
                 current_lists.difference_update(step.dirties)
                 step.dispatch(pipeline, bind_group, values)

@@ -14,16 +14,20 @@ from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from ..._errors import TaichiRuntimeError
 
-set_pipeline = lib.wgpuComputePassEncoderSetPipeline
-set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
-set_immediates = lib.wgpuComputePassEncoderSetImmediates
-dispatch_workgroups = lib.wgpuComputePassEncoderDispatchWorkgroups
-NULL = ffi.NULL
+_set_pipeline = lib.wgpuComputePassEncoderSetPipeline
+_set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
+_set_immediates = lib.wgpuComputePassEncoderSetImmediates
+_dispatch_workgroups = lib.wgpuComputePassEncoderDispatchWorkgroups
+_NULL = ffi.NULL
 
 
-def pointer(thing: Any) -> Any:
-    """What the calls above take for a wgpu object. It is valid while the object lives."""
-    return thing._internal
+def dispatch(compute_pass: Any, pipeline: Any, bind_group: Any, immediates: bytes, blocks: int, rows: int) -> None:
+    encoder = compute_pass._internal
+    _set_pipeline(encoder, pipeline._internal)
+    _set_bind_group(encoder, 0, bind_group._internal, 0, _NULL)
+    if immediates:
+        _set_immediates(encoder, 0, immediates, len(immediates))
+    _dispatch_workgroups(encoder, blocks, rows, 1)
 
 
 def enumerate_adapters() -> list[Any]:
@@ -41,33 +45,47 @@ def create_shader_module(device: Any, source: str) -> Any:
     descriptor = ffi.new("WGPUShaderModuleDescriptor *")
     descriptor.nextInChain = ffi.cast("WGPUChainedStruct *", wgsl)
     bounds_checks = 1  # WGPUShaderRuntimeChecks_BoundsChecks
-    module = _api.libf.wgpuDeviceCreateShaderModuleTrusted(pointer(device), descriptor, bounds_checks)
+    module = _api.libf.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, bounds_checks)
     return _api.GPUShaderModule("", module, device)
 
 
-def wait(device: Any) -> None:
-    """Until all that was submitted has run."""
-    lib.wgpuDevicePoll(pointer(device), True, NULL)
+def poll(device: Any, blocks: bool) -> None:
+    """Runs the callbacks of the work that has ended. Against its header, wgpu's result is true while work remains."""
+    lib.wgpuDevicePoll(device._internal, blocks, _NULL)
 
 
-_map_statuses: list[int] = []
-# Ctrl-C would be raised in a Python function, and lost there with the status. The later arguments are ignored.
-_on_mapped = ffi.callback("void(WGPUMapAsyncStatus)", _map_statuses.append)
-_map_callback = ffi.new("WGPUBufferMapCallbackInfo *")
-_map_callback.mode = lib.WGPUCallbackMode_AllowProcessEvents
-_map_callback.callback = ffi.cast("WGPUBufferMapCallback", _on_mapped)
+class Staging:
+    """A buffer that the host can map."""
 
+    def __init__(self, device: Any, size: int) -> None:
+        self.buffer = device.create_buffer(size=size, usage="MAP_READ|COPY_DST")
+        self._size = 0
+        #: From `map` to `unmap`.
+        self.is_in_use = False
+        self._statuses: list[int] = []
+        # Ctrl-C would be raised in a Python function, and lost there with the status. The later arguments are ignored.
+        self._on_mapped = ffi.callback("void(WGPUMapAsyncStatus)", self._statuses.append)
+        self._callback = ffi.new("WGPUBufferMapCallbackInfo *")
+        self._callback.mode = lib.WGPUCallbackMode_AllowProcessEvents
+        self._callback.callback = ffi.cast("WGPUBufferMapCallback", self._on_mapped)
 
-def read_mapped(device: Any, buffer: Any, offset: int, into: np.ndarray) -> None:
-    """Wait for all that was submitted, and copy bytes out of a buffer that the host can map."""
-    size = -(-(offset + into.nbytes) // 4) * 4
-    _map_statuses.clear()
-    try:
-        lib.wgpuBufferMapAsync(pointer(buffer), lib.WGPUMapMode_Read, 0, size, _map_callback[0])
-        wait(device)
-        if _map_statuses != [lib.WGPUMapAsyncStatus_Success]:
+    def map(self, size: int) -> None:
+        """Its first bytes can be read once it is no longer pending."""
+        self._statuses.clear()
+        self.is_in_use, self._size = True, size
+        lib.wgpuBufferMapAsync(self.buffer._internal, lib.WGPUMapMode_Read, 0, self._size, self._callback[0])
+
+    @property
+    def is_pending(self) -> bool:
+        return self.is_in_use and not self._statuses
+
+    def read(self, offset: int, into: np.ndarray) -> None:
+        if self._statuses != [lib.WGPUMapAsyncStatus_Success]:
             raise TaichiRuntimeError("The GPU stopped answering. A kernel may have run for too long.")
-        mapped = lib.wgpuBufferGetConstMappedRange(pointer(buffer), 0, size)
-        into[:] = np.frombuffer(ffi.buffer(mapped, size), np.uint8, into.nbytes, offset)
-    finally:
-        lib.wgpuBufferUnmap(pointer(buffer))
+        mapped = lib.wgpuBufferGetConstMappedRange(self.buffer._internal, 0, self._size)
+        into[:] = np.frombuffer(ffi.buffer(mapped, self._size), np.uint8, into.nbytes, offset)
+
+    def unmap(self) -> None:
+        if self.is_in_use:
+            self.is_in_use = False
+            lib.wgpuBufferUnmap(self.buffer._internal)

@@ -39,6 +39,8 @@ class Plan:
         self.body = with_barriers_inlined(task.body)
         loop = parallel_loop(self.body)
         self.block_dim = _block_dim(task, profile, options)
+        #: Whether the shader has to show, in a trial, that the device runs blocks of that size.
+        self.needs_trial = profile.has_watchdog and self.block_dim > 32
 
         #: Whether threads with no iteration go through the loop's body with the rest of their block.
         self.is_flattened = False
@@ -109,4 +111,5 @@ def _block_dim(task: Task, profile: Profile, options: Options) -> int:
     if loop is None:
         return 1
     wanted = loop.attr.block_dim or options.default_gpu_block_dim or (128 if task.simt else 256)
-    return min(wanted, profile.max_block_dim)
+    # Without SIMT operations the size is only a hint.
+    return min(wanted, profile.max_block_dim, wanted if task.simt else profile.safe_block_dim)

@@ -50,6 +50,7 @@ def print_task(plan: Plan, sites: Mapping[Buffer, Site], profile: Profile, optio
 class _Printer:
     def __init__(self, plan: Plan, sites: Mapping[Buffer, Site], profile: Profile, options: Options) -> None:
         self._plan, self._sites, self._profile, self._options = plan, sites, profile, options
+        self._fast_math = options.fast_math
         self._lines: list[str] = []
         self._depth = 1
         self._names: dict[Op, str] = {param: f"args.p{number}" for number, param in enumerate(plan.params)}
@@ -81,7 +82,7 @@ class _Printer:
             elif statement := getattr(self, f"_print_{kind}", None):
                 statement(op, *args)
             else:
-                self._define(op, expression(op, args, self._options.fast_math, self._profile.has_close_functions))
+                self._define(op, expression(op, args, self._fast_math, self._profile))
 
     def _value(self, op: Op) -> str:
         return literal(op.dtype, op.attr) if op.kind == "const" else self._names[op]
@@ -308,7 +309,10 @@ class _Printer:
 
     def _function(self, function: Function, name: str) -> str:
         params = ", ".join(f"{self._name(param)}: {type_name(param.dtype)}" for param in function.params)
+        # The elementary functions depend on the order of their operations.
+        self._fast_math = self._options.fast_math and not (function.is_library and self._profile.forces_fast_math)
         body = self._body(function.body[:-1])
+        self._fast_math = self._options.fast_math
         if not function.results:
             return "\n".join([f"fn {name}({params}) {{", *body, "}"])
         members = ", ".join(f"r{number}: {type_name(dtype)}" for number, dtype in enumerate(function.results))
@@ -320,7 +324,7 @@ class _Printer:
         for function, name in self._callees.items():
             self._functions[name] = self._function(function, name)
         body = self._body(self._plan.body)
-        functions = called_by("\n".join(body), self._functions)
+        functions = called_by("\n".join(body), self._functions, self._profile.forces_fast_math)
         code = "\n".join(body + functions)
         positions = [name for name in _POSITIONS if name in code]
         header = [f"const BLOCK_SIZE = {self._plan.block_dim}u;", *self._bound_declarations()]
@@ -367,4 +371,13 @@ class _Printer:
                 parameters.append(f"@builtin({builtin}) own_{name}: {'vec3<u32>' if is_vector else 'u32'}")
                 value = f"own_{name}{'.x' * is_vector}"
             copies.append(f"  {name} = {value};")
+        written = [binding.view for binding in self.bindings if binding.is_written]
+        if self._plan.needs_trial and written:  # see `WatchedGpu.can_run`
+            if "grid_size" not in positions:
+                parameters.append("@builtin(num_workgroups) own_grid_size: vec3<u32>")
+            view = written[0]
+            mark = f"{view.name}[0] = {view.element_type}(1)"
+            if view.is_atomic:
+                mark = f"atomicStore(&{view.name}[0], {view.element}(1))"
+            copies.insert(0, f"  if own_grid_size.y > 1u {{ {mark}; return; }}")
         return ["@compute @workgroup_size(BLOCK_SIZE)", f"fn main({', '.join(parameters)}) {{", *copies]

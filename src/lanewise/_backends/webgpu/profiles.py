@@ -33,6 +33,12 @@ class Profile:
     is_software: bool = False
     #: Whether the device's own f32 `sqrt`, `sin`, `cos` and `exp` have been found close enough for `fast_math`.
     has_close_functions: bool = False
+    #: Whether work may be dropped in silence: a batch that is too long, or a block that is too large for its shader.
+    has_watchdog: bool = False
+    #: The threads that a block of any shader may have, however many registers it takes.
+    safe_block_dim: int = 1024
+    #: Whether the driver's compiler assumes that there is no NaN or infinity, and reorders at will.
+    forces_fast_math: bool = False
 
     def within(self, limits: Profile) -> Profile:
         """This device, with no feature and no more of anything than `limits` has."""
@@ -41,7 +47,8 @@ class Profile:
             for field in dataclasses.fields(self)
             if field.name not in ("name", "subgroup_size", "is_software", "has_close_functions")
         }
-        return dataclasses.replace(self, name=limits.name, **lesser)
+        faults = {name: getattr(self, name) or getattr(limits, name) for name in ("has_watchdog", "forces_fast_math")}
+        return dataclasses.replace(self, name=limits.name, **(lesser | faults))
 
     @property
     def capabilities(self) -> Capabilities:
@@ -78,7 +85,15 @@ PROFILES = {
     "vulkan": Profile("vulkan"),
     # Apple silicon. Of Metal's 31 buffers, wgpu takes one for the arguments and one for the lengths of the others.
     "metal": Profile(
-        "metal", has_f64=False, has_atomics64=False, max_bindings=29, shared_memory=32 << 10, subgroup_size=32
+        "metal",
+        has_f64=False,
+        has_atomics64=False,
+        max_bindings=29,
+        shared_memory=32 << 10,
+        subgroup_size=32,
+        has_watchdog=True,
+        safe_block_dim=256,
+        forces_fast_math=True,
     ),
     # The least that lanewise runs on. It takes every fallback in the printer.
     "minimal": Profile(
