@@ -176,8 +176,10 @@ def test_a_histogram_is_kept_in_shared_memory(cuda):
     np.testing.assert_array_equal(between.to_numpy(), np.arange(700))
 
 
-@pytest.mark.parametrize(("capability", "is_wide"), [(76, False), (81, False), (91, True)])
+@pytest.mark.parametrize(("capability", "is_wide"), [(71, False), (76, False), (81, False), (91, True)])
 def test_each_generation_of_gpu_scatters_and_reduces(gpu, capability, is_wide):
+    if capability < 75 and gpu.driver_version >= 13000:
+        pytest.skip("this needs the extra cuda12")
     gpu.compute_capability = capability
     ti.init(ti.cuda)
     momentum, mass = ti.Vector.field(3, ti.f32), ti.field(ti.f32)
@@ -316,7 +318,25 @@ def test_a_gpu_that_cannot_be_used_names_the_cause(gpu):
     with pytest.raises(UnavailableError, match="no CUDA device 3"):
         ti.init(ti.cuda, device=3, enable_fallback=False)
     gpu.compute_capability = 61
-    with pytest.raises(UnavailableError, match=r"6\.1.*7\.5"):
+    with pytest.raises(UnavailableError, match=r"6\.1.*7\.0"):
+        ti.init(ti.cuda, enable_fallback=False)
+
+
+@pytest.mark.parametrize(("name", "value"), [("driver_version", 12020), ("compute_capability", 70)])
+def test_an_older_driver_or_gpu_takes_cuda_12(gpu, monkeypatch, name, value):
+    from lanewise._backends.cuda.compiler import nvrtc_version
+    from lanewise._backends.cuda.installation import BINDINGS
+
+    assert nvrtc_version()[0] == BINDINGS
+    monkeypatch.setattr(gpu, name, value)
+    if BINDINGS == 12:
+        ti.init(ti.cuda)
+        assert ti.cfg.arch == ti.cuda
+    else:
+        with pytest.raises(UnavailableError, match=r"lanewise\[cuda12\]"):
+            ti.init(ti.cuda, enable_fallback=False)
+    monkeypatch.setattr(gpu, "driver_version", 11080)
+    with pytest.raises(UnavailableError, match="driver is for CUDA 11"):
         ti.init(ti.cuda, enable_fallback=False)
 
 

@@ -13,6 +13,7 @@ from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint32, c_uint6
 from pathlib import Path
 
 import numpy as np
+from cuda import bindings
 from cuda.bindings.driver import (
     CU_STREAM_LEGACY,
     CUdevice_attribute,
@@ -60,6 +61,8 @@ class Gpu:
     def __init__(self, machine):
         #: NVRTC knows no x.1, so the back end hands the driver PTX for x.0. Takes effect at the next `ti.init`.
         self.compute_capability = 91
+        #: The oldest that the installed bindings are for.
+        self.driver_version = 1000 * int(bindings.__version__.partition(".")[0])
         self.multiprocessors = 2
         self.shared_memory = 99 << 10
         #: The name, grid size and block size of the launches so far.
@@ -115,7 +118,7 @@ class Gpu:
 
     @_entry_point(POINTER(c_int), needs_context=False)
     def cuDriverGetVersion(self, version):
-        version[0] = 13000
+        version[0] = self.driver_version
 
     @_entry_point(POINTER(c_int), needs_context=False)
     def cuDeviceGetCount(self, count):

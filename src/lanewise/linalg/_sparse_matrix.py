@@ -12,6 +12,7 @@ import numpy as np
 
 from .. import _lang as ti
 from .._errors import TaichiRuntimeError
+from .._extras import install_command
 from .._ir.dtypes import DType, promote
 
 _STORAGE_FORMATS = {"col_major": "csc", "row_major": "csr"}
@@ -25,7 +26,7 @@ def scipy(module: str) -> Any:
     try:
         return importlib.import_module(f"scipy.{module}")
     except ModuleNotFoundError as error:
-        raise TaichiRuntimeError("sparse matrices need SciPy: pip install 'lanewise[linalg]'") from error
+        raise TaichiRuntimeError(f"sparse matrices need SciPy: {install_command('linalg')}") from error
 
 
 def real_type(dtype: Any) -> DType:

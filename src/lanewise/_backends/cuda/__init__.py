@@ -1,15 +1,17 @@
 """The CUDA back end: CUDA C++, compiled by NVRTC and launched through NVIDIA's Python bindings."""
 
 from ..._errors import UnavailableError
+from ..._extras import install_command
 from ..._ir.target import Options
 from ..interface import Device, DeviceRequest, Target
 
 try:
     from .compiler import CudaTarget
     from .device import CudaDevice
-except ModuleNotFoundError as error:
+except ImportError as error:
     raise UnavailableError(
-        f"the CUDA back end needs NVIDIA's Python packages ({error}): run `pip install '.[cuda]'` in lanewise's folder"
+        f"the CUDA back end needs NVIDIA's Python packages ({error}): run {install_command('cuda')}, or the same with "
+        "cuda12 where the driver or PyTorch is for CUDA 12"
     ) from None
 
 

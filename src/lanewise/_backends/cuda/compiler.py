@@ -7,9 +7,11 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 from ..._errors import TaichiCompilationError, UnavailableError
+from ..._extras import install_command
 from ..._ir.nodes import Program, Task
 from ..._ir.target import Capabilities, Options
 from ..interface import Cache, Target
+from .installation import BINDINGS, OLDEST_GPU, advice_on_cuda_12, prefer_matching_nvrtc
 from .plan import REDUCTION_BYTES, plan_task
 from .printer import PrintedProgram, print_program
 
@@ -21,8 +23,21 @@ def _checked(result: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
+def nvrtc_version() -> tuple[int, int]:
+    command = install_command("cuda12" if BINDINGS == 12 else "cuda")
+    try:
+        prefer_matching_nvrtc()
+        major, minor = _checked(nvrtc.nvrtcVersion())
+    except (OSError, RuntimeError) as error:  # the bindings load the library at the first call
+        raise UnavailableError(f"NVRTC is missing ({error}): run {command}") from None
+    if (major, minor) < (12, 1):  # it has no vector atomics
+        raise UnavailableError(f"NVRTC {major}.{minor} is too old: run {command}")
+    return major, minor
+
+
 def run_nvrtc(source: str, flags: list[str], as_ptx: bool) -> bytes:
     """Machine code, or PTX that ends in a zero byte."""
+    prefer_matching_nvrtc()
     program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
@@ -45,13 +60,14 @@ def _fetch(program: Any, get_size: Any, get: Any) -> bytes:
 class CudaTarget(Target):
     def __init__(self, options: Options, compute_capability: int, shared_memory: int) -> None:
         """The compute capability is written as 90 for 9.0."""
-        try:
-            supported = _checked(nvrtc.nvrtcGetSupportedArchs())
-        except RuntimeError as error:  # the bindings load the library at the first call
-            raise UnavailableError(f"NVRTC is missing; install lanewise with the `cuda` extra ({error})") from None
+        self._version = nvrtc_version()
+        supported = _checked(nvrtc.nvrtcGetSupportedArchs())
+        gpu = f"the GPU has compute capability {compute_capability / 10}"
+        if compute_capability < OLDEST_GPU:
+            raise UnavailableError(f"{gpu}, and lanewise needs {OLDEST_GPU / 10}")
         if compute_capability < min(supported):
             raise UnavailableError(
-                f"the GPU has compute capability {compute_capability / 10}, and NVRTC needs {min(supported) / 10}"
+                f"{gpu}, and NVRTC {self._version[0]} needs {min(supported) / 10}; {advice_on_cuda_12()}"
             )
         self.options = options
         self.architecture: int = max(known for known in supported if known <= compute_capability)
@@ -63,7 +79,6 @@ class CudaTarget(Target):
             is_gpu=True,
             shared_memory=shared_memory - REDUCTION_BYTES,
             reads_ahead=64,
-            threads_can_wait=compute_capability >= 70,  # before Volta, a warp has one program counter
         )
 
     def flags(self, as_ptx: bool) -> list[str]:
@@ -74,7 +89,7 @@ class CudaTarget(Target):
             f"--fmad={fast}",
             f"--prec-div={exact}",
             f"--prec-sqrt={exact}",
-            "--minimal",
+            *(["--minimal"] if self._version >= (12, 4) else []),
             "--disable-warnings",
         ]
 
@@ -84,7 +99,7 @@ class CudaTarget(Target):
     def image(self, source: str, cache: Cache) -> bytes:
         """What the driver loads."""
         flags = self.flags(self._needs_ptx)
-        key = f"nvrtc {_checked(nvrtc.nvrtcVersion())} {flags}\n{source}"
+        key = f"nvrtc {self._version} {flags}\n{source}"
         return cache(key, lambda: run_nvrtc(source, flags, self._needs_ptx))
 
     def source(self, program: Program) -> str:

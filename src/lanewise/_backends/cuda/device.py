@@ -21,13 +21,13 @@ from ..._errors import TaichiRuntimeError, UnavailableError
 from ..._ir.analysis import called_functions
 from ..._ir.nodes import SLACK, Buffer, Program
 from ..interface import CUDA, DEFAULT_STREAM, Device, DeviceRequest, Memory
-from .compiler import CudaTarget
+from .compiler import CudaTarget, nvrtc_version
 from .driver import checked, raised_faults
+from .installation import check_driver
 from .iteration import MOST_THREADS
 from .launcher import LoadedTask, make_launcher
 from .printer import PrintedTask
 
-_OLDEST_DRIVER = 13000
 #: No GPU has this many bytes, and the driver might call such a size invalid.
 _TOO_MANY_BYTES = 1 << 40
 #: More shared memory than this has to be asked for.
@@ -95,9 +95,7 @@ def _find_gpu(index: int) -> Any:
         checked(driver.cuInit(0))
     except RuntimeError as error:  # the bindings raise this too, if the driver's library is missing
         raise UnavailableError(f"no usable NVIDIA driver and GPU were found ({error})") from None
-    version = checked(driver.cuDriverGetVersion())
-    if version < _OLDEST_DRIVER:
-        raise UnavailableError(f"the NVIDIA driver is for CUDA {version // 1000}; update it to one for CUDA 13")
+    check_driver(checked(driver.cuDriverGetVersion()) // 1000, nvrtc_version()[0])
     count = checked(driver.cuDeviceGetCount())
     if not 0 <= index < count:
         raise UnavailableError(f"there is no CUDA device {index}; the driver sees {count}")
