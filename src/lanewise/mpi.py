@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ._errors import TaichiRuntimeError, TaichiRuntimeTypeError
+from ._extras import install_command
 from ._lang import Field, StructField
 from ._lang.member_names import unhidden
 from ._library import coo
@@ -21,7 +22,7 @@ try:
     from mpi4py import MPI
     from mpi4py.run import set_abort_status
 except ModuleNotFoundError as error:
-    raise ImportError("ti.mpi needs mpi4py and an MPI. Install lanewise with the `mpi` extra.") from error
+    raise ImportError(f"ti.mpi needs mpi4py and an MPI: {install_command('mpi')}") from error
 
 __all__ = ["Grid", "local_rank"]
 
@@ -29,9 +30,19 @@ __all__ = ["Grid", "local_rank"]
 _Box = tuple[tuple[int, int], ...]
 
 
+def _communicator(comm: Any) -> Any:
+    if comm is None:
+        return MPI.COMM_WORLD
+    if isinstance(comm, MPI.Comm) and comm == MPI.COMM_NULL:
+        raise ValueError("comm is MPI.COMM_NULL, so this rank is not in the communicator. Call only on those that are.")
+    if not isinstance(comm, MPI.Intracomm):
+        raise TaichiRuntimeTypeError(f"comm must be an intracommunicator of mpi4py, not {type(comm).__name__}.")
+    return comm
+
+
 def local_rank(comm: Any = None) -> int:
     """This rank's number among those on its machine, for `ti.init(device=...)`. All ranks call it together."""
-    machine: Any = (comm or MPI.COMM_WORLD).Split_type(MPI.COMM_TYPE_SHARED)
+    machine: Any = _communicator(comm).Split_type(MPI.COMM_TYPE_SHARED)
     try:
         return machine.rank
     finally:
@@ -73,7 +84,7 @@ class Grid:
         ranks: int | Sequence[int] = 0,
         comm: Any = None,
     ) -> None:
-        comm = comm or MPI.COMM_WORLD
+        comm = _communicator(comm)
         self.whole_shape = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
         self.halo, count = operator.index(halo), len(self.whole_shape)
         self.periodic = tuple(map(bool, _per_axis("periodic", periodic, count)))

@@ -48,6 +48,24 @@ def test_an_exception_on_one_rank_ends_the_job():
     assert job.returncode == 1 and "ZeroDivisionError" in job.stderr
 
 
+def test_a_rank_outside_the_communicator_is_told_so():
+    program = """
+import pytest, lanewise as ti
+from mpi4py import MPI
+comm = MPI.COMM_WORLD.Split(MPI.UNDEFINED if MPI.COMM_WORLD.rank else 0)
+for call in (lambda comm: ti.mpi.Grid(8, comm=comm).rank, ti.mpi.local_rank):
+    with pytest.raises(TypeError, match="intracommunicator"):
+        call(0)
+    if comm:
+        assert call(comm) == 0
+    else:
+        with pytest.raises(ValueError, match="COMM_NULL"):
+            call(comm)
+        print("held: refused", flush=True)
+"""
+    assert run_job(2, "-c", program) == ["refused"] * 2
+
+
 def test_the_example_leaves_a_moving_picture(tmp_path):
     options = ["--arch", "cpu", "--frames", 3, "--size", 64, "--output", tmp_path / "ripples.gif"]
     run_job(2, "-m", "lanewise", "example", "ripples", *options)

@@ -62,6 +62,33 @@ def test_a_tensor_on_another_device_is_carried_there_and_back(arch, torch):
         assert target.to_numpy().tolist() == tensor.tolist() == [[1, 2, 3], [11, 12, 13]]
 
 
+def test_tensors_on_metal_overlap_only_within_a_storage(arch, torch):
+    handles = {}
+
+    class OnMetal(torch.Tensor):
+        device = torch.device("mps")
+
+        def data_ptr(self):
+            """An offset from a small object, as there."""
+            return (
+                handles.setdefault(self.untyped_storage().data_ptr(), 4096 + 64 * len(handles))
+                + 4 * self.storage_offset()
+            )
+
+    @ti.kernel
+    def add(a: ti.types.ndarray(), b: ti.types.ndarray()):
+        for i in a:
+            a[i] += b[i]
+
+    a, b = (torch.full((100,), value).as_subclass(OnMetal) for value in (1.0, 2.0))
+    add(a, b)
+    add(a, a)
+    add(a[:50], a[50:])
+    assert a.tolist() == [12] * 50 + [6] * 50
+    with pytest.raises(ValueError, match="same memory"):
+        add(a[:60], a[40:])
+
+
 def test_a_kernel_is_a_layer_of_autograd(arch, torch, device):
     class Square(torch.autograd.Function):
         @staticmethod

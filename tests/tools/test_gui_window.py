@@ -1,6 +1,8 @@
 """Windows, on SDL's invisible driver. The tests post the events that a user would cause."""
 
+import importlib.util
 import os
+import runpy
 import subprocess
 import sys
 
@@ -18,6 +20,13 @@ def gui(monkeypatch):
     with GUI(res=(400, 100)) as gui:
         gui.fps_limit = None
         yield gui
+
+
+@pytest.mark.parametrize(("missing", "advice"), [("IS_CE", "Uninstall both"), ("Window", "a later pygame-ce")])
+def test_another_pygame_is_named(monkeypatch, missing, advice):
+    monkeypatch.delattr(pygame, missing)
+    with pytest.raises(RuntimeError, match=rf'{advice}.*-m pip install "lanewise\[gui\]"'):
+        runpy.run_path(importlib.util.find_spec("lanewise._gui.window").origin)
 
 
 def post(gui, kind, **details):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lanewise._errors import TaichiRuntimeError
+from lanewise._extras import install_command
 from lanewise._gui.events import Event, Keys
 from lanewise._gui.pixels import to_bytes
 
@@ -16,7 +17,14 @@ os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 try:
     import pygame
 except ImportError as error:
-    raise TaichiRuntimeError(f"A window needs pygame-ce: pip install 'lanewise[gui]'. {_WITHOUT_A_WINDOW}") from error
+    raise TaichiRuntimeError(f"A window needs pygame-ce: {install_command('gui')}. {_WITHOUT_A_WINDOW}") from error
+if not getattr(pygame, "IS_CE", False):
+    raise TaichiRuntimeError(
+        "A window needs pygame-ce, and pygame is installed under the same name. Uninstall both with pip, and then run "
+        f"{install_command('gui')}. {_WITHOUT_A_WINDOW}"
+    )
+if not hasattr(pygame, "Window"):
+    raise TaichiRuntimeError(f"A window needs a later pygame-ce: {install_command('gui')}. {_WITHOUT_A_WINDOW}")
 
 _KEY_NAMES = {
     pygame.K_ESCAPE: Keys.ESCAPE,

@@ -5,8 +5,10 @@ None of these libraries is imported here. A program that has one of their arrays
 
 from __future__ import annotations
 
+import itertools
 import sys
 import warnings
+import weakref
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,10 @@ from . import dlpack
 from .arrays import UNKNOWN_STREAM, ArrayView, Copied, view_in_place, view_of_numpy
 
 _PINNED_HOST, _CUDA_MANAGED = 3, 13
+#: Beyond every real address.
+_FIRST_STAND_IN = 1 << 62
+_stand_ins: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+_storage_numbers = itertools.count()
 
 
 def is_tensor(value: Any) -> bool:
@@ -60,7 +66,7 @@ def _view_of_tensor(tensor: Any, device: Device) -> ArrayView:
         raise BufferError("It is sparse, lazily negated or on the meta device, so its elements are not in memory.")
     dtype = np.dtype(name)
     strides = [stride * dtype.itemsize for stride in tensor.stride()]
-    array = dlpack.array_at(tensor.data_ptr(), dtype, tensor.shape, strides, True, tensor)
+    array = dlpack.array_at(_address(tensor), dtype, tensor.shape, strides, True, tensor)
     if place.type == "cpu":
         view = view_of_numpy(array, device)
     elif place.type == "cuda" and (CUDA, place.index) == device.dlpack_device:
@@ -70,6 +76,19 @@ def _view_of_tensor(tensor: Any, device: Device) -> ArrayView:
     # Otherwise autograd would go on with a tensor that it had saved, and give a wrong gradient.
     view.on_write = lambda: torch.autograd.graph.increment_version(tensor)
     return view
+
+
+def _address(tensor: Any) -> int:
+    """On Metal and the like, `data_ptr()` is an offset from the address of a small object that stands for a buffer.
+
+    Such a storage is given a range of addresses that nothing else has, so that only its own views overlap it.
+    """
+    if tensor.device.type in ("cpu", "cuda"):
+        return tensor.data_ptr()
+    storage = tensor.untyped_storage()
+    if storage not in _stand_ins:
+        _stand_ins[storage] = _FIRST_STAND_IN + next(_storage_numbers) % 2**21 * 2**40
+    return _stand_ins[storage] + tensor.storage_offset() * tensor.element_size()
 
 
 class _RemoteTensor(Copied):
