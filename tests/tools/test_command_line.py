@@ -12,11 +12,18 @@ from lanewise._cli import main
 def run(tmp_path):
     """Saves a program in a folder of its own, and gives it to `lanewise run` in a new process."""
 
-    def run(program, *arguments):
+    def run(program, *arguments, module=None):
         script = tmp_path / "my programs" / "main.py"
         script.parent.mkdir(exist_ok=True)
         script.write_bytes(program if isinstance(program, bytes) else textwrap.dedent(program).encode())
-        command = [sys.executable, "-m", "lanewise", "run", str(script.relative_to(tmp_path)), *arguments]
+        command = [
+            sys.executable,
+            "-m",
+            "lanewise",
+            "run",
+            *(["-m", module] if module else [str(script.relative_to(tmp_path))]),
+            *arguments,
+        ]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "PYTHONUTF8": "1"}
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8")
 
@@ -58,6 +65,41 @@ def test_neighbouring_modules_get_the_alias_and_windows_files_are_read(run, tmp_
     assert result.stdout == "é lanewise\n", result.stderr
 
 
+def test_a_module_runs_from_the_current_folder(run, tmp_path):
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package" / "helper.py").write_text("from taichi import __name__ as name")
+    (tmp_path / "package" / "__main__.py").write_text("import sys\nfrom .helper import name\nprint(name, sys.argv[1:])")
+    result = run("", "-m", "--help", module="package")
+    assert result.stdout == "lanewise ['-m', '--help']\n", result.stderr
+    result = run("", module="absent")
+    assert result.returncode == 2 and "No module named absent" in result.stderr
+
+
+def test_child_processes_get_the_alias_and_keep_their_own_start_up(run, tmp_path, monkeypatch):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "sitecustomize.py").write_text("is_ours = True")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    program = """
+        import multiprocessing
+        import subprocess
+        import sys
+
+        import taichi as ti
+
+        def name():
+            print(ti.__name__, flush=True)
+
+        if __name__ == "__main__":
+            child = multiprocessing.get_context("spawn").Process(target=name)
+            child.start()
+            child.join()
+            code = "import sys, sitecustomize as s; print('lanewise' in sys.modules, s.is_ours); import taichi.math"
+            sys.exit(subprocess.call([sys.executable, "-c", code]))
+    """
+    result = run(program)
+    assert (result.stdout, result.returncode) == ("lanewise\nFalse True\n", 0), result.stderr
+
+
 def test_a_traceback_starts_in_the_program(run):
     result = run("import taichi._lib")
     assert result.returncode == 1
@@ -84,6 +126,7 @@ def test_the_gallery_is_listed(capsys):
     ("command", "message"),
     [
         ("run", "name the script"),
+        ("run -m", "name the module"),
         ("run missing.py", "no file 'missing.py'"),
         ("example teapot", "Choose from: active_blocks"),
         ("example smoke --frames 0", "positive whole number"),

@@ -1,4 +1,9 @@
-"""Makes `import taichi` give lanewise, for the rest of the process."""
+"""Makes `import taichi` give lanewise, for the rest of the process.
+
+Child processes load this file alone, on any Python 3, so it imports nothing of lanewise.
+"""
+
+from __future__ import annotations
 
 import importlib
 import importlib.abc
@@ -25,6 +30,8 @@ class _TaichiFinder(importlib.abc.MetaPathFinder):
         package, dot, rest = name.partition(".")
         if package != "taichi" or rest.startswith("examples."):
             return None
+        if importlib.util.find_spec("lanewise") is None:  # a child process in another environment
+            return None
         if rest == "examples":
             return _installed_examples()
         ours = f"lanewise{dot}{rest}"
@@ -45,3 +52,9 @@ def _installed_examples() -> ModuleSpec:
 
 def install() -> None:
     sys.meta_path.insert(0, _TaichiFinder())
+
+
+def install_in_children() -> None:
+    """Python imports a `sitecustomize` from its path as it starts."""
+    folder, path = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup"), os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = f"{folder}{os.pathsep}{path}" if path else folder
