@@ -20,6 +20,33 @@ def test_an_example_leaves_a_moving_picture(name, tmp_path):
         assert (gif.width, gif.n_frames) == (64, 3)
 
 
+@pytest.mark.filterwarnings("error")
+def test_without_a_gpu_an_example_takes_the_cpu_in_silence(tmp_path, monkeypatch, capsys, caplog):
+    for name in ("CUDA", "METAL"):
+        monkeypatch.setenv(f"TI_ENABLE_{name}", "0")
+    if not open_vulkan().target.profile.is_software:
+        pytest.skip("there is a GPU")
+    caplog.clear()
+    assert main(["example", "mandelbrot", "--frames", "1", "--size", "16", "--output", str(tmp_path / "m.gif")]) == 0
+    assert ti.cfg.arch == ti.cpu and not caplog.text
+    assert capsys.readouterr().out.startswith("Running on ")
+
+
+def test_sorting_keeps_each_particle_and_puts_blocks_together(arch):
+    fountain, count = sparse_mpm.Fountain(500), 400
+    for field in fountain.state:
+        field.from_numpy(np.random.default_rng(0).uniform(0, 40, field.to_numpy().shape).astype(np.float32))
+
+    def rows():
+        return np.hstack([field.to_numpy().reshape(500, -1) for field in fountain.state])[:count]
+
+    before = rows()
+    fountain.sort(count)
+    blocks = rows()[:, :3] // 8
+    assert sorted(rows().tolist()) == sorted(before.tolist())
+    assert np.diff(blocks, axis=0).any(axis=1).sum() + 1 == len(np.unique(blocks, axis=0))
+
+
 def test_the_sparse_fountain_looks_the_same_on_vulkan(tmp_path):
     open_vulkan()
     pictures = []

@@ -11,6 +11,7 @@ from PIL import Image
 from tqdm import tqdm
 
 import lanewise as ti
+from lanewise._runtime.session import current
 
 ARCHS = ("gpu", "cpu", "cuda", "metal", "vulkan")
 FRAMES_A_SECOND = 25
@@ -50,7 +51,8 @@ def make_parser(name, description, frames, size):
 def start(parser, argv):
     """Read the options, and start lanewise on the chosen device."""
     options = parser.parse_args(argv)
-    ti.init(arch=getattr(ti, options.arch))
+    ti.init(arch=[*ti.gpu, ti.cpu] if options.arch == "gpu" else getattr(ti, options.arch))
+    print(f"Running on {current().device.name}")
     return options
 
 
@@ -82,6 +84,7 @@ def shown(images, title):
 def save_gif(frames, path):
     """All frames share one palette, so that what does not move does not flicker."""
     samples = np.concatenate(frames[:: len(frames) // 12 + 1])[::2, ::2]
+    samples = samples & 0xFC | 2  # the time goes with the number of colours, and Pillow maps them by six bits anyway
     palette = Image.fromarray(samples).quantize(255, Image.Quantize.MAXCOVERAGE, kmeans=2)
     rows, columns = np.indices(frames[0].shape[:2]) % len(DITHER)
     dither = DITHER[rows, columns, np.newaxis].astype(np.int16)

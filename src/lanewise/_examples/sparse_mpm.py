@@ -4,6 +4,7 @@ The liquid is particles, which exchange momentum through the grid (the material 
 grid that hold liquid exist: a small part of its 134 million cells.
 """
 
+import copy
 import math
 
 import lanewise as ti
@@ -13,14 +14,14 @@ from lanewise._examples._liquid_renderer import LiquidRenderer
 from lanewise._examples._shading import mix, vec3, vec4
 
 # Lengths are in cells, and times in substeps. Liquid at rest has the density 1.
-GRAVITY = 7.9e-4
-STIFFNESS = 0.27  # The square of the speed of sound, which has to stay under a cell a substep.
-COHESION = 6e-4  # The most tension that the liquid bears before it tears.
-PARTICLE_VOLUME = 0.5
-JET_SPEED = 0.395
+GRAVITY = 1.234e-3
+STIFFNESS = 0.3  # The square of the speed of sound, which has to stay under a cell a substep.
+COHESION = 9e-4  # The most tension that the liquid bears before it tears.
+PARTICLE_VOLUME = 0.75
+JET_SPEED = 0.494
 JET_ELEVATION = math.radians(57)
-POURING_SUBSTEPS = 1500
-SUBSTEPS_A_FRAME = 20
+POURING_SUBSTEPS = 960
+SUBSTEPS_A_FRAME = 16
 
 
 @ti.func
@@ -39,9 +40,9 @@ def collide(position, velocity):
     depth_in_wall = inward.norm() - scene.SPHERE_RADIUS
     depth_in_table = scene.TABLE_HEIGHT - position.y
     if depth_in_wall > 0 and depth_in_table > 0:
-        normal, slip = inward.normalized(), 0.998
+        normal, slip = inward.normalized(), 0.9975
         if depth_in_table < depth_in_wall:
-            normal, slip = vec3(0, 1, 0), 0.97
+            normal, slip = vec3(0, 1, 0), 0.96
         velocity = slip * (velocity - ti.min(velocity.dot(normal), 0.0) * normal)
     return velocity
 
@@ -60,6 +61,9 @@ class Fountain:
         self.velocity_gradient = ti.Matrix.field(3, 3, ti.f32, capacity)
         self.density = ti.field(ti.f32, capacity)
         self.dye = ti.field(ti.f32, capacity)
+        self.state = self.position, self.velocity, self.velocity_gradient, self.density, self.dye
+        self.spare = tuple(map(copy.copy, self.state))
+        self.next_slot = ti.field(ti.i32, (scene.GRID // 8,) * 3)
 
         # A cell holds momentum, which `update_grid` turns into velocity, and then mass.
         self.grid = ti.Vector.field(4, ti.f32)
@@ -123,6 +127,25 @@ class Fountain:
             # The flow's divergence changes the density smoothly, and the grid's own keeps it from drifting.
             self.density[p] = mix(self.density[p] * (1 - gradient.trace()), mean.w, 0.01)
 
+    @ti.kernel
+    def sort(self, count: ti.i32):
+        """Put the particles of each block together, so that they find its cells in the cache."""
+        for block in ti.grouped(self.next_slot):
+            self.next_slot[block] = 0
+        for p in range(count):
+            self.next_slot[ti.cast(self.position[p], ti.i32) // 8] += 1
+        taken = 0
+        for block in ti.grouped(self.next_slot):
+            if self.next_slot[block] > 0:
+                self.next_slot[block] = ti.atomic_add(taken, self.next_slot[block])
+        for p in range(count):
+            slot = ti.atomic_add(self.next_slot[ti.cast(self.position[p], ti.i32) // 8], 1)
+            for field, spare in ti.static(zip(self.state, self.spare)):
+                spare[slot] = field[p]
+        for p in range(count):
+            for field, spare in ti.static(zip(self.state, self.spare)):
+                field[p] = spare[p]
+
     def substep(self):
         self.substeps += 1
         poured = min(self.capacity * self.substeps // POURING_SUBSTEPS, self.capacity)
@@ -141,12 +164,13 @@ def frames(particles, width):
     while True:
         for _ in range(SUBSTEPS_A_FRAME):
             fountain.substep()
+        fountain.sort(fountain.count)
         yield renderer.render(fountain.position, fountain.dye, fountain.count)
 
 
 def main(argv=None):
-    parser = _animation.make_parser("sparse_mpm", __doc__, frames=120, size=640)
-    parser.add_argument("--particles", type=_animation.positive, default=130_000, help="how much liquid is poured")
+    parser = _animation.make_parser("sparse_mpm", __doc__, frames=90, size=640)
+    parser.add_argument("--particles", type=_animation.positive, default=66_000, help="how much liquid is poured")
     options = _animation.start(parser, argv)
     _animation.record(frames(options.particles, options.size), options)
 
