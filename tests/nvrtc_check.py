@@ -12,17 +12,17 @@ from collections import defaultdict
 
 import pytest
 
-from lanewise._backends.cuda.compiler import CudaTarget, run_nvrtc
+from lanewise._backends.cuda.compiler import CudaTarget, nvrtc_version, run_nvrtc
 from lanewise._backends.cuda.printer import prelude
 from lanewise._errors import TaichiCompilationError
 from lanewise._lang import compilation
 from lanewise._lang.library import Library
 
 #: Each kernel gets one: the oldest, the first with `redux.sync`, the first with vector atomics, and the newest.
-ARCHITECTURES = (75, 80, 90, 120)
+ARCHITECTURES = (75 if nvrtc_version() >= (13, 0) else 70, 80, 90, 120)
 BATCH = 32
 #: Where the check is only that NVRTC accepts the source. Its optimiser can take a minute over a long gradient kernel.
-NO_OPTIMISER = "--Ofast-compile=max"
+NO_OPTIMISER = ["--Ofast-compile=max"] if nvrtc_version() >= (12, 9) else []
 #: The assembler takes seconds over a long kernel.
 SAMPLE_ONE_IN, SAMPLE_MOST_LINES = 6, 800
 
@@ -64,7 +64,7 @@ class NvrtcCheck:
                 self._seen.add(source)
                 is_sampled = turn % SAMPLE_ONE_IN == 0 and source.count("\n") <= SAMPLE_MOST_LINES
                 as_ptx = not (self._assembles_all or is_sampled)
-                flags = (*target.flags(as_ptx), *([NO_OPTIMISER] if as_ptx else []))
+                flags = (*target.flags(as_ptx), *(NO_OPTIMISER if as_ptx else []))
                 self._batches[flags, as_ptx].append((description, source))
         return program
 

@@ -348,7 +348,7 @@ def test_the_nvrtc_check_names_the_bad_kernel_of_a_batch(mistake, as_ptx):
     from nvrtc_check import compile_batch, prelude
 
     good, bad = (f'{prelude()}extern "C" __global__ void task() {{ {body} }}' for body in ("", mistake))
-    flags = [f"--gpu-architecture={'compute' if as_ptx else 'sm'}_80", "--minimal"]
+    flags = [f"--gpu-architecture={'compute' if as_ptx else 'sm'}_80"]
     with pytest.raises(pytest.fail.Exception, match="second"):
         compile_batch([("first", good), ("second", bad)], flags, as_ptx)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from webgpu_rig import PROFILES, Rig, open_vulkan
 
+from lanewise._backends.webgpu.pacing import Cost
 from lanewise._errors import TaichiCompilationError, TaichiRuntimeError
 from lanewise._ir.dtypes import ALL, f32, f64, i8, i32, i64, u1, u8, u16, u32, u64
 from lanewise._ir.nodes import Address, Buffer, Program, Task
@@ -216,3 +217,11 @@ def test_a_list_is_refreshed_only_after_a_task_that_dirties_it():
     for launch in (visit, visit, change, visit, visit):
         launch()
     assert b.fetch(counts).tolist() == [2, 2, 5]
+
+
+def test_a_dispatch_that_wgpu_refuses_is_an_error():
+    gpu = open_vulkan().gpu
+    pipeline = gpu.pipeline("@compute @workgroup_size(1) fn main() {}", (), 0)
+    gpu.dispatch(pipeline, gpu.bind_group(pipeline, []), b"", 2**32 - 1, Cost())
+    with pytest.raises(TaichiRuntimeError, match="refused a launch"):
+        gpu.synchronize()

@@ -140,3 +140,12 @@ def test_too_much_shared_memory_is_an_error():
         b.put(shared(9000), i, i)
     with pytest.raises(TaichiCompilationError, match="36000 bytes of shared memory"):
         b.compile(simt=True)
+
+
+def test_shared_arrays_are_padded_on_metal():
+    b = Rig("metal")
+    with b.parallel(0, 64) as (i,):
+        for length in (8189, 1, 1):
+            b.put(shared(length), i, i)
+    with pytest.raises(TaichiCompilationError, match="32800 bytes of shared memory"):
+        b.compile(simt=True)

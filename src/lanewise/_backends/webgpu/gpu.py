@@ -235,9 +235,9 @@ class Gpu:
         return self._encoder
 
     def _begin_pass(self) -> None:
-        self._pass = self._open_encoder().begin_compute_pass()
+        self._pass = native.begin_pass(self._open_encoder())
 
     def _end_pass(self) -> None:
         ended, self._pass = self._pass, None
         if ended is not None:
-            ended.end()
+            native.end_pass(ended)

@@ -21,8 +21,17 @@ _dispatch_workgroups = lib.wgpuComputePassEncoderDispatchWorkgroups
 _NULL = ffi.NULL
 
 
-def dispatch(compute_pass: Any, pipeline: Any, bind_group: Any, immediates: bytes, blocks: int, rows: int) -> None:
-    encoder = compute_pass._internal
+def begin_pass(command_encoder: Any) -> Any:
+    """Errors in a pass are raised when its command encoder is finished."""
+    return lib.wgpuCommandEncoderBeginComputePass(command_encoder._internal, _NULL)
+
+
+def end_pass(encoder: Any) -> None:
+    lib.wgpuComputePassEncoderEnd(encoder)
+    lib.wgpuComputePassEncoderRelease(encoder)
+
+
+def dispatch(encoder: Any, pipeline: Any, bind_group: Any, immediates: bytes, blocks: int, rows: int) -> None:
     _set_pipeline(encoder, pipeline._internal)
     _set_bind_group(encoder, 0, bind_group._internal, 0, _NULL)
     if immediates:

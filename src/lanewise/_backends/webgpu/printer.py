@@ -352,7 +352,8 @@ class _Printer:
                 arrays.append(
                     (view.name, view.element_type, view.element, max(1, -(-buffer.size // view.element.size)))
                 )
-        size += sum(dtype.size * length for _, _, dtype, length in arrays)
+        unit = self._profile.shared_unit
+        size = sum(-(-part // unit) * unit for part in (size, *(dtype.size * length for _, _, dtype, length in arrays)))
         if size > self._profile.shared_memory:
             loop = self._plan.task.loop
             message = (

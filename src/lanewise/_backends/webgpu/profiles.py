@@ -11,6 +11,7 @@ from ..._ir.target import Capabilities
 
 #: Without 64-bit atomics these are made of two 32-bit ones, which is right as long as the old value is not wanted.
 SPLIT_OPERATORS = frozenset({"add", "and", "or", "xor"})
+_WORSE_IF_GREATER = ("shared_unit", "has_watchdog", "forces_fast_math")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Profile:
     max_buffer_size: int = (1 << 32) - 64
     max_block_dim: int = 1024
     shared_memory: int = 48 << 10
+    #: Each shared array takes a multiple of this many bytes.
+    shared_unit: int = 1
     #: The bytes of arguments that travel with a dispatch.
     max_immediates: int = 256
     #: None where the driver chooses a size for each shader.
@@ -47,7 +50,7 @@ class Profile:
             for field in dataclasses.fields(self)
             if field.name not in ("name", "subgroup_size", "is_software", "has_close_functions")
         }
-        faults = {name: getattr(self, name) or getattr(limits, name) for name in ("has_watchdog", "forces_fast_math")}
+        faults = {name: max(getattr(self, name), getattr(limits, name)) for name in _WORSE_IF_GREATER}
         return dataclasses.replace(self, name=limits.name, **(lesser | faults))
 
     @property
@@ -91,6 +94,7 @@ PROFILES = {
         max_bindings=29,
         shared_memory=32 << 10,
         subgroup_size=32,
+        shared_unit=16,
         has_watchdog=True,
         safe_block_dim=256,
         forces_fast_math=True,
