@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import os
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
@@ -24,7 +25,7 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError(f"ti.mpi needs mpi4py and an MPI: {install_command('mpi')}") from error
 
-__all__ = ["Grid", "local_rank"]
+__all__ = ["Grid", "local_rank", "local_threads"]
 
 #: The first index and the end, along each axis.
 _Box = tuple[tuple[int, int], ...]
@@ -47,6 +48,17 @@ def local_rank(comm: Any = None) -> int:
         return machine.rank
     finally:
         machine.Free()
+
+
+def local_threads(comm: Any = None) -> int:
+    """This rank's share of the cores, for `ti.init(cpu_num_threads=...)`. All ranks call it together."""
+    own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    machine: Any = _communicator(comm).Split_type(MPI.COMM_TYPE_SHARED)
+    try:
+        rivals = sum(not own.isdisjoint(cores) for cores in machine.allgather(own))
+    finally:
+        machine.Free()
+    return max(len(own) // rivals, 1)
 
 
 @functools.cache

@@ -42,6 +42,20 @@ def test_four_ranks_fill_each_others_corners():
     assert run_job(4, RANKS, "cpu", "dense", "sparse") == ["dense", "sparse"]
 
 
+def test_ranks_share_the_cores_that_they_have_in_common():
+    program = """
+import os
+import lanewise as ti
+
+rank = ti.mpi.local_rank()
+os.sched_getaffinity = lambda _: set(range(8)) if rank < 2 else set(range(8, 11))
+shares = ti.mpi.Grid(9).comm.allgather(ti.mpi.local_threads())
+assert shares == [4, 4, 3], shares
+"""
+    job = finished_job(3, "-c", program)
+    assert job.returncode == 0, job.stderr
+
+
 def test_an_exception_on_one_rank_ends_the_job():
     program = "import lanewise as ti; grid = ti.mpi.Grid(8); 1 / grid.rank; grid.comm.recv(source=0)"
     job = finished_job(2, "-c", program, seconds=60)

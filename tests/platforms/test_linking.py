@@ -100,3 +100,14 @@ def test_a_library_may_be_collected_as_part_of_a_cycle():
     del library
     gc.collect()
     assert watch() is None
+
+
+def test_the_cpu_is_used_where_wgpus_library_does_not_load(tmp_path):
+    (tmp_path / "wgpu.py").write_text("raise OSError('cannot load library')")
+    program = """
+        import warnings
+        with warnings.catch_warnings(record=True) as caught:
+            ti.init(ti.vulkan)
+        print(ti.cfg.arch == ti.cpu, "cannot load library" in str(caught[0].message))
+    """
+    assert output_of(tmp_path, program) == "True True"

@@ -18,8 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from lanewise._backends.webgpu.adapters import find_adapters
-
     os.environ.pop("TI_ARCH", None)  # it would take the place of every arch below
     version = ".".join(map(str, ti.__version__))
     print(f"lanewise {version}, Python {platform.python_version()}, {platform.system()} {platform.machine()}")
@@ -29,7 +27,7 @@ def execute(arguments: argparse.Namespace) -> int:
             try:
                 passed.append(_examine(name, index))
             except UnavailableError as error:
-                is_listed = name != "cuda" and is_enabled(getattr(ti, name)) and index < len(find_adapters(name))
+                is_listed = name != "cuda" and is_enabled(getattr(ti, name)) and index < _count_adapters(name)
                 if is_listed or not index:
                     cause = str(error).partition(f"{name}: ")[2]  # not wrapped, so that a command can be pasted
                     print(f"\n{_title(name, index if is_listed else None)}: not available\n  {cause}")
@@ -37,6 +35,14 @@ def execute(arguments: argparse.Namespace) -> int:
                     break
     ti.reset()
     return 0 if all(passed) else 1
+
+
+def _count_adapters(name: str) -> int:
+    try:
+        from lanewise._backends.webgpu.adapters import find_adapters
+    except (ImportError, OSError):  # which ti.init has given as the cause
+        return 0
+    return len(find_adapters(name))
 
 
 def _title(name: str, index: int | None) -> str:

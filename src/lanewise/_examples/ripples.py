@@ -87,7 +87,7 @@ def main(argv=None):
         device = ti.mpi.local_rank() % options.gpus
     except ImportError as error:
         parser.error(str(error))
-    ti.init(arch=getattr(ti, options.arch), device=device)
+    ti.init(arch=getattr(ti, options.arch), device=device, cpu_num_threads=ti.mpi.local_threads())
     pond = Pond(options.size)
     image, comm = ti.Vector.field(3, ti.f32, (options.size, options.size)), pond.grid.comm
 

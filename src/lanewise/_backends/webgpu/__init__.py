@@ -1,5 +1,6 @@
 """Metal and Vulkan: one WGSL printer, run through wgpu. All that tells the two apart is a `Profile`."""
 
+from ..._errors import UnavailableError
 from ..._ir.target import Options
 from ..interface import Device, DeviceRequest, Target
 from .profiles import PROFILES
@@ -7,8 +8,10 @@ from .target import WgslTarget
 
 
 def open_device(arch: str, request: DeviceRequest) -> Device:
-    from .device import WgpuDevice  # loads wgpu, which printing does not need
-
+    try:
+        from .device import WgpuDevice  # loads wgpu, which printing does not need
+    except (ImportError, OSError) as error:
+        raise UnavailableError(f"wgpu's library does not load on this system: {error}") from None
     return WgpuDevice(arch, request)
 
 
