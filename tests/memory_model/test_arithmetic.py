@@ -88,7 +88,7 @@ def test_unsigned_bounds_are_exact(arch, dtype, middle):
         found = ti.Vector([0, 0, 0, 0, 0])
         for i in range(low, high):
             found[0] += 1
-            found[1] += ti.cast(i, dtype) >= dtype(middle)
+            found[1] += ti.cast(i, dtype) >= dtype(middle) and i > 0
         for _, _ in ti.ndrange((low, high), 2):
             found[2] += 1
         for _ in range(high, low, -7):

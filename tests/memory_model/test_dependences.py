@@ -163,6 +163,118 @@ def test_assigned_reductions_of_other_types_and_shapes(arch):
     np.testing.assert_array_equal(rows.to_numpy(), values.reshape(40, 500).sum(axis=1))
 
 
+def test_assignments_that_may_be_free_of_races_keep_their_arithmetic(init):
+    init(fast_math=False)
+    order, small, large = filled(np.arange(8)), filled(np.full(8, 2.0**-10), ti.f16), filled(np.full(8, 1e8))
+    counts = ti.field(ti.i32, 8)
+
+    @ti.kernel
+    def run(scale: ti.f32, offset: ti.f32):
+        for i in order:
+            small[order[i]] = ti.cast(small[order[i]] * scale, ti.f16)
+            large[order[i]] = large[order[i]] - offset + 0.5
+        for i in range(5000):
+            counts[i % 8] = int(counts[i % 8] + 1.5)
+
+    with warnings_of(0):
+        run(2**17, 1e8)
+    assert [{*field.to_numpy().tolist()} for field in (small, large, counts)] == [{128}, {0.5}, {625}]
+
+
+def test_a_maximum_by_if_stores_and_checks_only_where_the_program_does(init):
+    init(debug=True)
+    x, peaks, node = filled(np.arange(64) - 60), ti.field(ti.i32), ti.root.pointer(ti.i, 16)
+    node.dense(ti.i, 4).place(peaks)
+
+    @ti.kernel
+    def run() -> ti.math.ivec2:
+        best, active = 0, 0
+        for i in x:
+            if x[i] > peaks[x[i] + 60]:
+                peaks[x[i] + 60] = x[i]
+            e = x[i]
+            if e > best:
+                assert e > 0
+                best = e
+        for _ in node:
+            active += 1
+        return ti.Vector([best, active])
+
+    with warnings_of(0):
+        assert run().to_list() == [3, 1]
+
+
+def test_a_cell_is_no_temporary_across_a_barrier(arch):
+    total, seen = ti.field(ti.i32, ()), ti.field(ti.i32, 64)
+
+    @ti.kernel
+    def run():
+        ti.loop_config(block_dim=64)
+        for i in seen:
+            total[None] = 0
+            ti.simt.block.sync()
+            total[None] += 1
+            ti.simt.block.sync()
+            seen[i] = total[None]
+
+    run()
+    assert (seen.to_numpy() == 64).all()
+
+
+def test_an_index_that_wraps_in_a_narrow_type_is_not_owned(arch):
+    h = ti.field(ti.i32, 256)
+
+    @ti.kernel
+    def run():
+        for i in range(256):
+            h[ti.cast(ti.cast(i, ti.u8) * ti.u8(64), ti.i32)] += 1
+
+    run()
+    assert h.to_numpy()[::64].tolist() == [64] * 4
+
+
+def test_dependences_through_a_call_and_through_a_lists_length():
+    ti.init(ti.cpu)
+    y, items = filled(np.ones(500, int)), ti.field(ti.i32)
+    ti.root.dynamic(ti.i, 128).place(items)
+
+    @ti.real_func
+    def before(i: ti.i32) -> ti.i32:
+        return y[i - 1]
+
+    @ti.kernel
+    def run():
+        for i in range(1, 500):
+            y[i] = before(i) + 1
+        for i in range(100):
+            items[items.length()] = i + 1
+
+    with warnings_of(2, DEPEND):
+        run()
+    assert y[499] == 500 and items.to_numpy()[:100].tolist() == list(range(1, 101))
+
+
+def test_levels_double_buffers_and_components_stay_parallel(arch):
+    v, x = ti.field(ti.i32, 4096), ti.field(ti.f32, (2, 4096))
+    apart = ti.Vector.field(4, ti.i32, 3, layout=ti.Layout.SOA)
+
+    @ti.kernel
+    def run(low: ti.i32, high: ti.i32, source: ti.u1, target: ti.u1):
+        for i in range(low, high):
+            v[i] = v[2 * i] + v[2 * i + 1]
+        for i in range(low, high):
+            v[i] += v[i // 2]
+        for i in range(1, 4095):
+            x[int(target), i] = x[int(source), i - 1] + x[int(source), i + 1]
+        for i in range(1, 4095):
+            x[high % 2, i] = x[low % 2, i - 1] + x[low % 2, i + 1]
+        for i, k in ti.ndrange(3, 4):
+            apart[i][k] = apart[i][k] - (apart[i][k] & 3)
+
+    with warnings_of(0):
+        run(4, 7, 0, 1)
+
+
 def test_cells_that_iterations_own_get_no_atomics():
     ti.init(ti.cpu)
     x, y = ti.field(ti.f32, 4000), ti.field(ti.f32, (40, 25))
@@ -545,6 +657,29 @@ def by_ticket(lock: ti.template(), i, work: ti.template()):
     lock[1] += 1
 
 
+@ti.real_func
+def is_taken(lock: ti.template()) -> ti.i32:
+    return ti.atomic_or(lock[0], 1)
+
+
+@ti.func
+def through_a_call(lock: ti.template(), i, work: ti.template()):
+    while is_taken(lock):
+        pass
+    work(i)
+    ti.atomic_and(lock[0], 0)
+
+
+@ti.func
+def by_counting(lock: ti.template(), i, work: ti.template()):
+    tries = 0
+    while ti.atomic_add(lock[0], 1) != 0 and tries < 2**30:
+        ti.atomic_sub(lock[0], 1)
+        tries += 1
+    work(i)
+    ti.atomic_sub(lock[0], 1)
+
+
 @ti.func
 def last_first(lock: ti.template(), i, work: ti.template()):
     while lock[0] != 63 - i:
@@ -554,7 +689,9 @@ def last_first(lock: ti.template(), i, work: ti.template()):
 
 
 @pytest.mark.parametrize(
-    "turns", [by_or, by_swap_and_store, within_the_loop, by_ticket, last_first], ids=lambda f: f.__name__
+    "turns",
+    [by_or, by_swap_and_store, within_the_loop, by_ticket, through_a_call, by_counting, last_first],
+    ids=lambda f: f.__name__,
 )
 def test_a_wait_for_another_iteration_ends_or_is_refused(arch, turns):
     lock, count, order = ti.field(ti.i32, 2), ti.field(ti.i32, ()), ti.field(ti.i32, 64)
@@ -580,8 +717,25 @@ def test_a_wait_for_another_iteration_ends_or_is_refused(arch, turns):
     assert sorted(order.to_numpy()) == list(range(64))
 
 
+def test_a_sum_beside_a_lock_is_still_a_reduction():
+    ti.init(ti.cpu)
+    lock, total = ti.field(ti.i32, 1), ti.field(ti.f32, ())
+    total[None] = 2**24
+
+    @ti.kernel
+    def run():
+        for i in range(1000):
+            total[None] = total[None] + 1
+            if i % 100 == 0:
+                by_or(lock, i, ti.abs)
+
+    run()
+    assert total[None] == pytest.approx(2**24 + 1000, abs=16)
+
+
 def test_loops_that_move_on_by_themselves_are_no_waits(arch):
     best, keys, taken = ti.field(ti.i32, ()), ti.field(ti.i32, 1024), ti.field(ti.i32, ())
+    peaks = ti.field(ti.i32, 4)
 
     @ti.kernel
     def run():
@@ -594,6 +748,8 @@ def test_loops_that_move_on_by_themselves_are_no_waits(arch):
             while ti.atomic_cas(keys[slot], 0, i + 1) != 0:
                 slot += 1
             while ti.atomic_add(taken[None], 1) < 100:
+                pass
+            while ti.atomic_max(peaks[i % 4], i) < i:
                 pass
 
     with warnings_of(0):

@@ -85,6 +85,18 @@ def test_ranges_that_run_past_the_ends(arch, begin, end, shift):
     np.testing.assert_array_equal(rows.to_numpy(), np.outer([0, 1, 1, 0], expected))
 
 
+def test_an_unsigned_index_does_not_pass_for_a_negative_one(arch):
+    x = ti.field(ti.i32, 8, offset=-4)
+
+    @ti.kernel
+    def run(i: ti.u32):
+        x[i] = 1
+
+    with warnings_of(1, "out of range"):
+        run(2**32 - 1)
+    assert not x.to_numpy().any()
+
+
 def test_an_index_of_64_bits_does_not_wrap_into_range(arch):
     x, marks = ti.field(ti.i32, 8), ti.field(ti.i32)
     ti.root.bitmasked(ti.i, 8).place(marks)

@@ -66,6 +66,27 @@ fill()
     assert (tmp_path / "log").read_text() == "kept"
 
 
+@needs_posix
+def test_a_dropped_write_shows_in_a_forked_workers_exit_code(tmp_path):
+    text = """
+import multiprocessing
+items = ti.field(ti.i32)
+ti.root.dynamic(ti.i, 16).place(items)
+
+@ti.kernel
+def fill():
+    for _ in range(100):
+        items.append(1)
+
+worker = multiprocessing.get_context("fork").Process(target=fill)
+worker.start()
+worker.join()
+print(worker.exitcode)
+"""
+    done = subprocess.run(program(tmp_path, text), capture_output=True, text=True)
+    assert done.stdout == "120\n" and "append was dropped" in done.stderr
+
+
 def print_rows(launches, rows):
     """Each row takes 2 KiB of the output, and is quick to format."""
 

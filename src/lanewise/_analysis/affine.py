@@ -37,13 +37,14 @@ ZERO = Linear({})
 
 
 def linear_form(op: Op, may_wrap: bool = False, depth: int = 10) -> Linear:
-    """The exact value, or with `may_wrap` one that equals it modulo the size of its type."""
+    """The exact value, or with `may_wrap` one that equals it modulo 2^32."""
     kind = op.kind
     if kind == "const":
         return Linear({}, op.attr)
     is_linear = kind in ("add", "sub", "neg") or (kind == "mul" and op.args[1].kind == "const")
     if kind == "cast" and op.args[0].dtype.is_int:
         is_linear = op.dtype.bits >= op.args[0].dtype.bits or cannot_wrap(op)
+    may_wrap = may_wrap and min(op.dtype.bits, *(arg.dtype.bits for arg in op.args), 32) == 32
     if not (depth and is_linear and (may_wrap or cannot_wrap(op))):
         return Linear({op: 1})
     first = linear_form(op.args[0], may_wrap, depth - 1)
@@ -79,7 +80,7 @@ class Recovery:
         if len(forms) == 1 and (rows := self._from_rows(forms[0])):
             return known | rows
         # As the digits of a number: from the top, each must outweigh all that the rest can add up to.
-        size = 1 << min(value.dtype.bits for value in values)
+        is_exact = [linear_form(value) for value in values] == [linear_form(value, may_wrap=True) for value in values]
         digits = [term for term in forms[0].terms if term in self._indices]
         for index in sorted(digits, key=lambda index: -abs(forms[0].terms[index])):
             factor = forms[0].terms[index]
@@ -87,8 +88,8 @@ class Recovery:
                 break
             forms = [form.plus(Linear({index: factor}), -1) for form in forms]
             rest = max(form.high for form in forms) - min(form.low for form in forms)
-            may_wrap = abs(factor) > _LARGEST_FACTOR and abs(factor) * (index.high - index.low + 1) > size
-            if rest >= abs(factor) or may_wrap or size < 1 << 32:
+            may_wrap = abs(factor) > _LARGEST_FACTOR and abs(factor) * (index.high - index.low + 1) > 1 << 32
+            if rest >= abs(factor) or (may_wrap and not is_exact):
                 break
             known.add(index)
         return known

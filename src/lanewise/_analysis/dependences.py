@@ -68,6 +68,14 @@ def derived_from(sources: Iterable[Op], loop: Op) -> set[Op]:
     return found
 
 
+def list_counters(accesses: Accesses) -> Iterator[Dependence]:
+    """`x[x.length()] = v`, where all iterations lengthen one list."""
+    for length in (op for op in accesses.in_loop if op.kind == "length") if "length" in accesses.kinds else ():
+        if accesses.varying.isdisjoint(length.args):
+            writes = (op for found in accesses if found.place in length.attr.leaves for op in found.writes)
+            yield from (Dependence(True, length, op) for op in writes if length in coordinates(op))
+
+
 class Dependences:
     def __init__(self, loop: Op, shared: Container[object]) -> None:
         self._loop, self._shared, self._accesses = loop, shared, Accesses([loop])
@@ -91,6 +99,8 @@ class Dependences:
 
     def first(self, were_assigned: Container[object] = ()) -> Dependence | None:
         """A carried one, if there is any. The atomics on the places in `were_assigned` stand for assignments."""
+        if counter := next(list_counters(self._accesses), None):
+            return counter
         for is_carried, found in itertools.product((True, False), self._contended):
             for read, write in itertools.islice(self._pairs(found, is_carried), _MOST_PAIRS):
                 if self._is_harmless(found, read, write, found.place in were_assigned):

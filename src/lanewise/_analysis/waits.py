@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from itertools import dropwhile
 
 from .._ir.analysis import exits, touched, walk, walk_calls
 from .._ir.nodes import Op
 from .._ir.operations import EFFECT
-from .accesses import Accesses, changed_in, is_atomic, is_plain_read, may_change
-from .dependences import contended
+from .accesses import Accesses, changed_in, is_atomic, is_plain_read, is_write, may_change
+from .dependences import contended, may_meet
 from .witness import contexts
 
 #: Repeating one of these with the same operands changes nothing more.
-_IDEMPOTENT = frozenset({"and", "or", "min", "max", "exchange", "cas", "load"})
+_IDEMPOTENT = frozenset({"and", "or", "exchange", "cas", "load"})
 #: With these alone, a variable cannot count its way out of a loop.
 _LOGIC = frozenset({"select", "and", "or", "eq", "ne", "lt", "le", "cast", "get"})
 
@@ -23,7 +24,18 @@ def find_waits(accesses: Accesses, shared: Container[object]) -> dict[Op, list[O
         return {}
     places = {found.place for found in contended(accesses, shared)}
     loops = [op for op in walk_calls(accesses.loop.regions[0]) if op.kind == "loop"] if places else []
-    return {loop: polls for loop in loops if (polls := _Loop(loop, places).polls())}
+    found = {loop: _Loop(loop, places) for loop in loops}
+    return {loop: polls for loop, one in found.items() if (polls := one.polls() or _acquisitions(loop, one, accesses))}
+
+
+def _acquisitions(loop: Op, found: _Loop, accesses: Accesses) -> list[Op]:
+    """However it tries, a loop takes a lock if it ends by an atomic on a place that the iteration later releases."""
+    assert accesses.loop is not None
+    later = list(dropwhile(lambda op: op is not loop, walk_calls(accesses.loop.regions[0])))[1:]
+    after = set(later if loop in accesses.in_loop else accesses.in_loop.union(later)).difference(walk_calls([loop]))
+    releases = [op for op in after if is_write(op) and op not in accesses.used]
+    tries = [op for op in walk_calls(found.deciding()) if is_atomic(op) and op in accesses.used]
+    return [op for op in tries if any(touched(op) is touched(other) and may_meet(op, other) for other in releases)]
 
 
 class _Loop:
@@ -46,6 +58,8 @@ class _Loop:
             return False
         if not is_atomic(op):
             return is_plain_read(op)
+        if op.attr.operator in ("min", "max"):  # with a value of its own, the second try sees that value
+            return op.args[-1].kind == "const"
         return op.attr.operator in _IDEMPOTENT or (op.attr.operator == "add" and op.args[-1].attr == 0)
 
     def _conditions(self, op: Op) -> list[Op]:
@@ -59,26 +73,33 @@ class _Loop:
             return in_arithmetic
         return any(self._counts(arg, in_arithmetic or value.kind not in _LOGIC, depth - 1) for arg in value.args)
 
-    def polls(self) -> list[Op]:
-        """None at all, if the loop's end also depends on something that moves on by itself."""
+    def _assignments(self, read: Op) -> list[Op]:
+        return [op for op in self._contexts if op.kind == "set" and op.attr is read.attr]
+
+    def deciding(self) -> list[Op]:
+        """What the loop's end depends on, of all that may differ between its iterations."""
         pending = [condition for leaving in exits(self._body) for condition in self._conditions(leaving)]
-        seen, polls = set(), []
+        found: dict[Op, None] = {}
         while pending:
             op = pending.pop()
-            if op in seen or op not in self._moving:
-                continue
-            seen.add(op)
-            if self._is_poll(op):
-                polls.append(op)
-            elif op.kind == "get":
-                for assignment in (one for one in self._contexts if one.kind == "set" and one.attr is op.attr):
-                    if self._counts(assignment.args[0]):
-                        return []
-                    pending += [assignment.args[0], *self._conditions(assignment)]
-            elif EFFECT[op.kind] == "pure":
+            if op not in found and op in self._moving:
+                found[op] = None
                 pending += op.args
-            else:
-                return []
+                for assignment in self._assignments(op) if op.kind == "get" and not self._is_poll(op) else ():
+                    pending += [assignment.args[0], *self._conditions(assignment)]
+        return list(found)
+
+    def _moves_on(self, op: Op) -> bool:
+        if op.kind == "get":
+            return any(self._counts(assignment.args[0]) for assignment in self._assignments(op))
+        return EFFECT[op.kind] != "pure"
+
+    def polls(self) -> list[Op]:
+        """None at all, if the loop's end also depends on something that moves on by itself."""
+        deciding = self.deciding()
+        polls = list(filter(self._is_poll, deciding))
+        if any(self._moves_on(op) for op in deciding if op not in polls):
+            return []
         locks = {touched(op) for op in polls if is_atomic(op)}
         changes_own = any(touched(op) not in locks and touched(op) in self._changes for op in polls)
         return [] if changes_own else polls

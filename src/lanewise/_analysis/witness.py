@@ -8,6 +8,7 @@ two sets of arbitrary values, and the pair must exist under both.
 from __future__ import annotations
 
 import random
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ _SAMPLES = 20
 #: two with which the loop has some iterations are used.
 _LAUNCHES = (
     (1, 67, 4),
-    (2, 1009, -6),
+    (700, 1009, -7),
     (-67, 20_011, 4),
     (-1009, 300_007, -6),
     (67, 5_000_011, 4),
@@ -89,6 +90,10 @@ class Witnesses:
         """`varying` has the values that depend on the iteration."""
         self._loop, self._bounds, self._varying = loop, bounds, varying
         self.contexts = dict(contexts(loop.regions[0]))
+        self._users: dict[Op, list[Op]] = defaultdict(list)
+        for op in self.contexts:
+            for arg in op.args:
+                self._users[arg].append(op)
         #: An iteration that fails one of these, as by an index out of range, has gone wrong already.
         self._checks = [op.args[0] for op in loop.regions[0] if op.kind == "check"][:_SAMPLES]
         begins, ends = ([one for pair in bounds.values() for one in _unknowns(pair[side])] for side in (0, 1))
@@ -112,6 +117,12 @@ class Witnesses:
     def _context(self, op: Op) -> Context:
         return self.contexts.get(op, Context(((None, True),)))  # in a called function
 
+    def _selections(self, value: Op) -> Iterator[tuple[Op, bool]]:
+        """What must hold for a value to be used at all, if it is only one side of a selection."""
+        while len(users := self._users[value]) == 1 and users[0].kind == "select" and users[0].args[0] is not value:
+            yield users[0].args[0], users[0].args[1] is value
+            value = users[0]
+
     def _fixed_conditions(self, op: Op) -> set[tuple[Op | None, bool]]:
         return {one for one in self._context(op).conditions if one[0] and one[0] not in self._varying}
 
@@ -125,6 +136,7 @@ class Witnesses:
         if not self.may_both_run(read, write):
             return False
         reader, writer = self._context(read), self._context(write)
+        reader = reader._replace(conditions=(*reader.conditions, *self._selections(read)))
         fixed = self._fixed_conditions(read), self._fixed_conditions(write)
         if whatever_the_conditions:
             reader, writer = Context((), reader.indices), Context((), writer.indices)
@@ -146,9 +158,13 @@ class Witnesses:
                 known[op] = None if None in args else int(op.dtype.convert(_FOLDS[op.kind](*args)))
             elif op.dtype.is_int and op not in self._varying and op.kind != "index":
                 trial = self._trials[self._trial]
-                arbitrary = trial.setdefault(op, (100_003, 700_001)[self._trial % 2] + 10_007 * len(trial))
-                known[op] = min(max(arbitrary, op.low), op.high)
+                arbitrary = trial.setdefault(op, self._arbitrary(len(trial)))
+                known[op] = op.low + (arbitrary - op.low) % (op.high - op.low + 1)
         return known[op]
+
+    def _arbitrary(self, number: int) -> int:
+        """Two unknowns, such as the halves of a double buffer, differ in their low bits in one trial or the other."""
+        return 700_001 + 10_008 * number + number // 2 if self._trial else 100_003 + 10_007 * number
 
     def _range(self, index: Op, known: dict[Op, int | None]) -> range:
         if index not in self._bounds:

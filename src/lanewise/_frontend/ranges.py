@@ -42,7 +42,16 @@ def _span(first: Any, last: Any, dtype: DType) -> tuple[Op, Op, Op]:
     rises = b.select(b.op("eq", *is_negative), is_below, is_negative[0])
     distance = b.cast(b.op("sub", b.select(rises, end, begin), b.select(rises, begin, end)), u64)
     distance = b.cast(b.op("min", distance, i64.high), i64)
-    return begin, b.const(i64, 0), b.select(rises, distance, b.op("neg", distance))
+    return (
+        b.cast(begin, u64) if types[0] is u64 else begin,
+        b.const(i64, 0),
+        b.select(rises, distance, b.op("neg", distance)),
+    )
+
+
+def _from(origin: Op, index: Op) -> Op:
+    """The loop's variable, which has the origin's type."""
+    return tracer().b.add(tracer().b.cast(index, origin.dtype), origin)
 
 
 class Space:
@@ -74,7 +83,7 @@ class Range(Space):
         (origin, begin, end), step = _span(self.begin, self.end, dtype), to_op(self.step, dtype)
         if step.kind == "const" and step.attr == 1 and not self.is_reversed:
             with b.loop(kind, (begin, end), parallel) as (index,):
-                yield [b.add(index, origin)]
+                yield [_from(origin, index)]
             return
         if step.kind == "const" and step.attr == 0:
             raise TaichiSyntaxError("The step of a range cannot be 0.")
@@ -82,7 +91,7 @@ class Range(Space):
         if self.is_reversed:
             begin, step = b.add(begin, b.mul(b.add(count, -1), step)), b.op("neg", step)
         with b.loop(kind, (b.const(dtype, 0), count), parallel) as (number,):
-            yield [b.add(b.add(begin, b.mul(number, step)), origin)]
+            yield [_from(origin, b.add(begin, b.mul(number, step)))]
 
 
 def _steps(b: Builder, begin: Op, end: Op, step: Op) -> Op:
@@ -133,7 +142,7 @@ class NdRange(Space):
                 indices = loops.enter_context(_as_one_loop(b, pairs))
             else:
                 indices = [loops.enter_context(b.loop("for", pair))[0] for pair in pairs]
-            yield [b.add(index, span[0]) for index, span in zip(indices, spans)][: self.rank]
+            yield [_from(span[0], index) for index, span in zip(indices, spans)][: self.rank]
 
 
 @contextmanager

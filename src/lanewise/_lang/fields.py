@@ -46,6 +46,13 @@ from .snodes import Placement, SNode, use
 _LARGE = 1 << 14
 
 
+def _unwrapped(index: Any) -> Any:
+    """A large unsigned index must not pass for a negative one, where those are in range."""
+    if isinstance(index, Expr) and not index.dtype.is_signed and index.dtype.bits >= 32:
+        return Expr(tracer().b.op("min", index.op, index.dtype.high // 2))
+    return index
+
+
 class Field(FieldExchange):
     """A grid of scalars, vectors, matrices or structs."""
 
@@ -367,7 +374,7 @@ class ScalarField(Field):
             raise TaichiSyntaxError("A field cannot be sliced. Loop over the indices.")
         if len(indices) != len(shape):
             raise TaichiIndexError(f"The field has {len(shape)} dimensions, and was given {len(indices)} indices.")
-        given = [index_op(index) for index in indices]
+        given = [index_op(_unwrapped(index) if start < 0 else index) for index, start in zip(indices, self._offset)]
         if shape:
             check_index(given, self._offset, [start + size for start, size in zip(self._offset, shape)], "the field")
         given = [b.cast(index, i64) for index in given] if leaf.node.coordinate_type is i64 else given

@@ -7,15 +7,16 @@ is a temporary, and each iteration gets its own.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container
 from functools import partial, reduce
+from typing import NamedTuple
 
 from .._analysis.accesses import MEMORY, Accesses, PlaceAccesses, changed_in, coordinates, is_plain_read, is_write
 from .._analysis.aliasing import are_identical
 from .._analysis.dependences import derived_from, may_meet
 from .._analysis.witness import Context, contexts
 from .._ir.analysis import touched, walk
-from .._ir.dtypes import DType, u1
+from .._ir.dtypes import UNSIGNED, DType, u1, void
 from .._ir.nodes import Op, Region, Variable
 from .._ir.operations import COMBINING, EFFECT, PARALLEL_LOOPS, identity
 from .._ir.rewriter import Rewriter
@@ -29,12 +30,18 @@ Term = Callable[[Rewriter], Op | None]
 Replacement = Callable[[Rewriter], object]
 
 
+class Rules(NamedTuple):
+    fast_math: bool
+    differentiates: bool
+    missing_atomics: Container[tuple[str, DType]]
+
+
 class Assignments:
     """What can be done in one parallel loop, which `simplify` has made with `keep_accesses`."""
 
-    def __init__(self, accesses: Accesses, contended: Collection[PlaceAccesses]) -> None:
+    def __init__(self, accesses: Accesses, contended: Collection[PlaceAccesses], rules: Rules, waits: bool) -> None:
         assert accesses.loop is not None
-        self.loop = accesses.loop
+        self.loop, self.accesses, self.rules = accesses.loop, accesses, rules
         self.replacements: dict[Op, Replacement] = {}
         #: The places that have an assignment among the replacements.
         self.reduced: set[object] = set()
@@ -44,7 +51,8 @@ class Assignments:
         self.extremes: dict[tuple[Op, Op], dict[Op, Replacement]] = defaultdict(dict)
         self._contexts = dict(contexts(self.loop.regions[0]))
         for found in contended:
-            if not found.aliases and accesses.in_loop.issuperset(found.ops):
+            # Across a barrier or a wait, an iteration means to see what the others have stored.
+            if not (found.aliases or accesses.synchronises or waits) and accesses.in_loop.issuperset(found.ops):
                 self._find_temporaries(found)
             if not found.is_owned:
                 _Reductions(self, found, self._contexts).visit(self.loop.regions[0], set())
@@ -53,7 +61,8 @@ class Assignments:
 
     def replace(self, write: Op, replacement: Replacement) -> None:
         self.replacements[write] = replacement
-        self.reduced.add(touched(write))
+        if getattr(replacement, "func", None) is not _retry:  # that one is as safe as any loop around a swap
+            self.reduced.add(touched(write))
 
     def _drop_comparison(self, branch: Op, comparison: Op, updates: dict[Op, Replacement]) -> None:
         """Only if the branch does nothing else, such as keep the index of the best value."""
@@ -61,6 +70,10 @@ class Assignments:
         if otherwise or any(
             EFFECT[op.kind] != "pure" and op.kind not in ("if", "check") and op not in updates for op in walk(then)
         ):
+            return
+        # The comparison must stay if an update that changes nothing would still activate a cell, or a check fail.
+        if any(touched(write).is_sparse for write in updates) or any(op.kind == "check" for op in walk(then)):
+            self.replacements |= updates
             return
         for write, update in updates.items():
             self.replace(write, update)
@@ -131,7 +144,9 @@ class _Reductions:
 
     def _is_old(self, value: Op) -> bool:
         """Whether it is what the cell holds, perhaps in a wider type."""
-        if value.kind == "cast" and _holds(value.dtype, value.args[0].dtype):
+        if value.kind == "cast" and (
+            _holds(value.dtype, value.args[0].dtype) or value.dtype.is_float > self._dtype.is_float
+        ):
             value = value.args[0]
         while value.kind == "select" and (outcome := self._outcome(value.args[0])) is not None:
             value = value.args[1 if outcome else 2]
@@ -150,7 +165,7 @@ class _Reductions:
         value = write.args[-1]
         for branch in reversed(self._branches):
             if comparisons := [part for part in _conjuncts(branch.args[0]) if not self._is_free(part)]:
-                if len(comparisons) == 1 and (operator := self._extreme(comparisons[0], value)):
+                if len(comparisons) == 1 and (operator := self._extreme(comparisons[0], value)) and self._has(operator):
                     update = partial(_update, write, operator, lambda rewriter: rewriter.value(value))
                     self._result.extremes[branch, comparisons[0]][write] = update
                 return
@@ -164,13 +179,26 @@ class _Reductions:
                 return operator
         return None
 
+    @property
+    def _is_one_cell(self) -> bool:
+        """If not, the loop may well be free of races, and then it must give the results that it was written to."""
+        return self._result.accesses.varying.isdisjoint(coordinates(self._write))
+
+    def _has(self, operator: str) -> bool:
+        rules = self._result.rules
+        has_gradient = not (rules.differentiates and self._dtype.is_float) or operator == "add" or self._is_one_cell
+        return has_gradient and (operator, self._dtype) not in rules.missing_atomics
+
     def _assignment(self, value: Op) -> Replacement | None:
-        write = self._write
-        inner = value.args[0] if value.kind == "cast" and _holds(value.args[0].dtype, self._dtype) else value
-        for operator in sorted(COMBINING):
-            if (term := self._term(inner, operator)) and (self._dtype is not u1 or operator in _LOGICAL):
-                return partial(_update, write, operator, term)
-        if value.kind != "select":
+        write, inner = self._write, value.args[0] if value.kind == "cast" else value
+        for operator in sorted(COMBINING if self._dtype is not u1 else _LOGICAL):
+            if term := self._term(inner, operator):
+                if self._is_same_as_atomic(inner, operator):
+                    return partial(_update, write, operator, term) if self._has(operator) else None
+                if self._has("cas") and not (self._is_one_cell or self._result.rules.differentiates):
+                    return partial(_retry, write, self._dependent)
+                return None
+        if value.kind != "select" or touched(write).is_sparse:  # storing the old value activates the cell
             return None
         condition, then, otherwise = value.args
         if self._is_old(otherwise) and self._is_free(condition, then):  # `flag = 1 if c else flag`
@@ -179,6 +207,15 @@ class _Reductions:
         if is_set and self._is_old(then) and self._is_free(otherwise) and _is_boolean(otherwise):  # `flag = flag or c`
             return partial(_raise_flag, write, otherwise)
         return None
+
+    def _is_same_as_atomic(self, value: Op, operator: str) -> bool:
+        """Whether the terms may be combined and cast to the cell's type first, and then meet the old value."""
+        if value.dtype is not self._dtype and not _holds(value.dtype, self._dtype):
+            return False
+        if self._dtype.is_int or operator in ("min", "max") or self._is_one_cell:
+            return True
+        is_one_step = value.kind != "select" and any(map(self._is_old, (value, *value.args)))
+        return value.dtype is self._dtype and (is_one_step or self._result.rules.fast_math)
 
     def _term(self, value: Op, operator: str, depth: int = 64) -> Term | None:
         """What the operator combines with the old value to give this one."""
@@ -258,6 +295,25 @@ def _update(write: Op, operator: str, term: Term, rewriter: Rewriter) -> None:
     b.where = write.where
     operand = term(rewriter) or b.const(place.dtype, identity(operator, place.dtype))
     b.update(operator, place, *map(rewriter.value, coordinates(write)), b.cast(operand, place.dtype))
+
+
+def _retry(write: Op, dependent: Container[Op], rewriter: Rewriter) -> None:
+    """The assignment as it was written, again and again until no other iteration has come between."""
+    b, place, cell = rewriter.b, touched(write), [*map(rewriter.value, coordinates(write))]
+
+    def computed(value: Op, old: Op) -> Op:
+        if value not in dependent:
+            return rewriter.value(value)
+        if is_plain_read(value):
+            return old
+        return b.pure(value.kind, value.dtype, tuple(computed(arg, old) for arg in value.args), value.attr)
+
+    seen = b.variable("seen", b.read(place, *cell))
+    with b.inside(b.emit("loop", void, (), None, []).regions[0]):
+        old = b.get(seen)
+        b.set(seen, found := b.update("cas", place, *cell, old, computed(write.args[-1], old)))
+        with b.when(b.op("eq", *(b.bitcast(value, UNSIGNED[place.dtype.bits]) for value in (found, old)))):
+            b.emit("break")
 
 
 def _assign(write: Op, value: Op, rewriter: Rewriter) -> None:

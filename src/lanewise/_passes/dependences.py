@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Literal
 
 from .._analysis.accesses import Accesses, coordinates, shared_storage
-from .._analysis.dependences import Dependence, Dependences, contended
+from .._analysis.dependences import Dependence, Dependences, contended, list_counters
 from .._analysis.waits import find_waits
 from .._errors import TaichiSyntaxError, located
 from .._ir.analysis import touched, uses_simt
@@ -17,7 +17,8 @@ from .._ir.dtypes import void
 from .._ir.nodes import Op, Region
 from .._ir.operations import PARALLEL_LOOPS
 from .._ir.target import Capabilities, Options
-from .assignments import AssignmentRewriter, Assignments
+from .assignments import AssignmentRewriter, Assignments, Rules
+from .inlining import inline_calls
 from .prune import prune
 from .simplify import simplify
 
@@ -27,7 +28,7 @@ Treatment = Literal["in order", "waits"]
 def has_contention(body: Region) -> bool:
     """Whether `resolve_dependences` may find anything. Most kernels are spared its cost."""
     shared = shared_storage(body)
-    return any(contended(Accesses([loop]), shared) for loop in _loops(body))
+    return any(contended(found := Accesses([loop]), shared) or any(list_counters(found)) for loop in _loops(body))
 
 
 def resolve_dependences(body: Region, capabilities: Capabilities, options: Options, differentiates: bool) -> Region:
@@ -35,26 +36,28 @@ def resolve_dependences(body: Region, capabilities: Capabilities, options: Optio
     for _ in range(2):  # a branch can be converted only once the reads in it have been forwarded
         body = prune(simplify(body, flatten=not differentiates, keep_accesses=True), keep_loops=True)
     shared = shared_storage(body)
+    rules = Rules(options.fast_math, differentiates, capabilities.missing_atomics)
     treatments: dict[Op, Treatment] = {}
     assignments: dict[Op, Assignments] = {}
     for loop in _loops(body):
         if loop.attr.in_order and not differentiates:
             continue
         accesses = Accesses([loop])
-        if not _maps_to_threads(loop) and (waits := find_waits(accesses, shared)):
-            _refuse_unless_it_can_wait(next(iter(waits.values()))[0], capabilities)
+        waits = {} if _maps_to_threads(loop) else find_waits(accesses, shared)
+        for waiting, polls in waits.items():
+            _refuse_unless_it_can_wait(polls[0], capabilities)
+            _add_pause(waiting)
             treatments[loop] = "waits"
-            for waiting in waits:
-                _add_pause(waiting)
-        else:
-            assignments[loop] = Assignments(accesses, contended(accesses, shared))
+        watched = {touched(poll) for polls in waits.values() for poll in polls}
+        places = [found for found in contended(accesses, shared) if found.place not in watched]
+        assignments[loop] = Assignments(accesses, places, rules, waits=bool(waits))
 
     # What is left once the assignments have been rewritten is a true dependence.
-    trial = simplify(AssignmentRewriter(assignments.values()).run(body))
+    trial = simplify(inline_calls(AssignmentRewriter(assignments.values()).run(body)))
     pairs = list(zip(_loops(body), _loops(trial), strict=True))
     prune(trial)
     for loop, rewritten in pairs:
-        if loop not in assignments or _maps_to_threads(loop) or rewritten not in trial:
+        if loop not in assignments or loop in treatments or _maps_to_threads(loop) or rewritten not in trial:
             continue
         dependence = Dependences(rewritten, shared).first(assignments[loop].reduced)
         if dependence and _runs_in_order(loop, dependence, capabilities, options):
@@ -111,7 +114,9 @@ def _advice(dependence: Dependence, in_order: bool) -> str:
             f"on line {write}. {outcome}. For a parallel form, write to a second field. To choose, put "
             "ti.loop_config(serialize=True) or ti.loop_config(serialize=False) before the loop."
         )
-    if any(value.kind != "const" for value in coordinates(dependence.write)):
+    if dependence.read.kind == "length":
+        form = "For a parallel form, use `append`, which gives the old length."
+    elif any(value.kind != "const" for value in coordinates(dependence.write)):
         form = "For a parallel form, make this loop in Python, so that the loop inside it is the outermost."
     elif touched(dependence.write).dtype.is_int:
         form = "For a parallel form, count with `n = ti.atomic_add(counter, 1)`, or reduce with += or ti.atomic_min."

@@ -194,6 +194,21 @@ def _report_at_exit() -> None:
             LOCK.release()
 
 
+def _report_in_worker() -> None:
+    _report_at_exit()
+    if isinstance(sys.stderr, _FailingAtExit):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(120)
+
+
+def _watch_workers() -> None:
+    """A forked `multiprocessing` worker runs that module's finalisers when it ends, and no exit handlers."""
+    if (util := sys.modules.get("multiprocessing.util")) and not _watched_forks:
+        _watched_forks.append(util)
+        util.register_after_fork(util, lambda _: util.Finalize(None, _report_in_worker, exitpriority=-100))
+
+
 class _FailingAtExit:
     """An exit handler cannot set the exit status, but Python makes it 120 if its last flush of `sys.stderr` fails.
 
@@ -225,5 +240,7 @@ def _after_fork_in_child() -> None:
 
 
 _inherited: list[object] = []
+_watched_forks: list[object] = []
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_watch_workers)
     os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=_after_fork_in_child)

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from ..._analysis.accesses import Accesses
 from ..._analysis.uniformity import thread_uniformity
-from ..._ir.analysis import called_functions, exits, walk_calls
+from ..._ir.analysis import exits, walk_calls
 from ..._ir.dtypes import u1, void
 from ..._ir.nodes import Op, Region, Variable
 from ..._ir.operations import EFFECT, identity
@@ -36,27 +36,6 @@ def may_diverge_at_barrier(body: Region, loop: Op) -> bool:
 
 def flatten_around_barriers(body: Region) -> Region:
     return verified("flatten_around_barriers", _Flattener().run(body), "target")
-
-
-def with_barriers_inlined(body: Region) -> Region:
-    """A barrier can be flattened only together with the control flow around its call."""
-    if not any(has_barrier(function.body) for function in called_functions(body)):
-        return body
-    return verified("inline_barriers", _Inlining().run(body), "target")
-
-
-class _Inlining(Rewriter):
-    def __init__(self) -> None:
-        super().__init__()
-        self._results: dict[Op, list[Op]] = {}
-
-    def on_call(self, op: Op, args: tuple[Op, ...]) -> Op:
-        call = Op("call", void)
-        self._results[call] = self.inline(op.attr, args)
-        return call
-
-    def on_pick(self, op: Op, args: tuple[Op, ...]) -> Op:
-        return self._results[args[0]][op.attr]
 
 
 def _is_same_for_all(op: Op, depth: int = 8) -> bool:

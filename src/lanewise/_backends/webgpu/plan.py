@@ -19,7 +19,7 @@ from ..spread import spread_writes
 from ..tiles import in_tiles
 from ..wide import pieces_in
 from ..wide_loops import widen_loops
-from .barriers import flatten_around_barriers, has_barrier, may_diverge_at_barrier, with_barriers_inlined
+from .barriers import flatten_around_barriers, has_barrier, may_diverge_at_barrier
 from .profiles import Profile
 from .vectors import VectorFinder
 from .views import find_uses
@@ -36,7 +36,7 @@ _MAX_GRID = 65535
 class Plan:
     def __init__(self, task: Task, profile: Profile, options: Options) -> None:
         self.task = task
-        self.body = with_barriers_inlined(task.body)
+        self.body = task.body
         loop = parallel_loop(self.body)
         self.block_dim = _block_dim(task, profile, options)
         #: Whether the shader has to show, in a trial, that the device runs blocks of that size.

@@ -9,8 +9,9 @@ import dataclasses
 from typing import Literal
 
 from ..._ir.nodes import Kernel
+from ..inlining import inline_calls
 from .forward import forward_body
-from .prepare import inline_calls, structure
+from .prepare import structure
 from .refusals import prune_or_refuse
 from .reverse import reverse_body
 from .tallies import with_tallies
