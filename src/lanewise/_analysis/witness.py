@@ -117,6 +117,9 @@ class Witnesses:
     def _context(self, op: Op) -> Context:
         return self.contexts.get(op, Context(((None, True),)))  # in a called function
 
+    def _is_fixed(self, value: Op) -> bool:
+        return value not in self._varying and all(part.kind != "index" for part in _unknowns(value))
+
     def _selections(self, value: Op) -> Iterator[tuple[Op, bool]]:
         """What must hold for a value to be used at all, if it is only one side of a selection."""
         while len(users := self._users[value]) == 1 and users[0].kind == "select" and users[0].args[0] is not value:
@@ -133,7 +136,11 @@ class Witnesses:
         )
 
     def exist(self, read: Op, write: Op, whatever_the_conditions: bool = False) -> bool:
-        if not self.may_both_run(read, write):
+        # Two values that are fixed at the launch, such as the halves of a double buffer, may well differ.
+        differ = (
+            a is not b and self._is_fixed(a) and self._is_fixed(b) for a, b in zip(*map(coordinates, (read, write)))
+        )
+        if any(differ) or not self.may_both_run(read, write):
             return False
         reader, writer = self._context(read), self._context(write)
         reader = reader._replace(conditions=(*reader.conditions, *self._selections(read)))
@@ -158,13 +165,9 @@ class Witnesses:
                 known[op] = None if None in args else int(op.dtype.convert(_FOLDS[op.kind](*args)))
             elif op.dtype.is_int and op not in self._varying and op.kind != "index":
                 trial = self._trials[self._trial]
-                arbitrary = trial.setdefault(op, self._arbitrary(len(trial)))
+                arbitrary = trial.setdefault(op, (100_003, 700_001)[self._trial % 2] + 10_007 * len(trial))
                 known[op] = op.low + (arbitrary - op.low) % (op.high - op.low + 1)
         return known[op]
-
-    def _arbitrary(self, number: int) -> int:
-        """Two unknowns, such as the halves of a double buffer, differ in their low bits in one trial or the other."""
-        return 700_001 + 10_008 * number + number // 2 if self._trial else 100_003 + 10_007 * number
 
     def _range(self, index: Op, known: dict[Op, int | None]) -> range:
         if index not in self._bounds:
