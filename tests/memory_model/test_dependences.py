@@ -268,8 +268,11 @@ def test_levels_double_buffers_and_components_stay_parallel(arch):
             x[int(target), i] = x[int(source), i - 1] + x[int(source), i + 1]
         for i in range(1, 4095):
             x[high % 2, i] = x[low % 2, i - 1] + x[low % 2, i + 1]
+        own = ti.Vector([1, 2, 3, 4])
+        for i in range(2, 4):
+            own[1] ^= own[i]
         for i, k in ti.ndrange(3, 4):
-            apart[i][k] = apart[i][k] - (apart[i][k] & 3)
+            apart[i][k] = apart[i][k] - (apart[i][k] & own[1])
 
     with warnings_of(0):
         run(4, 7, 0, 1)

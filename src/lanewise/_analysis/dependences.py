@@ -105,12 +105,15 @@ class Dependences:
             for read, write in itertools.islice(self._pairs(found, is_carried), _MOST_PAIRS):
                 if self._is_harmless(found, read, write, found.place in were_assigned):
                     continue
-                is_one_cell = (
-                    is_carried and coordinates(read) == coordinates(write) and self._witnesses.may_both_run(read, write)
-                )
-                if is_one_cell or self._witnesses.exist(read, write, whatever_the_conditions=is_carried):
+                if self._meet(read, write, is_carried):
                     return Dependence(is_carried, read, write)
         return None
+
+    def _meet(self, read: Op, write: Op, is_carried: bool) -> bool:
+        witnesses = self._witnesses
+        if is_carried and coordinates(read) == coordinates(write) and not witnesses.known_selections(read):
+            return witnesses.may_both_run(read, write)
+        return witnesses.exist(read, write, whatever_the_conditions=is_carried)
 
     def _is_shared(self, access: Op) -> bool:
         return self._varying.isdisjoint(coordinates(access))

@@ -126,6 +126,17 @@ class Witnesses:
             yield users[0].args[0], users[0].args[1] is value
             value = users[0]
 
+    def known_selections(self, read: Op) -> tuple[tuple[Op, bool], ...]:
+        """Those of a run-time index into a vector of variables, unless it comes from data."""
+        selections = tuple(self._selections(read))
+        parts = (part for condition, _ in selections for part in _unknowns(condition))
+        is_index = all(condition.kind == "eq" for condition, _ in selections)
+        return (
+            selections
+            if is_index and all(part.kind in ("index", "const") or part not in self._varying for part in parts)
+            else ()
+        )
+
     def _fixed_conditions(self, op: Op) -> set[tuple[Op | None, bool]]:
         return {one for one in self._context(op).conditions if one[0] and one[0] not in self._varying}
 
@@ -146,7 +157,7 @@ class Witnesses:
         reader = reader._replace(conditions=(*reader.conditions, *self._selections(read)))
         fixed = self._fixed_conditions(read), self._fixed_conditions(write)
         if whatever_the_conditions:
-            reader, writer = Context((), reader.indices), Context((), writer.indices)
+            reader, writer = Context(self.known_selections(read), reader.indices), Context((), writer.indices)
         elif not (fixed[0] <= fixed[1] or fixed[1] <= fixed[0]):
             return False
         for trial in range(len(self._trials)):

@@ -14,6 +14,7 @@ from .._ir.bounds import split_constant
 from .._ir.builder import Builder
 from .._ir.dtypes import UNSIGNED, i32, i64
 from .._ir.nodes import SLACK, Address, Location, Message, Op
+from .._ir.operations import EFFECT
 from .._ir.target import Capabilities
 
 
@@ -57,10 +58,21 @@ def clamped(b: Builder, address: Address, index: Op, margin: int) -> Op:
     return b.add(b.op("min", b.op("max", b.add(index, -near), -step), end + step - 64), near)
 
 
+def clamped_if_fixed(b: Builder, coordinate: Op, extent: int) -> Op:
+    """A coordinate that comes from the arguments alone, such as a time step, is clamped once for the whole loop."""
+    return b.op("min", b.op("max", coordinate, 0), extent - 1) if _is_fixed(coordinate) else coordinate
+
+
+def _is_fixed(value: Op, depth: int = 4) -> bool:
+    if EFFECT[value.kind] == "pure" and value.args and value.kind != "pick":
+        return depth > 0 and all(_is_fixed(arg, depth - 1) for arg in value.args)
+    return value.kind in ("const", "param")
+
+
 def follows_indices(value: Op, depth: int = 8) -> bool:
     """Whether it is a polynomial in loop indices. A guard on one can be hoisted, and a clamp would hide its pattern."""
     if value.kind == "load":
         return value.args[0].kind == "const"
     if value.kind in ("add", "sub", "mul", "neg", "cast"):
         return depth > 0 and value.dtype.is_int and all(follows_indices(arg, depth - 1) for arg in value.args)
-    return value.kind in ("const", "param", "index")
+    return value.kind == "index" or _is_fixed(value)

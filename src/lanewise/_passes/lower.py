@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby, takewhile
 
 from .._errors import TaichiRuntimeError
@@ -15,7 +16,16 @@ from .._ir.rewriter import Rewriter
 from .._ir.target import Capabilities, Options
 from .._layout.tree import Leaf, Node
 from .addressing import Purpose, Walker
-from .guards import all_of, clamped, dropped_write, follows_indices, is_in_range, is_readable, margin_of
+from .guards import (
+    all_of,
+    clamped,
+    clamped_if_fixed,
+    dropped_write,
+    follows_indices,
+    is_in_range,
+    is_readable,
+    margin_of,
+)
 from .library import Library
 from .messages import emit_failure, emit_print, emit_warning, has_failed, printed_words
 from .ordered_cells import cells_in_order
@@ -192,6 +202,8 @@ class _Lowerer(Rewriter):
     def _locate(self, place: Place, coordinates: Sequence[Op], purpose: Purpose) -> tuple[Address, Op, Op]:
         b, healthy = self.b, self._guard()
         if isinstance(place, Leaf):
+            if self._guards_reads and purpose == "read" and not place.is_sparse:
+                coordinates = (*map(partial(clamped_if_fixed, b), coordinates, place.node.shape), coordinates[-1])
             if place.is_sparse and purpose == "write":
                 coordinates = self._unless_failed(coordinates[:-1]) + tuple(coordinates[-1:])
             address, index, guard = self.walker.element(place, coordinates, purpose)
