@@ -202,13 +202,14 @@ class _Lowerer(Rewriter):
     def _locate(self, place: Place, coordinates: Sequence[Op], purpose: Purpose) -> tuple[Address, Op, Op]:
         b, healthy = self.b, self._guard()
         if isinstance(place, Leaf):
-            if self._guards_reads and purpose == "read" and not place.is_sparse:
+            wanted = coordinates[:-1]
+            if self._guards_reads and not place.is_sparse:  # for writes too, so that they share the reads' addresses
                 coordinates = (*map(partial(clamped_if_fixed, b), coordinates, place.node.shape), coordinates[-1])
             if place.is_sparse and purpose == "write":
                 coordinates = self._unless_failed(coordinates[:-1]) + tuple(coordinates[-1:])
             address, index, guard = self.walker.element(place, coordinates, purpose)
             if self._has_guards and purpose == "write":
-                inside = self._test_write(coordinates[:-1], place.node.shape)
+                inside = self._test_write(wanted, place.node.shape)
                 guard = guard if place.is_sparse else inside  # the walk down a sparse tree drops it already
             elif self._guards_reads and not place.is_sparse:
                 index, guard = self._readable(address, index, coordinates[:-1], place.node.shape)
