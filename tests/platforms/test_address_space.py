@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from other_machines import IS_EMULATED, output_of
+from other_machines import output_of
 
 import lanewise as ti
 from lanewise._backends.cpu import address_space, arenas
@@ -106,7 +106,7 @@ except ti.TaichiRuntimeError as error:
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux" or IS_EMULATED, reason="needs Linux's own limits, which qemu ignores")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, and sets Linux's limits")
 @pytest.mark.parametrize("names", [("RLIMIT_AS", "VmSize"), ("RLIMIT_DATA", "VmData")], ids=["-v", "-d"])
 def test_under_ulimit_copies_are_made_and_what_is_refused_is_reported(tmp_path, names):
     assert output_of(tmp_path, LIMITED.format(*names)).splitlines() == ["0 {8000}", "True 8000000", "True"]
@@ -136,6 +136,33 @@ def test_a_pool_of_several_gigabytes_can_be_touched_anywhere_and_is_given_back()
         used = sum(bool(size) for _, size in address_space._reservations()._ranges)
         del memory
         assert sum(bool(size) for _, size in address_space._reservations()._ranges) == used - 1
+
+
+FIRST_TOUCHES = """
+ti.init(ti.cpu)
+x = ti.field(ti.i32)
+blocks = ti.root.pointer(ti.ij, 1024)
+blocks.dense(ti.ij, (1, 8)).place(x)
+
+@ti.kernel
+def run() -> ti.i32:
+    for i, j in ti.ndrange(100, 8192):
+        x[i, j] = 1
+    total = 0
+    for i, j in x:
+        total += x[i, j]
+    return total
+
+print(run())
+blocks.deactivate_all()
+print(len(x.to_coo()[1]))
+"""
+
+
+def test_vector_code_goes_on_unharmed_where_it_first_touches_a_pool(tmp_path, monkeypatch):
+    if sys.platform == "win32":
+        monkeypatch.delenv("LANEWISE_TEST_RIG", raising=False)  # for all of this CPU's registers
+    assert output_of(tmp_path, FIRST_TOUCHES).split() == ["819200", "0"]
 
 
 def committed_bytes(memory):

@@ -40,7 +40,8 @@ def limit() -> int | None:
 def mapped(size: int, is_sparse: bool) -> Any:
     """Something with the buffer protocol."""
     if sys.platform == "win32":
-        return _reservations().reserve(size) if is_sparse and size >= _WORTH_RESERVING else mmap.mmap(-1, size)
+        is_reserved = is_sparse and size >= _WORTH_RESERVING and _reservations().keeps_registers
+        return _reservations().reserve(size) if is_reserved else mmap.mmap(-1, size)
     return mmap.mmap(-1, size, flags=SPARSE_FLAGS if is_sparse else mmap.MAP_PRIVATE)
 
 
@@ -55,14 +56,22 @@ class _Reservations:
 
     def __init__(self) -> None:
         source = Path(__file__).with_name("commit.ll").read_text()
-        code = Machine.host().object_code(source, optimise=False)
-        self._library = Library(code, {}, ["lanewise_on_fault", "lanewise_ranges"])
+        code = Machine.host().object_code(source)
+        self._library = Library(code, {}, ["lanewise_on_fault", "lanewise_ranges", "lanewise_carry"])
         self._library.keep_for_ever()
         table = ctypes.CFUNCTYPE(c_void_p)(self._library.address("lanewise_ranges"))()
         self._ranges = (c_size_t * 2 * 16384).from_address(table)
         self._system = system = ctypes.CDLL("kernel32")
         system.VirtualAlloc.restype = system.AddVectoredExceptionHandler.restype = c_void_p
         self._handler = None
+
+    @functools.cached_property
+    def keeps_registers(self) -> bool:
+        """Whether code goes on unharmed after a fault. Wine loses AVX-512's registers there."""
+        before, after = b"\xff" * 512, ctypes.create_string_buffer(512)
+        carry = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_void_p)(self._library.address("lanewise_carry"))
+        carry(before, after, self.reserve(mmap.PAGESIZE))
+        return after.raw == before
 
     def install(self) -> None:
         earlier, function = self._handler, c_void_p(self._library.address("lanewise_on_fault"))

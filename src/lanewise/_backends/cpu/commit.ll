@@ -54,3 +54,11 @@ foreign:
   ; EXCEPTION_CONTINUE_SEARCH
   ret i32 0
 }
+
+; Holds 512 bytes in vector registers while it touches a reserved page.
+define void @lanewise_carry(ptr %from, ptr %to, ptr %reserved) {
+  %held = load volatile <128 x i32>, ptr %from, align 1
+  store volatile i8 0, ptr %reserved
+  store volatile <128 x i32> %held, ptr %to, align 1
+  ret void
+}
