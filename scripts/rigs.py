@@ -23,14 +23,19 @@ OWN_VERSION = "{}.{}".format(*sys.version_info)
 VERSIONS = re.findall(r"Python :: (3\.\d+)", " ".join(PROJECT["classifiers"]))
 NEEDED = [*PROJECT["dependencies"], *EXTRAS["linalg"], *(name for name in EXTRAS["test"] if name.startswith("pytest"))]
 FURTHER = [*EXTRAS["gui"], *(name for name in EXTRAS["test"] if name not in NEEDED)]
-PARTS = {
-    "all": ["tests"],
-    "short": ["tests/platforms"],
-    "core": ["tests/platforms", "tests/backends/test_cpu.py", "tests/memory_model", "tests/sparse", "tests/simt"],
-}
+SHORT = [
+    "tests/platforms",
+    "tests/test_docs.py::test_the_examples_run[README.md]",
+    "tests/backends/test_cpu.py::test_scattered_additions_leave_their_neighbours_alone",
+    "tests/memory_model/test_arithmetic.py::test_subnormals_are_flushed_within_a_cpu_kernel_only",
+    "tests/memory_model/test_stores_and_lanes.py::test_the_second_to_arrive_sees_what_the_first_left",
+    "tests/robustness/test_nothing_is_lost.py::test_output_is_drained_within_a_launch_on_the_cpu",
+]
+PARTS = {"all": ["tests"], "short": SHORT, "core": ["tests/backends/test_cpu.py", "tests/memory_model", "tests/sparse"]}
 
-# Nothing else in lanewise asks which system the code is for.
-AS_APPLE = """
+# Each rig's `sitecustomize`. Without AVX-512, whose registers Wine loses in a fault, pools are committed as on Windows.
+DISGUISES = {
+    "linux-aarch64": """
 import os
 
 if os.environ.get("LANEWISE_TEST_RIG") == "apple":
@@ -39,7 +44,18 @@ if os.environ.get("LANEWISE_TEST_RIG") == "apple":
     llvm.get_process_triple = lambda: "arm64-apple-darwin23.0.0"
     llvm.get_host_cpu_name = lambda: "apple-m1"
     llvm.get_host_cpu_features = llvm.FeatureMap
-"""
+""",
+    "win-64": """
+import os
+
+if os.environ.get("LANEWISE_TEST_RIG") == "windows":
+    import llvmlite.binding as llvm
+
+    if llvm.get_host_cpu_features().get("avx512f"):
+        llvm.get_host_cpu_name = lambda: "haswell"
+        llvm.get_host_cpu_features = lambda: llvm.FeatureMap(avx2=True, fma=True, f16c=True)
+""",
+}
 
 
 @dataclass(frozen=True)
@@ -54,6 +70,10 @@ class Rig:
     @property
     def prefix(self) -> Path:
         return CACHE / f"{self.folder}-{self.version}"
+
+    @property
+    def site(self) -> Path:
+        return self.prefix / ("Lib" if self.platform == "win-64" else f"lib/python{self.version}") / "site-packages"
 
 
 def oldest(requirement: str) -> str:
@@ -92,7 +112,7 @@ def set_up(rig: Rig) -> None:
         install_from_debian("wine64")
     if rig.qemu and not shutil.which(rig.qemu.split()[0]):
         install_from_debian("qemu-user-static")
-    stamp, recipe = rig.prefix / "rig.txt", "\n".join([*rig.requirements, AS_APPLE * is_arm])
+    stamp, recipe = rig.prefix / "rig.txt", "\n".join(rig.requirements)
     if stamp.exists() and stamp.read_text() == recipe:
         return
     print(f"Setting up {rig.prefix}", flush=True)
@@ -101,16 +121,22 @@ def set_up(rig: Rig) -> None:
     source = ["--override-channels", "--channel", "conda-forge", "--platform", rig.platform]
     run("micromamba", "create", "--yes", "--quiet", "--prefix", rig.prefix, *source, *packages)
     pip = ["-m", "pip", "install", "-qq", "--disable-pip-version-check", "--root-user-action=ignore"]
-    site = rig.prefix / ("Lib" if is_windows else f"lib/python{rig.version}") / "site-packages"
     if rig.platform in WHEELS:
         platforms = [f"--platform={tag}" for tag in WHEELS[rig.platform]]
-        run(sys.executable, *pip, "--only-binary=:all:", "--upgrade", "--target", site, *platforms, *rig.requirements)
+        run(
+            sys.executable,
+            *pip,
+            "--only-binary=:all:",
+            "--upgrade",
+            "--target",
+            rig.site,
+            *platforms,
+            *rig.requirements,
+        )
     else:
         run(rig.prefix / "bin/python", *pip, "--only-binary=:all:", *rig.requirements)
     if is_windows:
         (rig.prefix / "DLLs/_wmi.pyd").unlink(missing_ok=True)  # it hangs under Wine, and Python can do without
-    if is_arm:
-        (site / "sitecustomize.py").write_text(AS_APPLE)
     stamp.write_text(recipe)
 
 
@@ -133,14 +159,19 @@ def launcher(name: str, rig: Rig) -> list[str]:
 def run_python(name: str, arguments: list[str], folder: Path | str = ROOT) -> int:
     rig = RIGS[name]
     set_up(rig)
+    if rig.platform in DISGUISES:
+        (rig.site / "sitecustomize.py").write_text(DISGUISES[rig.platform])
     environment = os.environ | {"LANEWISE_TEST_RIG": name, "LANEWISE_TEST_ARCHS": "cpu", "PYTHONPATH": f"{ROOT}/src"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [*launcher(name, rig), *arguments]
     if rig.platform != "win-64":
-        environment["PATH"] = f"{rig.prefix}/bin:{environment['PATH']}" if not rig.qemu else environment["PATH"]
         return subprocess.call(command, cwd=folder, env=environment)
     # Microsoft's own C library comes with Python. Wine's lacks functions that NumPy calls.
-    environment |= {"WINEPREFIX": f"{rig.prefix}/wine", "WINEDEBUG": "-all", "WINEDLLOVERRIDES": "ucrtbase=n,b"}
+    environment |= {
+        "WINEPREFIX": f"{rig.prefix}/wine",
+        "WINEDEBUG": os.environ.get("WINEDEBUG", "-all"),
+        "WINEDLLOVERRIDES": "ucrtbase=n,b",
+    }
     # Under Wine, Python cannot take a terminal or a file for its standard streams.
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, cwd=folder, env=environment, **pipes) as process:

@@ -12,6 +12,7 @@ import dataclasses
 import os
 
 import pytest
+import rig_limits
 
 import lanewise as ti
 from lanewise._errors import UnavailableError
@@ -37,6 +38,7 @@ _missing = {}
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*features): skip back ends that lack these types or capabilities")
+    config.pluginmanager.register(rig_limits)
     if unknown := [name for name in REQUIRED if name not in BACK_ENDS]:
         raise pytest.UsageError(f"LANEWISE_TEST_ARCHS names {', '.join(unknown)}. Choose from: {', '.join(BACK_ENDS)}.")
     if "cuda-emulator" in REQUIRED:

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import lanewise as ti
-from lanewise._backends.webgpu.adapters import choose_adapter
 from lanewise._library import elementary
 
 COUNT = 4096
@@ -111,6 +110,8 @@ def test_fast_math_holds_over_the_whole_range(init, monkeypatch, as_on_nvidia):
     if as_on_nvidia:
         if init() != ti.vulkan:
             pytest.skip("this is about Vulkan")
+        from lanewise._backends.webgpu.adapters import choose_adapter
+
         adapter = choose_adapter("vulkan", None, allow_software=True)
         monkeypatch.setattr(adapter, "profile", dataclasses.replace(adapter.profile, has_close_functions=True))
     init()

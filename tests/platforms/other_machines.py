@@ -1,4 +1,4 @@
-"""Machines to compile for, and the reasons why a rig of scripts/rigs.py cannot run a test."""
+"""Machines to compile for, and other processes to run in."""
 
 import os
 import subprocess
@@ -15,9 +15,6 @@ from lanewise._runtime.session import current
 NEON = Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
 APPLE = Machine("arm64-apple-darwin23.0.0", "apple-m1", "")
 WINDOWS = Machine("x86_64-pc-windows-msvc", "haswell", "+avx2,+fma,+f16c")
-
-RIG = os.environ.get("LANEWISE_TEST_RIG", "")
-IS_EMULATED = RIG in ("arm64", "apple", "old-x86")
 
 
 def compile_for(machine):

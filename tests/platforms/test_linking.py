@@ -8,7 +8,7 @@ import weakref
 
 import llvmlite.binding
 import pytest
-from other_machines import APPLE, IS_EMULATED, NEON, WINDOWS, output_of
+from other_machines import APPLE, NEON, WINDOWS, output_of
 
 import lanewise as ti
 from lanewise._backends.cpu.linker import Library, imports_of
@@ -48,7 +48,7 @@ print(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(library.address("scale"
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux" or IS_EMULATED, reason="it counts on where Linux puts a mapping")
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts on where Linux puts a mapping")
 def test_code_reaches_its_constants_and_imports_in_a_fragmented_address_space(tmp_path):
     assert output_of(tmp_path, PROGRAM) == "2.5"
 

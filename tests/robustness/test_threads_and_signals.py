@@ -138,14 +138,13 @@ def ctrl_c():
     signal.signal(signal.SIGINT, previous)
 
 
-@needs_posix
 def test_ctrl_c_between_launches_spoils_nothing(arch, ctrl_c):
     if arch == ti.cuda and "cuda-emulator" in REQUIRED:
         pytest.skip("the signal would arrive in the emulator's Python")
     check = new_sum()
     check(1)
     for number in range(20):
-        timer = threading.Timer(0.005 + number / 1000, os.kill, (os.getpid(), signal.SIGINT))
+        timer = threading.Timer(0.005 + number / 1000, signal.raise_signal, (signal.SIGINT,))
         with contextlib.suppress(KeyboardInterrupt):
             timer.start()
             while True:

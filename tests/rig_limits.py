@@ -1,0 +1,34 @@
+"""Skips what a rig of scripts/rigs.py cannot run, through no fault of lanewise."""
+
+import os
+
+import pytest
+
+RIG = os.environ.get("LANEWISE_TEST_RIG", "")
+_NO_WGPU = "wgpu's library needs bcryptprimitives.dll, which Wine 8 lacks"
+_WINE = {
+    "test_webgpu_kernels.py": _NO_WGPU,
+    "test_webgpu_watchdog.py": _NO_WGPU,
+    "test_spawned_processes_run_their_own_kernels": "any process pool hangs under Wine 8",
+}
+_QEMU = {
+    "test_code_reaches_its_constants_and_imports_in_a_fragmented_address_space": "qemu places mappings itself",
+    "test_under_ulimit_copies_are_made_and_what_is_refused_is_reported": "qemu ignores limits on memory",
+}
+#: The reason for each file or test.
+LIMITS = {"windows": _WINE, "arm64": _QEMU, "apple": _QEMU, "old-x86": _QEMU}.get(RIG, {})
+
+
+class _SkippedFile(pytest.Module):
+    def collect(self):
+        pytest.skip(f"{self.path.name}: {LIMITS[self.path.name]}")
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return _SkippedFile.from_parent(parent, path=module_path) if module_path.name in LIMITS else None
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if reason := LIMITS.get(item.originalname):
+            item.add_marker(pytest.mark.skip(reason=reason))
