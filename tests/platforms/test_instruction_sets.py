@@ -10,6 +10,7 @@ import pytest
 from other_machines import APPLE, NEON, as_plainest_cpu, compile_for
 
 import lanewise as ti
+from lanewise._backends.cpu.llvm import Machine
 
 array = ti.types.ndarray()
 
@@ -88,6 +89,18 @@ def test_neon_does_not_branch_on_each_lane():
     compile_for(NEON)
     report = ti.inspect(where_positive, np.zeros(9, np.float32), np.zeros(9, np.float32))
     assert not re.search(r"tbn?z\s+w\d+, #[1-7],", report.assembly)
+
+
+def test_code_is_made_for_windows_on_a_snapdragon():
+    machine = Machine("aarch64-pc-windows-msvc", "oryon-1", "+neon")
+    compile_for(machine)
+
+    @ti.kernel
+    def count(targets: array, counts: array):
+        for p in targets:
+            counts[targets[p]] += 1
+
+    assert ".4s" in ti.inspect(count, np.zeros(9, np.int32), np.zeros(9, np.int32)).assembly
 
 
 @pytest.mark.filterwarnings("ignore:A float is stored")

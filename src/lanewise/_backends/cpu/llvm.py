@@ -14,6 +14,8 @@ from .threads import Result, with_room_to_compile
 # The linker adds a writable table of the imported functions' addresses, and leaves it out when it reserves memory.
 # This variable makes it reserve a writable page, with at least the alignment to spare.
 _ROOM_FOR_IMPORTS = "\n@room_for_imports = global i8 0, align 256\n"
+# LLVM 22 aborts as it schedules code for the Snapdragon X, whose model is incomplete.
+_STAND_INS = {"oryon-1": "neoverse-n1"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Machine:
         # The linker gives Mach-O no stubs, and a direct call on Arm reaches only 128 MiB.
         model = "large" if self.is_apple else "small"
         return llvm.Target.from_triple(self._object_triple).create_target_machine(
-            self.cpu, features, opt=2 if optimise else 0, reloc="pic", codemodel=model
+            _STAND_INS.get(self.cpu, self.cpu), features, opt=2 if optimise else 0, reloc="pic", codemodel=model
         )
 
     @property
