@@ -17,6 +17,7 @@ _TYPE = re.compile(r"[bsuf](8|16|32|64)|pred")
 # The first places of a frame: 0, 1, a place for unwanted results, and the special registers.
 _ZERO, _ONE, _DISCARD = 0, 1, 2
 _FIXED = {"_": _DISCARD, "%tid.x": 3, "%ntid.x": 4, "%ctaid.x": 5, "%nctaid.x": 6, "%laneid": 7}
+_FIXED["%nctaid.z"] = _ONE
 
 _SYNONYMS = {"param": "local", "const": "global", "nan": "num", "approx": "none"}
 _UNSIGNED_COMPARISONS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}

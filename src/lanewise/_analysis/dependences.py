@@ -111,6 +111,8 @@ class Dependences:
 
     def _meet(self, read: Op, write: Op, is_carried: bool) -> bool:
         witnesses = self._witnesses
+        if is_carried and witnesses.need_one_iteration(read, write):
+            return False
         if is_carried and coordinates(read) == coordinates(write) and not witnesses.known_selections(read):
             return witnesses.may_both_run(read, write)
         return witnesses.exist(read, write, whatever_the_conditions=is_carried)

@@ -7,9 +7,11 @@ two sets of arbitrary values, and the pair must exist under both.
 
 from __future__ import annotations
 
+import itertools
+import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from .._ir.analysis import exits
@@ -19,6 +21,8 @@ from .._ir.operations import OPERATIONS
 from .accesses import coordinates
 
 _SAMPLES = 20
+#: In iterations. The loops that index a vector are this short.
+_SHORT = 32
 #: Values for the unknowns in the begins and in the ends of ranges, and the step from one end's to the next. The first
 #: two with which the loop has some iterations are used.
 _LAUNCHES = (
@@ -145,6 +149,24 @@ class Witnesses:
         return self._fixed_conditions(write).isdisjoint(
             (test, not holds) for test, holds in self._fixed_conditions(read)
         )
+
+    def need_one_iteration(self, read: Op, write: Op) -> bool:
+        """Whether a short loop comes to the two in no more than one iteration, if at all. All of them are tried."""
+        indices = self._loop.attr.indices
+        if math.prod(index.high - index.low + 1 for index in indices) > _SHORT:
+            return False
+        conditions = (*self._context(read).conditions, *self._selections(read)), self._context(write).conditions
+        points = list(itertools.product(*(range(index.low, index.high + 1) for index in indices)))
+        readers, writers = ({point for point in points if self._may_hold(side, point)} for side in conditions)
+        return not (readers and writers) or len(readers | writers) == 1
+
+    def _may_hold(self, conditions: Iterable[tuple[Op | None, bool]], point: tuple[int, ...]) -> bool:
+        known: dict[Op, int | None] = dict(zip(self._loop.attr.indices, point))
+        tests = ((test, holds) for test, holds in conditions if test and self._follows_from_indices(test))
+        return all(self._value(test, known) in (holds, None) for test, holds in tests)
+
+    def _follows_from_indices(self, value: Op) -> bool:
+        return all(part.kind == "const" or part in self._loop.attr.indices for part in _unknowns(value))
 
     def exist(self, read: Op, write: Op, whatever_the_conditions: bool = False) -> bool:
         # Two values that are fixed at the launch, such as the halves of a double buffer, may well differ.

@@ -191,6 +191,8 @@ class _Reductions:
 
     def _assignment(self, value: Op) -> Replacement | None:
         write, inner = self._write, value.args[0] if value.kind == "cast" else value
+        if self._is_old(value) and not touched(write).is_sparse:
+            return lambda _: None
         for operator in sorted(COMBINING if self._dtype is not u1 else _LOGICAL):
             if term := self._term(inner, operator):
                 if self._is_same_as_atomic(inner, operator):

@@ -49,6 +49,7 @@ class Expressions(Storage):
         self.lists = []
         #: Whether to keep to what makes a GPU's accesses wide.
         self.is_regular = False
+        self.has_fixed_bounds = True
 
     def call(self, dtype, has_effects):
         """None where there can be no call."""

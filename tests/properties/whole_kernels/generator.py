@@ -111,6 +111,7 @@ class _Generator(Statements):
             "owned": [],
             "roles": None if loop.is_ordered else {},
             "trips": trips,
+            "has_fixed_bounds": over.kind == "field" if over else all(bound.kind == "const" for bound in bounds),
             "over": over if over and over.is_sparse else None,
             "exits": ["continue"] + ["break"] * loop.is_ordered,
             "is_regular": trips >= 1000 and self.chance(0.5),
@@ -193,8 +194,10 @@ class _Generator(Statements):
                 self.pool.remove(array)  # or it might not start at 0 in a second call
                 return ([when(self.condition(0), lines)] if self.chance(0.5) else lines), [array]
             case "best":
+                # One fixed value would make it a flag.
+                moving = operation("*", max(self.domain, key=lambda one: one.extent).value, self.choose([3, 7, -5]))
                 (array, best), (other, where), lines = self.shared_cell(dtype), self.shared_cell("i32"), []
-                value = self.simple(operation("+", self.read(dtype), self.converted(self.varying(), dtype)), lines)
+                value = self.simple(operation("+", self.read(dtype), self.converted(moving, dtype)), lines)
                 is_better = operation(self.choose(["<", ">", "<=", ">="]), value, best)
                 return [*lines, when(is_better, [store(best, value), store(where, self.domain[-1].value)])], [
                     array,

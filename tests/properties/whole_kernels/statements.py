@@ -103,7 +103,9 @@ class Statements(Expressions):
         """A position that no other iteration has, and the least shape that holds them all."""
         positions, shape = [one.position for one in self.domain], [one.extent for one in self.domain]
         same, jumps = 30 if self.is_regular else 8, len(shape) == 2 and shape[0] >= 256
-        kind = self.weighted(same=same, flat=1.5, transposed=2 + 50 * jumps, reversed=1, shuffled=math.prod(shape) > 1)
+        # With a run-time bound, a longer launch would wrap round, and the loop is rightly said to depend on itself.
+        may_wrap = math.prod(shape) > 1 and self.has_fixed_bounds
+        kind = self.weighted(same=same, flat=1.5, transposed=2 + 50 * jumps, reversed=1, shuffled=may_wrap)
         if kind == "transposed":
             return positions[::-1], shape[::-1]
         if kind in ("flat", "shuffled"):

@@ -25,6 +25,9 @@ template <class To, class From> INLINE To bitcast(From from) {
   return both.to;
 }
 
+// Every grid is flat, which the compiler cannot know.
+INLINE i32 hidden_zero() { return gridDim.z - 1; }
+
 // f16 arithmetic is done in f32 and rounded.
 INLINE f32 widen(f16 x) { f32 r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x.bits)); return r; }
 INLINE f16 narrow(f32 x) { f16 r; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(r.bits) : "f"(x)); return r; }

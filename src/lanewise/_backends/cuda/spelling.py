@@ -33,6 +33,8 @@ def literal(dtype: DType, value: Number) -> str:
 
 def expression(op: Op, args: list[str], fast_math: bool) -> str:
     """A pure operation on these operands. The caller converts the result to the operation's type."""
+    if _clamps_at_zero(op):
+        args = [f"({op.dtype})hidden_zero()" if arg.kind == "const" else text for arg, text in zip(op.args, args)]
     if op.kind == "select":
         return "{} ? {} : {}".format(*args)
     if op.kind == "bitcast":
@@ -48,6 +50,14 @@ def expression(op: Op, args: list[str], fast_math: bool) -> str:
         return _integer(op, args)
     text = _float(op, dtype, args, fast_math)
     return f"narrow({text})" if op.dtype is f16 else text
+
+
+def _clamps_at_zero(op: Op) -> bool:
+    """The assembler fuses that with a `min` from compute capability 9.0 on, and then compares the result wrongly."""
+    if op.kind not in ("max", "select") or not (op.dtype.is_int and op.dtype.is_signed and op.dtype.bits <= 32):
+        return False
+    zeros, others = ([arg for arg in op.args[-2:] if (arg.kind == "const") == is_const] for is_const in (True, False))
+    return len(zeros) == 1 and zeros[0].attr == 0 and (op.kind == "max" or others[0] in op.args[0].args)
 
 
 def _cast(value: str, source: DType, target: DType) -> str:

@@ -38,6 +38,11 @@ def expression(op: Op, args: list[str], fast_math: bool, profile: Profile) -> st
         return f"select({args[2]}, {args[1]}, {args[0]})"
     if all(arg.kind == "const" for arg in op.args):
         args = [_at_run_time(source, args[0]), *args[1:]]
+    # NVIDIA's compiler gets the lowest bit of a 64-bit sum with a truth value wrong, so it is shown neither.
+    if kind == "and" and source.bits == 64 and op.args[1].attr == 1:
+        args = [args[0], _at_run_time(source, args[1])]
+    if kind == "cast" and source is u1 and op.dtype.is_int and op.dtype.bits == 64:
+        return f"{op.dtype}(select(0u, 1u, {args[0]}) ^ args.zero)"
     if kind == "cast":
         result = converted(source, op.dtype, args[0])
         return _opaque(op.dtype, result) if _may_round(op) else result
@@ -106,7 +111,10 @@ def _integer_expression(op: Op, args: list[str]) -> str:
                 unsigned = [to_bits(dtype, arg) for arg in args]
                 return from_bits(dtype, f"({unsigned[0]} {'/' if kind == 'quot' else '%'} {unsigned[1]})")
             # Vulkan leaves the remainder of a negative number undefined.
-            return f"({a} / {b})" if kind == "quot" else f"({a} - {a} / {b} * {b})"
+            quotient = f"({a} / {b})"
+            if dtype.bits == 64 and op.args[1].kind == "const":  # NVIDIA's compiler has got the remainder wrong
+                quotient = _at_run_time(dtype, quotient)
+            return quotient if kind == "quot" else f"({a} - {quotient} * {b})"
         case "popcnt" | "clz":
             names = (
                 ("count_ones_u64", "leading_zeros_u64") if dtype.bits == 64 else ("countOneBits", "countLeadingZeros")
