@@ -98,6 +98,8 @@ def _may_be_nan(op: Op) -> bool:
 def _integer_expression(op: Op, args: list[str]) -> str:
     kind, dtype = op.kind, op.dtype
     a, b = args[0], args[-1]
+    if kind == "sub" and dtype.bits == 64 and op.args[1].kind in ("add", "sub", "neg"):
+        b = _at_run_time(dtype, b)  # NVIDIA's compiler has lost a carry in joining the two
     match kind:
         case "neg":
             return narrowed(dtype, f"({literal(dtype, 0)} - {a})")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..._errors import TaichiCompilationError, located
-from ..._ir.analysis import called_functions, walk_calls
+from ..._ir.analysis import called_functions, walk, walk_calls
 from ..._ir.dtypes import DType, u32
 from ..._ir.nodes import Buffer, Function, Op, Region, Variable
 from ..._ir.operations import THREAD_QUERIES
@@ -127,6 +127,8 @@ class _Printer:
 
     def _print_for(self, op: Op, begin: str, end: str) -> None:
         index = self._name(op.attr.indices[0])
+        if op.args[0].high < 0 and any(inner.kind == "load" and inner.dtype.bits == 64 for inner in walk([op])):
+            begin = f"{begin} ^ {op.args[0].dtype}(args.zero)"  # NVIDIA's compiler has lost updates in unrolling this
         with self._block(f"for (var {index} = {begin}; {index} < {end}; {index}++)", op):
             self._region(op.regions[0])
 
