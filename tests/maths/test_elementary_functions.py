@@ -25,6 +25,11 @@ FUNCTIONS = {
 }
 
 
+def angle_error(x):
+    """The manual's bound for the hardware's sine and cosine."""
+    return np.where(abs(x) < 32, 5e-7 + 2e-7 * abs(x), 1.5e-6)
+
+
 def samples(rng, reach, dtype):
     """Every pair of edge cases comes first, then ordinary numbers, then numbers of every size."""
     edges = np.array(np.meshgrid(EDGES, EDGES)).reshape(2, -1)
@@ -97,7 +102,7 @@ def test_f32_functions_keep_the_documented_bounds_on_every_back_end(init, fast_m
     apply(x, result)
     x = x.astype(np.float64)
     for found, exact in zip(result, (np.sin(x), np.cos(x))):
-        assert (abs(found - exact) <= (1.5e-6 + 5e-14 * abs(x) if fast_math else 5e-7 * abs(exact))).all()
+        assert (abs(found - exact) <= (angle_error(x) if fast_math else 5e-7 * abs(exact))).all()
     np.testing.assert_allclose(result[0, abs(x) < 1], np.sin(x[abs(x) < 1]), rtol=4e-5)
     np.testing.assert_allclose(result[2:4], [abs(x) ** 0.5, (x * x + 1e-12) ** -0.5], rtol=4e-7)
     np.testing.assert_array_equal(result[4], np.arange(x.size) % 4097)
@@ -131,7 +136,7 @@ def test_fast_math_holds_over_the_whole_range(init, monkeypatch, as_on_nvidia):
     with np.errstate(all="ignore"):
         x = x.astype(np.float64)
         exact = np.array([np.sin(x[0]), np.cos(x[0])])
-        assert not (abs(out[:2] - exact) > np.minimum(1.5e-6 + 5e-14 * abs(x[0]), 2)).any()
+        assert not (abs(out[:2] - exact) > angle_error(x[0])).any()
         np.testing.assert_array_equal(np.isnan(out[:2]), np.isnan(exact))
         np.testing.assert_allclose(out[2], np.exp(x[1]), rtol=5e-7)
         np.testing.assert_allclose(out[3], x[2] / x[0], rtol=5e-7)

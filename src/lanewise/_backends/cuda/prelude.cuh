@@ -43,15 +43,25 @@ INLINE u64 to_u64(f32 x) { u64 r; asm("cvt.rzi.u64.f32 %0, %1;" : "=l"(r) : "f"(
 INLINE i64 to_i64(f64 x) { i64 r; asm("cvt.rzi.s64.f64 %0, %1;" : "=l"(r) : "d"(x)); return x == x ? r : 0; }
 INLINE u64 to_u64(f64 x) { u64 r; asm("cvt.rzi.u64.f64 %0, %1;" : "=l"(r) : "d"(x)); return x == x ? r : 0; }
 
-// For fast_math. The hardware's sine and cosine lose accuracy as the angle grows, so whole turns are taken off first.
-INLINE f32 within_a_turn(f32 x) {
-  // The sum has no bits for a fraction.
-  const f32 turns = copysignf(__fmaf_rn(fabsf(x), 0.15915494f, 12582912.0f) - 12582912.0f, x);
-  return __fmaf_rn(turns, 1.7484555e-07f, __fmaf_rn(turns, -6.2831855f, x));
+// For fast_math. The hardware's sine and cosine lose accuracy as the angle grows, so a large one loses its whole turns.
+static __device__ __noinline__ f32 within_a_turn(f32 x) {
+  const f32 turns = __fmaf_rn(x, 0.15915494f, 12582912.0f) - 12582912.0f;  // the sum has no bits for a fraction
+  f32 angle = __fmaf_rn(turns, 1.7484555e-07f, __fmaf_rn(turns, -6.2831855f, x));
+  if (fabsf(x) >= 8388608.0f) {
+    // x is an integer times 2^shift. The fraction of a turn depends on 64 bits of 1 / (2 pi), from that place on.
+    const u32 bits = bitcast<u32>(x), shift = (bits >> 23 & 255) - 150;
+    const u64 high = shift < 64 ? 0x28be60db9391054aull : 0x7f09d5f47d4d3770ull;
+    const u64 low = shift < 64 ? 0x7f09d5f47d4d3770ull : 0x36d8a5664f10e410ull;
+    const u64 digits = high << (shift & 63) | low >> 1 >> (~shift & 63);
+    const f32 fraction = (i32)(digits * (bits & 0x7fffff | 0x800000) >> 32);
+    angle = __fmaf_rn(fraction, copysignf(1.4629181e-09f, x), x - x);  // NaN for an infinity
+  }
+  return angle;
 }
+INLINE f32 small_angle(f32 x) { return __builtin_expect(fabsf(x) < 32.0f, 1) ? x : within_a_turn(x); }
 // The hardware's sine has an absolute error, so an angle near 0 is closer to its own sine than that.
-INLINE f32 quick_sin(f32 x) { return fabsf(x) < 0.0125f ? x : __sinf(within_a_turn(x)); }
-INLINE f32 quick_cos(f32 x) { return __cosf(within_a_turn(fabsf(x))); }
+INLINE f32 quick_sin(f32 x) { return fabsf(x) < 0.0125f ? x : __sinf(small_angle(x)); }
+INLINE f32 quick_cos(f32 x) { return __cosf(small_angle(x)); }
 // The same where x is never subnormal, which saves scaling it.
 INLINE f32 normal_sqrt(f32 x) { f32 r; asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
 INLINE f32 normal_rsqrt(f32 x) { f32 r; asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }

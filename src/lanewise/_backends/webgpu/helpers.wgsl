@@ -62,19 +62,32 @@ fn quick_divide(a: f32, b: f32) -> f32 {
   return opaque_f32(a * scale) / opaque_f32(b * scale);
 }
 
-// The hardware's sine and cosine lose accuracy as the angle grows, so whole turns are taken off first.
-fn within_a_turn(x: f32) -> f32 {
-  let turns = round(x * 0.15915494f);
-  return fma(turns, 1.7484555e-07f, opaque_f32(fma(turns, -6.2831855f, x)));
+// The hardware's sine and cosine lose accuracy as the angle grows, so a large one loses its whole turns.
+fn small_angle(x: f32) -> f32 {
+  if abs(x) < 32.0f { return x; }
+  // The sum has no bits for a fraction.
+  let turns = opaque_f32(fma(x, 0.15915494f, 12582912.0f)) - 12582912.0f;
+  var angle = fma(turns, 1.7484555e-07f, opaque_f32(fma(turns, -6.2831855f, x)));
+  if abs(x) >= 0x1p23f {
+    // x is an integer times 2^shift. The fraction of a turn depends on 64 bits of 1 / (2 pi), from that place on.
+    let bits = bitcast<u32>(x);
+    let shift = extractBits(bits, 23u, 8u) - 150u;
+    let high = select(0x7f09d5f47d4d3770lu, 0x28be60db9391054alu, shift < 64u);
+    let low = select(0x36d8a5664f10e410lu, 0x7f09d5f47d4d3770lu, shift < 64u);
+    let digits = (high << (shift & 63u)) | ((low >> 1u) >> (~shift & 63u));
+    let fraction = f32(bitcast<i32>(word_of(digits * u64((bits & 0x7fffffu) | 0x800000u), 1u)));
+    angle = select(angle, fraction * select(1.4629181e-09f, -1.4629181e-09f, x < 0.0f), is_finite_f32(x));
+  }
+  return angle;
 }
 
 // The hardware's sine has an absolute error, so an angle near 0 is closer to its own sine than that.
 fn quick_sin(x: f32) -> f32 {
-  return select(sin(within_a_turn(x)), x, abs(x) < 0.0125f);
+  return select(sin(small_angle(x)), x, abs(x) < 0.0125f);
 }
 
 fn quick_cos(x: f32) -> f32 {
-  return cos(within_a_turn(x));
+  return cos(small_angle(x));
 }
 
 // The hardware raises 2 to a power. The second factor makes up for the rounding of that power.
