@@ -35,20 +35,23 @@ def test_flags_and_tests_of_a_count_stay_parallel(arch):
 @pytest.mark.parametrize("n", [-9, 80, 1500])
 def test_a_dependence_is_found_whatever_the_form_of_the_bounds(n):
     ti.init(ti.cpu)
-    x = ti.field(ti.i32, 20)
+    x, y = ti.field(ti.i32, 20), ti.field(ti.i32, 20)
 
     @ti.kernel
-    def run(n: ti.i32) -> ti.i32:
+    def run(n: ti.i32, below: ti.i32) -> ti.i32:
         v = 0
         for _ in range(n, 2):
             v = v * 3 + 1
         for i in range(1, n // 100):
             x[i] = x[i - 1] + 1
+        for i in range(1, -below):
+            y[i] = y[i - 1] + 1
         return v
 
-    with warnings_of(2, DEPEND):
-        assert run(n) == (3 ** max(2 - n, 0) - 1) // 2
+    with warnings_of(3, DEPEND):
+        assert run(n, -20) == (3 ** max(2 - n, 0) - 1) // 2
     assert x.to_numpy().max() == max(n // 100 - 1, 0)
+    assert y.to_numpy().tolist() == list(range(20))
 
 
 def test_run_time_indices_into_a_kernel_level_vector(arch):

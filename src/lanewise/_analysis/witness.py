@@ -110,9 +110,16 @@ class Witnesses:
         usable = []
         for trial, values in enumerate(self._trials):
             self._trial = trial
-            if all(self._is_long_enough(index) for index in loop.attr.indices):
+            for end in ends:  # an end such as `-n` wants its unknown below zero
+                if short := self._short_ranges():
+                    values[end] *= -1
+                    values[end] *= 1 if self._short_ranges() < short else -1
+            if not self._short_ranges():
                 usable.append(values)
         self._trials = usable[:2] or self._trials[:2]
+
+    def _short_ranges(self) -> int:
+        return sum(not self._is_long_enough(index) for index in self._loop.attr.indices)
 
     def _is_long_enough(self, index: Op) -> bool:
         values = self._range(index, {})
