@@ -51,6 +51,18 @@ def pytest_configure(config):
         config.pluginmanager.register(NvrtcCheck())
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Even printing CUDA needs NVIDIA's packages, which Macs and the rigs do not have."""
+    try:
+        return (yield)
+    except (UnavailableError, pytest.fail.Exception) as error:
+        is_optional = "cuda" not in REQUIRED and not os.environ.get("LANEWISE_TEST_NVRTC")
+        if is_optional and "needs NVIDIA's Python packages" in f"{error} {error.__context__}":
+            pytest.skip("needs NVIDIA's Python packages")
+        raise
+
+
 @pytest.fixture(autouse=True)
 def fresh_runtime():
     yield

@@ -1,10 +1,10 @@
 """Tries mutants in a worker process, so that a signal or a hang is a finding too."""
 
 import contextlib
+import faulthandler
 import json
 import os
 import runpy
-import signal
 import subprocess
 import sys
 import tempfile
@@ -68,7 +68,7 @@ def _work(first, last, folder):
     reports = os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # mutants print
     for seed in range(first, last):
-        signal.alarm(SECONDS_FOR_ONE)
+        faulthandler.dump_traceback_later(SECONDS_FOR_ONE, exit=True)
         print(json.dumps(_outcome(seed, folder)), file=reports, flush=True)
 
 
