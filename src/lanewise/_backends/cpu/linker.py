@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 
 from ..._errors import TaichiRuntimeError
 from .llvm import Machine
+from .threads import with_room_to_compile
 
 _ELF, _MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
 _SHT_SYMTAB = _LC_SYMTAB = 2
@@ -91,6 +92,9 @@ class Library:
         machine = Machine.host()
         _check_can_link(code, machine)
         addresses = {symbol: imports.get(name) or _system_address(name) for symbol, name in imports_of(code).items()}
+        with_room_to_compile(lambda: self._link(code, machine, addresses, exports))
+
+    def _link(self, code: bytes, machine: Machine, addresses: Mapping[str, int], exports: Sequence[str]) -> None:
         # Only this engine learns the addresses: LLVM's own table is shared with Numba.
         declarations = machine.declarations(addresses)
         # The engine takes the target machine over, so it cannot share one.
