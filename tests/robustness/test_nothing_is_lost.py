@@ -150,6 +150,8 @@ def counted(n: ti.i32):
         x[i % 1000] += 1
 
 import lanewise._backends.cpu.stopping as stopping
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
 stopping.GRACE = 0.2
 for kernel in (in_lanes, in_a_function, counted):
     kernel(0)
