@@ -16,6 +16,8 @@ def with_byte_channels(file: Image.Image, name: str) -> Image.Image:
     bits = _unsigned_bits(file)
     picture = ImageOps.exif_transpose(file)
     key = picture.info.get("transparency")
+    if picture.mode == "1" and key:  # older versions of Pillow leave it at 1
+        picture.info["transparency"] = 255
     if png_bits and key is not None:
         picture.info["transparency"] = tuple(v >> 8 for v in key) if png_bits == 16 else key * 255 // (2**png_bits - 1)
     if picture.mode != "F" and not picture.mode.startswith("I"):
