@@ -100,16 +100,16 @@ def run(*command: object) -> None:
         sys.exit(f"Setting the rig up failed at: {shlex.join(words)}")
 
 
-def install_from_debian(package: str) -> None:
+def install_from_debian(*packages: str) -> None:
     apt = [*([] if os.geteuid() == 0 else ["sudo"]), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
     run(*apt, "update")
-    run(*apt, "install", "--no-install-recommends", package)
+    run(*apt, "install", "--no-install-recommends", *packages)
 
 
 def set_up(rig: Rig) -> None:
     is_windows, is_arm = rig.platform == "win-64", rig.platform == "linux-aarch64"
-    if is_windows and not WINE.exists():
-        install_from_debian("wine64")
+    if is_windows and not (WINE.exists() and shutil.which("wineserver")):
+        install_from_debian("wine", "wine64")
     if rig.qemu and not shutil.which(rig.qemu.split()[0]):
         install_from_debian("qemu-user-static")
     stamp, recipe = rig.prefix / "rig.txt", "\n".join(rig.requirements)
