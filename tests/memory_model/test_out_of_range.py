@@ -231,3 +231,20 @@ def test_a_row_of_cells_that_is_partly_out_of_range(arch, adds):
         scatter()
     np.testing.assert_array_equal(x.to_numpy(), expected)
     assert "  if " in ti.inspect(scatter).ir
+
+
+@pytest.mark.parametrize("length", [2048, 3001])
+def test_a_guarded_read_reaches_both_ends_whatever_constant_its_index_has(arch, length):
+    shifts = [sign * (1 << power) + extra for sign in (1, -1) for power in range(7, 12) for extra in (-1, 0, 63)]
+    cells = np.array([0, 1, length - 65, length - 2, length - 1])
+    x, got = filled(np.arange(length) + 1), ti.field(ti.i32, (len(shifts), len(cells)))
+    where = filled(cells - np.array(shifts)[:, None])
+
+    @ti.kernel
+    def gather():
+        for i in range(len(cells)):
+            for k in ti.static(range(len(shifts))):
+                got[k, i] = x[where[k, i] + shifts[k]]
+
+    gather()
+    assert got.to_numpy().tolist() == [list(cells + 1)] * len(shifts)

@@ -54,6 +54,8 @@ def clamped(b: Builder, address: Address, index: Op, margin: int) -> Op:
     """An index that can be read, and is the same if it was in range. Nearby reads share one clamp, and stay nearby."""
     step = min(margin, 1 << 20) // 2
     near = (split_constant(index)[1] + step) % (2 * step) - step
+    if near < 64 - step:  # the upper bound leaves 64 elements for rounding, and would cut valid indices off
+        near += step
     end = -(-(address.buffer.size // address.dtype.size) // 64) * 64
     return b.add(b.op("min", b.op("max", b.add(index, -near), -step), end + step - 64), near)
 
