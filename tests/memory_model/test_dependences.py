@@ -362,3 +362,48 @@ def test_levels_double_buffers_and_components_stay_parallel(arch):
 
     with warnings_of(0):
         run(4, 7, 0, 1)
+
+
+def test_one_iteration_reads_the_cell_that_all_add_to():
+    ti.init(ti.cpu)
+    expected = np.arange(60 * 70).reshape(60, 70)
+    x = filled(expected)
+
+    @ti.kernel
+    def run(rows: ti.i32, columns: ti.i32):
+        for i, j in ti.ndrange(rows, columns):
+            x[17, 42] += x[i, j]
+
+    with warnings_of(1, DEPEND):
+        run(60, 70)
+    for cell in np.ndindex(60, 70):
+        expected[17, 42] += expected[cell]
+    np.testing.assert_array_equal(x.to_numpy(), expected)
+
+
+def test_a_store_that_no_iteration_comes_to_proves_nothing(arch):
+    @ti.kernel
+    def run(n: ti.i32) -> ti.math.ivec4:
+        v = ti.Vector([2, 3, 4, 5])
+        for i in range(n):
+            v[i] &= 1
+            if i == 1:
+                v[i] = 7
+        return v
+
+    with warnings_of(0):
+        assert run(4).to_list() == [0, 7, 0, 1]
+
+
+def test_a_dependence_within_a_small_field_is_found_in_debug_mode():
+    ti.init(ti.cpu, debug=True)
+    x = filled(np.arange(10).reshape(2, 5))
+
+    @ti.kernel
+    def run(rows: ti.i32, columns: ti.i32):
+        for i, j in ti.ndrange(rows, columns):
+            x[i, j + 2] += x[1, j]
+
+    with warnings_of(1, DEPEND):
+        run(2, 3)
+    assert x.to_numpy().tolist() == [[0, 1, 7, 9, 11], [5, 6, 12, 14, 21]]

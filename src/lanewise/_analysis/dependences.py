@@ -147,6 +147,8 @@ class Dependences:
 
     def _is_harmless(self, found: PlaceAccesses, read: Op, write: Op, were_assigned: bool) -> bool:
         writes = [other for other in found.writes if may_meet(read, other)]
+        if self._context(read).is_impossible() or self._context(write).is_impossible():
+            return True
         if self._is_shared(write) and self._is_flag(writes):
             return True
         if all(_operator(op) == "cas" for op in writes) and not were_assigned:  # a retry finds a stale read out

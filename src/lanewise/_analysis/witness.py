@@ -60,6 +60,11 @@ class Context(NamedTuple):
             elif condition.kind == ("eq" if holds else "ne"):
                 yield condition.args
 
+    def is_impossible(self) -> bool:
+        """Whether one value would have to equal two constants."""
+        pairs = {(value, other.attr) for value, other in self.equalities() if other.kind == "const"}
+        return len(pairs) > len(dict(pairs))
+
 
 def contexts(region: Region, context: Context | None = None) -> Iterator[tuple[Op, Context]]:
     conditions, indices = context or Context()
@@ -191,9 +196,19 @@ class Witnesses:
             return False
         for trial in range(len(self._trials)):
             self._trial = trial
-            if not any(self._has_writer(point, read, write, writer) for point in self._samples(reader)):
+            if not any(self._has_writer(point, read, write, writer) for point in self._readers(read, write, reader)):
                 return False
         return True
+
+    def _readers(self, read: Op, write: Op, context: Context) -> Iterator[Point]:
+        """Samples would miss the few iterations that read where a write's coordinate is fixed, so those are sought."""
+        pairs = zip(coordinates(read), coordinates(write))
+        is_pinned = any(self._is_fixed(written) and not self._is_fixed(seen) for seen, written in pairs)
+        for point in self._samples(context):
+            yield point
+            if is_pinned and (cell := self._cell(write, point)) and self._move_towards(cell, read, point):
+                if self._runs(point, context):
+                    yield point
 
     def _value(self, op: Op, known: dict[Op, int | None], depth: int = 48) -> int | None:
         if op.kind == "const":
@@ -232,13 +247,17 @@ class Witnesses:
     def _samples(self, context: Context) -> Iterator[Point]:
         """Iterations near the ends and the middle of each axis."""
         choose = random.Random(0).randrange
-        for sample in range(_SAMPLES):
+        indices = (*self._loop.attr.indices, *context.indices)
+        picks = [[sample if sample < 8 else choose(8) for _ in indices] for sample in range(_SAMPLES)]
+        # The checks of a small field's indices pass only in the first corner.
+        corner = itertools.product(range(4), repeat=len(indices)) if self._checks else ()
+        for pick in (*picks, *itertools.islice(corner, 64)):
             point: Point = {}
-            for index in (*self._loop.attr.indices, *context.indices):
+            for index, position in zip(indices, pick):
                 values = self._range(index, {**point})
                 middle = (values.start + values.stop) // 2
                 near = (*range(values.start, values.start + 4), middle, middle + 1, values.stop - 2, values.stop - 1)
-                point[index] = near[sample if sample < len(near) else choose(len(near))]
+                point[index] = near[position]
             if self._runs(point, context):
                 yield point
 
@@ -257,14 +276,14 @@ class Witnesses:
             for other in candidates
         )
 
-    def _move_towards(self, wanted: list[int], write: Op, point: Point) -> bool:
-        """Guesses the iteration that writes a cell, as if its coordinates were linear."""
-        start = self._cell(write, point)
+    def _move_towards(self, wanted: list[int], access: Op, point: Point) -> bool:
+        """Guesses the iteration in which an access comes to a cell, as if its coordinates were linear."""
+        start = self._cell(access, point)
         if start is None:
             return False
         slopes = {}
         for index in point:
-            moved = self._cell(write, {**point, index: point[index] + 1}) or start
+            moved = self._cell(access, {**point, index: point[index] + 1}) or start
             slopes[index] = [after - before for before, after in zip(start, moved)]
         missing = [goal - now for goal, now in zip(wanted, start)]
         for index, slope in sorted(slopes.items(), key=lambda item: -max(map(abs, item[1]), default=0)):

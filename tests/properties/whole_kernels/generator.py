@@ -198,6 +198,7 @@ class _Generator(Statements):
                 moving = operation("*", max(self.domain, key=lambda one: one.extent).value, self.choose([3, 7, -5]))
                 (array, best), (other, where), lines = self.shared_cell(dtype), self.shared_cell("i32"), []
                 value = self.simple(operation("+", self.read(dtype), self.converted(moving, dtype)), lines)
+                self.pool.remove(other)  # or it might be overwritten unseen, and then needs no order
                 is_better = operation(self.choose(["<", ">", "<=", ">="]), value, best)
                 return [*lines, when(is_better, [store(best, value), store(where, self.domain[-1].value)])], [
                     array,
