@@ -268,3 +268,20 @@ def test_a_temporary_from_outside_the_loop_is_each_iterations_own(arch):
     np.testing.assert_array_equal(sums.to_numpy(), values.sum(axis=1))
     np.testing.assert_array_equal(signs.to_numpy(), np.where(values.sum(axis=1) < 0, -1, values[:, 0]))
     assert is_parallel(run)
+
+
+def test_a_tested_atomic_and_an_assignment_share_one_maximum(arch):
+    values = np.random.default_rng(5).integers(0, 10**6, (2, 3000))
+    x = filled(values)
+
+    @ti.kernel
+    def largest() -> ti.i32:
+        most = 0
+        for i in range(3000):
+            if x[0, i] > most:
+                ti.atomic_max(most, x[0, i])
+            most = max(most, x[1, i])
+        return most
+
+    with warnings_of(0):
+        assert largest() == values.max()

@@ -155,6 +155,8 @@ class Dependences:
             return True
         if not were_assigned and is_plain_read(read) and all(map(is_atomic, writes)) and self._only_decides(read):
             return True
+        if len(set(map(_operator, writes))) == 1 and self._only_spares_updates(read, writes):
+            return True
         if (only := self._only_iteration(write)) and (only == self._only_iteration(read) or self._is_chosen(read)):
             return True
         return self._follows_atomic(read) and not self._follows_atomic(write)
@@ -172,6 +174,20 @@ class Dependences:
             or (EFFECT[op.kind] == "pure")
             for op in derived_from([read], self._loop)
         )
+
+    def _only_spares_updates(self, read: Op, writes: list[Op]) -> bool:
+        """`if e > m: atomic_max(m, e)`, which does what the atomic alone would."""
+
+        def spares(branch: Op) -> bool:
+            test, effects = branch.args[0], [op for op in walk([branch]) if EFFECT[op.kind] != "pure"][1:]
+            if len(effects) != 1 or effects[0] not in writes or branch.regions[1] or test.kind not in ("lt", "le"):
+                return False
+            update, term = effects[0], effects[0].args[-1]
+            sides = {"max": (read, term), "min": (term, read)}.get(_operator(update) or "")
+            return test.args == sides and coordinates(update) == coordinates(read) and not touched(read).is_sparse
+
+        derived = derived_from([read], self._loop) - {read}
+        return is_plain_read(read) and all(spares(op) if op.kind == "if" else op.kind in ("lt", "le") for op in derived)
 
     def _only_iteration(self, op: Op) -> tuple[Op, ...] | None:
         """The indices of the one iteration that can come here, as under `if i == 0`."""
