@@ -9,12 +9,14 @@ import os
 import warnings
 import zlib
 from collections import defaultdict
+from unittest import mock
 
 import pytest
 
 from lanewise._backends.cuda.compiler import CudaTarget, nvrtc_version, run_nvrtc
 from lanewise._backends.cuda.printer import prelude
 from lanewise._errors import TaichiCompilationError
+from lanewise._ir import verifier
 from lanewise._lang import compilation
 from lanewise._lang.library import Library
 
@@ -56,7 +58,8 @@ class NvrtcCheck:
             description = f"{kernel.name} of {os.environ.get('PYTEST_CURRENT_TEST')}"
             turn, choice = divmod(zlib.crc32(description.encode()), len(ARCHITECTURES))
             target = CudaTarget(options, ARCHITECTURES[choice], shared_memory=capabilities.shared_memory + 1024)
-            with warnings.catch_warnings(action="ignore"):  # the test has seen them once
+            # The test has seen the warnings and the stages once.
+            with warnings.catch_warnings(action="ignore"), mock.patch.object(verifier, "_observers", []):
                 source = target.source(
                     self._compile_kernel(copy, target.capabilities, options, Library(target.capabilities), *rest)
                 )
