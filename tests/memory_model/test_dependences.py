@@ -407,3 +407,18 @@ def test_a_dependence_within_a_small_field_is_found_in_debug_mode():
     with warnings_of(1, DEPEND):
         run(2, 3)
     assert x.to_numpy().tolist() == [[0, 1, 7, 9, 11], [5, 6, 12, 14, 21]]
+
+
+def test_a_component_out_of_range_in_a_branch_proves_nothing(arch):
+    x = ti.Vector.field(2, ti.i32, 40)
+    x.fill(3)
+
+    @ti.kernel
+    def double(components: ti.i32):
+        for k, i in ti.ndrange(components, 40):
+            if i % 2:
+                x[i][k] = x[i][k] + x[i][k]
+
+    with warnings_of(0):
+        double(2)
+    assert x.to_numpy().tolist() == [[3, 3], [6, 6]] * 20

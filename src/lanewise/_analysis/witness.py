@@ -104,7 +104,11 @@ class Witnesses:
             for arg in op.args:
                 self._users[arg].append(op)
         #: An iteration that fails one of these, as by an index out of range, has gone wrong already.
-        self._checks = [op.args[0] for op in loop.regions[0] if op.kind == "check"][:_SAMPLES]
+        self._checks: dict[tuple, list[Op]] = defaultdict(list)
+        outermost = set(loop.regions[0])
+        for op, context in self.contexts.items():
+            if op.kind == "check" and not context.indices:
+                self._checks[() if op in outermost else context.conditions].append(op.args[0])
         begins, ends = ([one for pair in bounds.values() for one in _unknowns(pair[side])] for side in (0, 1))
         ends = list(dict.fromkeys(ends))
         # Ranges are long enough to have neighbours, and any other unknown is too large to be a step between them.
@@ -234,7 +238,9 @@ class Witnesses:
         known: dict[Op, int | None] = {**point}
         if any(point[index] not in self._range(index, known) for index in point):
             return False
-        return all(self._value(test, known) != 0 for test in self._checks) and all(
+        around = (context.conditions[:depth] for depth in range(len(context.conditions) + 1))
+        checks = (test for conditions in around for test in self._checks.get(conditions, ()))
+        return all(self._value(test, known) != 0 for test in itertools.islice(checks, _SAMPLES)) and all(
             condition is not None and (condition not in self._varying or self._value(condition, known) == holds)
             for condition, holds in context.conditions
         )

@@ -173,7 +173,8 @@ class _Generator(Statements):
 
     def shared_cell(self, dtype, **details):
         if self.chance(0.5):
-            array = self.variable(dtype, is_zero="fill" in details)
+            # In the pool it might be overwritten unseen, and then it needs no order.
+            array = self.variable(dtype, is_pooled=False, is_zero="fill" in details)
         else:
             array = self.plain(dtype, self.choose([(), (), (3,)]), **details)
         self.claim(array, RESERVED)
@@ -183,7 +184,7 @@ class _Generator(Statements):
         dtype = self.choose(self.dtypes)
         match self.weighted(counter=3, best=3, recurrence=2, prefix=2, steps=1 * (self.trips < 130)):
             case "counter":
-                array, cell = self.shared_cell("i32", fill=None)
+                array, cell = self.shared_cell("i32", fill=None, is_pooled=False)  # or it might not start at 0
                 slots = self.claim(self.plain(dtype, (2 * self.trips,), is_pooled=False), RESERVED)
                 slot = named(self.new_name("t"))
                 lines = [
@@ -191,14 +192,12 @@ class _Generator(Statements):
                     store(self.cell_at(slots, [slot]), self.value(dtype, 1)),
                     update(cell, "add", const(1), self.choose(["operator", "assignment"])),
                 ]
-                self.pool.remove(array)  # or it might not start at 0 in a second call
                 return ([when(self.condition(0), lines)] if self.chance(0.5) else lines), [array]
             case "best":
                 # One fixed value would make it a flag.
                 moving = operation("*", max(self.domain, key=lambda one: one.extent).value, self.choose([3, 7, -5]))
                 (array, best), (other, where), lines = self.shared_cell(dtype), self.shared_cell("i32"), []
                 value = self.simple(operation("+", self.read(dtype), self.converted(moving, dtype)), lines)
-                self.pool.remove(other)  # or it might be overwritten unseen, and then needs no order
                 is_better = operation(self.choose(["<", ">", "<=", ">="]), value, best)
                 return [*lines, when(is_better, [store(best, value), store(where, self.domain[-1].value)])], [
                     array,
