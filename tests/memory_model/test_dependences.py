@@ -422,3 +422,22 @@ def test_a_component_out_of_range_in_a_branch_proves_nothing(arch):
     with warnings_of(0):
         double(2)
     assert x.to_numpy().tolist() == [[3, 3], [6, 6]] * 20
+
+
+@pytest.mark.parametrize("debug", [False, True])
+def test_an_index_from_an_argument_hides_no_dependence(debug):
+    ti.init(ti.cpu, debug=debug)
+    x, y = filled(np.ones(50, int)), ti.field(ti.i32, 60)
+
+    @ti.kernel
+    def run(slot: ti.i32) -> ti.math.ivec2:
+        counts = ti.Vector([0, 0])
+        for i in range(1, 50):
+            x[i] += x[i - 1]
+            y[i + slot] = 1
+            counts[slot] += 1
+        return counts
+
+    with warnings_of(1, DEPEND):
+        assert run(1).to_list() == [0, 49]
+    assert x.to_numpy().tolist() == list(range(1, 51))

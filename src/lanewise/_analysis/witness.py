@@ -107,7 +107,8 @@ class Witnesses:
         self._checks: dict[tuple, list[Op]] = defaultdict(list)
         outermost = set(loop.regions[0])
         for op, context in self.contexts.items():
-            if op.kind == "check" and not context.indices:
+            # An arbitrary value for an argument would fail a check that its real value passes.
+            if op.kind == "check" and not context.indices and self._follows_from_indices(op.args[0]):
                 self._checks[() if op in outermost else context.conditions].append(op.args[0])
         begins, ends = ([one for pair in bounds.values() for one in _unknowns(pair[side])] for side in (0, 1))
         ends = list(dict.fromkeys(ends))
