@@ -35,7 +35,7 @@ def test_flags_and_tests_of_a_count_stay_parallel(arch):
 @pytest.mark.parametrize("n", [-9, 80, 1500])
 def test_a_dependence_is_found_whatever_the_form_of_the_bounds(n):
     ti.init(ti.cpu)
-    x, y = ti.field(ti.i32, 20), ti.field(ti.i32, 20)
+    x, y, z = (ti.field(ti.i32, 20) for _ in range(3))
 
     @ti.kernel
     def run(n: ti.i32, below: ti.i32) -> ti.i32:
@@ -46,9 +46,11 @@ def test_a_dependence_is_found_whatever_the_form_of_the_bounds(n):
             x[i] = x[i - 1] + 1
         for i in range(1, -below):
             y[i] = y[i - 1] + 1
+        for i in range(1, n // 100):
+            z[15] += z[i]
         return v
 
-    with warnings_of(3, DEPEND):
+    with warnings_of(4, DEPEND):
         assert run(n, -20) == (3 ** max(2 - n, 0) - 1) // 2
     assert x.to_numpy().max() == max(n // 100 - 1, 0)
     assert y.to_numpy().tolist() == list(range(20))
@@ -379,6 +381,23 @@ def test_one_iteration_reads_the_cell_that_all_add_to():
     for cell in np.ndindex(60, 70):
         expected[17, 42] += expected[cell]
     np.testing.assert_array_equal(x.to_numpy(), expected)
+
+
+def test_a_dependence_within_the_length_of_a_vector():
+    ti.init(ti.cpu)
+    x = filled(np.arange(12))
+
+    @ti.kernel
+    def run(n: ti.i32) -> ti.types.vector(7, ti.i32):
+        counts = ti.Vector.zero(ti.i32, 7)
+        for i in range(n):
+            x[i + 5] = x[i]
+            counts[i] += 1
+        return counts
+
+    with warnings_of(1, DEPEND):
+        assert run(7).to_list() == [1] * 7
+    assert x.to_numpy().tolist() == [k % 5 for k in range(12)]
 
 
 def test_a_store_that_no_iteration_comes_to_proves_nothing(arch):

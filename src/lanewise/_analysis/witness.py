@@ -24,7 +24,7 @@ _SAMPLES = 20
 #: In iterations. The loops that index a vector are this short.
 _SHORT = 32
 #: Values for the unknowns in the begins and in the ends of ranges, and the step from one end's to the next. The first
-#: two with which the loop has some iterations are used.
+#: two with which the loop is not short are used, or else those with which it has some iterations.
 _LAUNCHES = (
     (1, 67, 4),
     (700, 1009, -7),
@@ -125,15 +125,12 @@ class Witnesses:
                     values[end] *= -1
                     values[end] *= 1 if self._short_ranges() < short else -1
             if not self._short_ranges():
-                usable.append(values)
-        self._trials = usable[:2] or self._trials[:2]
+                usable.append((self._short_ranges(_SHORT), trial))
+        self._trials = [self._trials[trial] for _, trial in sorted(usable)[:2]] or self._trials[:2]
 
-    def _short_ranges(self) -> int:
-        return sum(not self._is_long_enough(index) for index in self._loop.attr.indices)
-
-    def _is_long_enough(self, index: Op) -> bool:
-        values = self._range(index, {})
-        return values.stop - values.start >= min(4, index.high - index.low + 1)
+    def _short_ranges(self, length: int = 4) -> int:
+        ranges = {index: self._range(index, {}) for index in self._loop.attr.indices}
+        return sum(one.stop - one.start < min(length, index.high - index.low + 1) for index, one in ranges.items())
 
     def _context(self, op: Op) -> Context:
         return self.contexts.get(op, Context(((None, True),)))  # in a called function
@@ -206,12 +203,12 @@ class Witnesses:
         return True
 
     def _readers(self, read: Op, write: Op, context: Context) -> Iterator[Point]:
-        """Samples would miss the few iterations that read where a write's coordinate is fixed, so those are sought."""
+        """Where a fixed coordinate or a check leaves few readers, each sample also leads to the one of its cell."""
         pairs = zip(coordinates(read), coordinates(write))
-        is_pinned = any(self._is_fixed(written) and not self._is_fixed(seen) for seen, written in pairs)
+        are_few = self._checks or any(self._is_fixed(written) and not self._is_fixed(seen) for seen, written in pairs)
         for point in self._samples(context):
             yield point
-            if is_pinned and (cell := self._cell(write, point)) and self._move_towards(cell, read, point):
+            if are_few and (cell := self._cell(write, point)) and self._move_towards(cell, read, point):
                 if self._runs(point, context):
                     yield point
 
