@@ -209,7 +209,9 @@ class _Generator(Statements):
             case "prefix":
                 array, cell = self.shared_cell(dtype)
                 spelling = self.choose(["operator", "assignment"]) if self.can_update(dtype) else "assignment"
-                value, out = self.converted(self.varying(), dtype), self.new_own(dtype)()
+                # Along an axis of one iteration, the term might always be 0.
+                moving = operation("+", self.varying(), max(self.domain, key=lambda one: one.extent).value)
+                value, out = self.converted(moving, dtype), self.new_own(dtype)()
                 return [update(cell, "add", value, spelling), store(out, self.converted(cell, out.dtype))], [array]
         array = self.claim(self.plain(dtype, (self.choose([3, 12, 20]),)), RESERVED)
         inner = Counter(self.new_name("k"), 0, array.shape[0])
