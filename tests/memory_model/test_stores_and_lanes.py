@@ -141,3 +141,15 @@ def test_a_view_of_a_field_aliases_only_that_field():
     assert (y.to_numpy() == 2).all()
     run(np.asarray(y))
     assert (y.to_numpy() == 4).all()
+
+
+def test_an_index_from_an_argument_that_some_lanes_shift_by_nothing(arch):
+    @ti.kernel
+    def mark(p: ti.i32, domain: array, out: array):
+        for i, j, k in domain:
+            shifted = p >> (k & 1)
+            out[j, i + shifted] = shifted
+
+    out = np.zeros((2, 8), np.int32)
+    mark(6, np.zeros((1, 2, 2), np.int32), out)
+    assert out.tolist() == [[0, 0, 0, 3, 0, 0, 6, 0]] * 2

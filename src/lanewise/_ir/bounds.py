@@ -40,7 +40,7 @@ def range_of(kind: str, args: tuple[Op, ...]) -> tuple[int, int] | None:
 
 
 def cannot_wrap(op: Op) -> bool:
-    exact = range_of(op.kind, op.args)
+    exact = range_of(op.kind, op.args) if op.args else None
     return exact is not None and op.dtype.low <= exact[0] and exact[1] <= op.dtype.high
 
 
