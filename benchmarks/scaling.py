@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import lanewise as ti
-from lanewise._runtime.session import current
+from lanewise._runtime.context import current
 
 #: For ten times the input.
 CHECKPOINT_GROWTH, COMPILATION_GROWTH = 12, 20

@@ -40,7 +40,7 @@ def fix_options(arch: str, seed: int, serial: bool, shared: bool) -> None:
 def order_random_loops() -> None:
     """Make lanewise run the loops that draw random numbers in order. The others keep their lanes and threads."""
     from lanewise._ir.analysis import walk
-    from lanewise._lang import compilation
+    from lanewise._kernel import compilation
 
     original = compilation.compile_kernel
 

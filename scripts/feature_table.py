@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from lanewise._backends import backend
-from lanewise._backends.features import describe
+from lanewise._devices import backend
+from lanewise._devices.features import describe
 from lanewise._ir.target import Options
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "back-ends.md"

@@ -1,4 +1,4 @@
-"""Derive the constants of src/lanewise/_library/float_formats.py and print them.
+"""Derive the constants of src/lanewise/_device_library/float_formats.py and print them.
 
 Each polynomial is a minimax fit by the Remez exchange, weighted so that the error is relative to the whole
 function. Coefficients are rounded one at a time, lowest first, and the rest are fitted again to make up for it.

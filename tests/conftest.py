@@ -16,7 +16,7 @@ import rig_limits
 
 import lanewise as ti
 from lanewise._errors import UnavailableError
-from lanewise._runtime.session import current
+from lanewise._runtime.context import current
 
 os.environ.setdefault("LANEWISE_VERIFY", "1")
 os.environ.setdefault("TI_OFFLINE_CACHE", "0")
@@ -86,7 +86,7 @@ def init(request, monkeypatch):
     if name in _missing:
         pytest.skip(_missing[name])
     if name == "varying-subgroups":
-        from lanewise._backends.webgpu.adapters import choose_adapter
+        from lanewise._devices.webgpu.adapters import choose_adapter
 
         adapter = choose_adapter("vulkan", None, allow_software=True)
         monkeypatch.setattr(adapter, "profile", dataclasses.replace(adapter.profile, subgroup_size=None))

@@ -13,12 +13,12 @@ from unittest import mock
 
 import pytest
 
-from lanewise._backends.cuda.compiler import CudaTarget, nvrtc_version, run_nvrtc
-from lanewise._backends.cuda.printer import prelude
+from lanewise._codegen.cuda.printer import prelude
+from lanewise._compiler.cuda.target import CudaTarget, nvrtc_version, run_nvrtc
+from lanewise._device_library.tracing import LibraryTracer
 from lanewise._errors import TaichiCompilationError
 from lanewise._ir import verifier
-from lanewise._lang import compilation
-from lanewise._lang.library import Library
+from lanewise._kernel import compilation
 
 #: Each kernel gets one: the oldest, the first with `redux.sync`, the first with vector atomics, and the newest.
 ARCHITECTURES = (75 if nvrtc_version() >= (13, 0) else 70, 80, 90, 120)
@@ -61,7 +61,7 @@ class NvrtcCheck:
             # The test has seen the warnings and the stages once.
             with warnings.catch_warnings(action="ignore"), mock.patch.object(verifier, "_observers", []):
                 source = target.source(
-                    self._compile_kernel(copy, target.capabilities, options, Library(target.capabilities), *rest)
+                    self._compile_kernel(copy, target.capabilities, options, LibraryTracer(target.capabilities), *rest)
                 )
             if source not in self._seen:
                 self._seen.add(source)

@@ -5,8 +5,8 @@ import os
 import numpy as np
 import pytest
 
-from lanewise._backends import backend
-from lanewise._backends.interface import DeviceRequest
+from lanewise._devices import backend
+from lanewise._devices.interface import DeviceRequest
 from lanewise._errors import UnavailableError
 from lanewise._ir import dtypes
 from lanewise._ir.builder import Builder

@@ -4,7 +4,7 @@ import logging
 import sys
 from typing import NoReturn
 
-from lanewise._errors import TaichiRuntimeError
+from ._errors import TaichiRuntimeError
 
 TRACE = "trace"
 DEBUG = "debug"

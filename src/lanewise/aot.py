@@ -1,5 +1,5 @@
 """Not supported: any use raises an error that says what to do instead."""
 
-from . import _unsupported
+from ._compat import unsupported as _unsupported
 
 __getattr__ = _unsupported.aot.__getattr__

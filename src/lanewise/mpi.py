@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from ._data import coo
+from ._data.fields import Field, StructField
 from ._errors import TaichiRuntimeError, TaichiRuntimeTypeError
 from ._extras import install_command
-from ._lang import Field, StructField
-from ._lang.member_names import unhidden
-from ._library import coo
+from ._frontend.member_names import unhidden
 
 try:
     from mpi4py import MPI

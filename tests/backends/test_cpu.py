@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import lanewise as ti
-from lanewise._backends.cpu.llvm import Machine
-from lanewise._backends.cpu.target import CpuTarget
-from lanewise._backends.cpu.workers import pool_source
-from lanewise._runtime.cache import no_cache
-from lanewise._runtime.session import current
+from lanewise._compiler.cache import no_cache
+from lanewise._compiler.cpu.llvm import Machine
+from lanewise._compiler.cpu.target import CpuTarget
+from lanewise._devices.cpu.workers import pool_source
+from lanewise._runtime.context import current
 
 AVX2 = Machine("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma,+f16c")
 AVX512 = Machine("x86_64-unknown-linux-gnu", "icelake-server", "+avx512f,+avx512bw,+avx512dq,+avx512vl")

@@ -324,8 +324,8 @@ def test_a_gpu_that_cannot_be_used_names_the_cause(gpu):
 
 @pytest.mark.parametrize(("name", "value"), [("driver_version", 12020), ("compute_capability", 70)])
 def test_an_older_driver_or_gpu_takes_cuda_12(gpu, monkeypatch, name, value):
-    from lanewise._backends.cuda.compiler import nvrtc_version
-    from lanewise._backends.cuda.installation import BINDINGS
+    from lanewise._compiler.cuda.installation import BINDINGS
+    from lanewise._compiler.cuda.target import nvrtc_version
 
     assert nvrtc_version()[0] == BINDINGS
     monkeypatch.setattr(gpu, name, value)
@@ -355,7 +355,7 @@ def test_the_nvrtc_check_names_the_bad_kernel_of_a_batch(mistake, as_ptx):
 
 def run_cuda_c(monkeypatch, body, blocks=1):
     """Runs the body in blocks of 64 threads, with the thread `t` and 1000 zeros `x`, which it returns."""
-    from lanewise._backends.cuda import compiler
+    from lanewise._compiler.cuda import target as compiler
 
     def with_other_body(*args):
         source, (task,) = printed = print_program(*args)

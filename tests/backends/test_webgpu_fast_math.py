@@ -8,8 +8,8 @@ import pytest
 from webgpu_rig import open_vulkan
 
 import lanewise as ti
-from lanewise._backends.webgpu import profiles
-from lanewise._runtime.session import current
+from lanewise._codegen.wgsl import profiles
+from lanewise._runtime.context import current
 
 _OPERAND = r"(\w+|\(-[\w.+-]+\)|[\d.e+-]+f|bitcast<f32>\(\w+ \^ u32\(args.zero\)\))"
 _TRUE_FOR_NAN = """

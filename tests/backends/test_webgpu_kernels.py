@@ -12,10 +12,10 @@ import pytest
 from webgpu_rig import open_vulkan
 
 import lanewise as ti
-from lanewise._backends.webgpu import adapters
 from lanewise._cli import main, self_test
+from lanewise._devices.webgpu import adapters
 from lanewise._errors import UnavailableError
-from lanewise._runtime.session import current
+from lanewise._runtime.context import current
 
 
 def start(profile=None, **options):

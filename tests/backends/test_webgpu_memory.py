@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from webgpu_rig import PROFILES, Rig, open_vulkan
 
-from lanewise._backends.webgpu.pacing import Cost
+from lanewise._devices.webgpu.pacing import Cost
 from lanewise._errors import TaichiCompilationError, TaichiRuntimeError
 from lanewise._ir.dtypes import ALL, f32, f64, i8, i32, i64, u1, u8, u16, u32, u64
 from lanewise._ir.nodes import Address, Buffer, Program, Task

@@ -8,9 +8,9 @@ import pytest
 from webgpu_rig import open_vulkan
 
 import lanewise as ti
-from lanewise._backends.webgpu import gpu as gpu_module
-from lanewise._backends.webgpu import native, pacing
-from lanewise._runtime.session import current
+from lanewise._devices.webgpu import gpu as gpu_module
+from lanewise._devices.webgpu import native, pacing
+from lanewise._runtime.context import current
 
 
 class Mac:

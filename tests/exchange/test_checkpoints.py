@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as ti
-from lanewise._library import coo
+from lanewise._data import coo
 
 VERSION_1 = Path(__file__).with_name("version-1.npz")
 VERSION_2 = Path(__file__).with_name("version-2.npz")

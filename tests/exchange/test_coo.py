@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lanewise as ti
-from lanewise._library import coo
+from lanewise._data import coo
 
 
 def test_blocks_come_out_whole_and_in_row_major_order(arch, monkeypatch):

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 import lanewise as ti
-from lanewise._backends import backend
+from lanewise._devices import backend
 from lanewise._ir.analysis import called_functions, walk, walk_calls
 from lanewise._ir.dtypes import i32, u32
 from lanewise._ir.interpreter import ORDERS, CheckFailedError, Interpreter, InterpreterError, Memory, Storage, Trees
@@ -17,8 +17,8 @@ from lanewise._ir.interpreter.trees import cells_under
 from lanewise._ir.nodes import OUTPUT, SCRATCH, STATUS, WARNINGS, Op, Slot, Task
 from lanewise._ir.printer import format_region
 from lanewise._ir.verifier import observing
-from lanewise._lang.compilation import deep_recursion
-from lanewise._runtime.session import current
+from lanewise._kernel.compilation import deep_recursion
+from lanewise._runtime.context import current
 
 BLOCK = 32
 FAILED, WARNED = {("a failed check", "the end"): 1}, ("a warning", "the end")

@@ -13,10 +13,10 @@ from properties.whole_kernels.printer import HEADER, script
 from stages import FAILED, WARNED, Compilation
 
 import lanewise as ti
-from lanewise._backends import backend
+from lanewise._devices import backend
+from lanewise._frontend.intrinsics.sparse import node_of
 from lanewise._ir.target import Options
-from lanewise._lang.sparse_ops import node_of
-from lanewise._passes import simplify
+from lanewise._passes.scalar import simplify
 
 ARCHS = ["cpu", "cuda", "vulkan"]
 GPUS = ARCHS[1:]

@@ -3,13 +3,13 @@
 import pytest
 
 import lanewise as ti
-from lanewise._backends import coarsen
 from lanewise._ir.dtypes import f32, i8, i32, i64, u1, u32, void
 from lanewise._ir.nodes import Access, Address, Buffer, Function, Loop, Message, Op, Slot, Task, Variable, Window
 from lanewise._ir.operations import OPERATIONS
 from lanewise._ir.verifier import InvalidIRError, observing, verified, verify
 from lanewise._ir.verifier_rules import RULES
 from lanewise._layout.tree import Node, Tree
+from lanewise._passes.gpu import coarsen
 
 N, X, FLAG = Op("param", i32, attr="n"), Op("param", f32, attr="x"), Op("param", u1, attr="flag")
 V = Variable("v", i32)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as ti
-from lanewise._lang.fields import StructField
+from lanewise._data.fields import StructField
 
 
 def own_names():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as ti
-from lanewise._library import elementary
+from lanewise._device_library import elementary
 
 COUNT = 4096
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -3.0, np.inf, -np.inf, np.nan]
@@ -115,7 +115,7 @@ def test_fast_math_holds_over_the_whole_range(init, monkeypatch, as_on_nvidia):
     if as_on_nvidia:
         if init() != ti.vulkan:
             pytest.skip("this is about Vulkan")
-        from lanewise._backends.webgpu.adapters import choose_adapter
+        from lanewise._devices.webgpu.adapters import choose_adapter
 
         adapter = choose_adapter("vulkan", None, allow_software=True)
         monkeypatch.setattr(adapter, "profile", dataclasses.replace(adapter.profile, has_close_functions=True))

@@ -6,7 +6,7 @@ from conftest import REQUIRED
 from model_helpers import warnings_of
 
 import lanewise as ti
-from lanewise._runtime.session import current
+from lanewise._runtime.context import current
 
 
 @ti.func

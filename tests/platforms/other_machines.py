@@ -8,9 +8,9 @@ import textwrap
 import pytest
 
 import lanewise as ti
-from lanewise._backends.cpu.llvm import Machine
-from lanewise._backends.cpu.target import CpuTarget
-from lanewise._runtime.session import current
+from lanewise._compiler.cpu.llvm import Machine
+from lanewise._compiler.cpu.target import CpuTarget
+from lanewise._runtime.context import current
 
 NEON = Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
 APPLE = Machine("arm64-apple-darwin23.0.0", "apple-m1", "")

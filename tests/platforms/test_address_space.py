@@ -9,8 +9,8 @@ import pytest
 from other_machines import output_of
 
 import lanewise as ti
-from lanewise._backends.cpu import address_space, arenas
-from lanewise._runtime.session import current
+from lanewise._devices.cpu import address_space, arenas
+from lanewise._runtime.context import current
 
 array = ti.types.ndarray()
 

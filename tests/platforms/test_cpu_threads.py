@@ -4,7 +4,7 @@ import numpy as np
 from other_machines import output_of
 
 import lanewise as ti
-from lanewise._runtime.session import current
+from lanewise._runtime.context import current
 
 
 @ti.kernel

@@ -10,7 +10,7 @@ import pytest
 from other_machines import APPLE, NEON, as_plainest_cpu, compile_for
 
 import lanewise as ti
-from lanewise._backends.cpu.llvm import Machine
+from lanewise._compiler.cpu.llvm import Machine
 
 array = ti.types.ndarray()
 

@@ -11,8 +11,8 @@ import pytest
 from other_machines import APPLE, NEON, WINDOWS, output_of
 
 import lanewise as ti
-from lanewise._backends.cpu.linker import Library, imports_of
-from lanewise._backends.cpu.llvm import Machine
+from lanewise._compiler.cpu.llvm import Machine
+from lanewise._devices.cpu.linker import Library, imports_of
 
 # Leaves only single free pages, 3 GiB apart, above the rest of the free space. Sparse pools leave such gaps by chance.
 PROGRAM = """

@@ -7,7 +7,7 @@ import pytest
 from other_machines import output_of
 
 import lanewise as ti
-from lanewise._backends.interface import HOST
+from lanewise._devices.interface import HOST
 from lanewise._runtime import dlpack
 
 FACTORIES = """

@@ -6,7 +6,8 @@ from long_runs import needs_posix, output_of, start_python, write_program
 
 import lanewise as ti
 from lanewise._cli import main
-from lanewise._runtime import cache, session
+from lanewise._compiler import cache
+from lanewise._runtime import context as session
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import pytest
 from long_runs import needs_posix
 
 import lanewise as ti
-from lanewise._runtime import files
+from lanewise._system import files
 
 KILLS = int(os.environ.get("LANEWISE_TEST_KILLS", "6"))
 pytestmark = [needs_posix, pytest.mark.filterwarnings("ignore:.*fork.*")]

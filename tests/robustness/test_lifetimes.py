@@ -8,7 +8,7 @@ import pytest
 from long_runs import MIB, growth_over
 
 import lanewise as ti
-from lanewise._runtime.session import current
+from lanewise._runtime.context import current
 
 
 @ti.kernel

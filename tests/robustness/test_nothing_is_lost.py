@@ -103,10 +103,10 @@ def print_rows(launches, rows):
 @pytest.fixture
 def small_output(monkeypatch):
     """Formatting 32 MiB of values would take many seconds."""
-    from lanewise._library import output
-    from lanewise._passes import messages
+    from lanewise._device_library import output
+    from lanewise._passes.lower import messages
+    from lanewise._runtime import context as session
     from lanewise._runtime import messages as host
-    from lanewise._runtime import session
 
     for module in (output, messages, host, session):
         monkeypatch.setattr(module, "OUTPUT_ROOM", 20_000)

@@ -6,7 +6,7 @@ from scalar_types import numpy_type
 
 import lanewise as ti
 from lanewise import algorithms
-from lanewise._runtime.session import current
+from lanewise._runtime.context import current
 from lanewise.algorithms import _cpu_scan_kernels, _generic, _scan, _sort
 from lanewise.algorithms._sort_kernels import Tiling
 

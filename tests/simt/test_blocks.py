@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as ti
-from lanewise._runtime.session import current
+from lanewise._runtime.context import current
 from lanewise.simt import block, grid
 
 

@@ -7,7 +7,7 @@ import pytest
 from sparse_helpers import KINDS, placed, top_node, visited
 
 import lanewise as ti
-from lanewise._runtime.session import current
+from lanewise._runtime.context import current
 
 
 @ti.kernel

@@ -2,9 +2,9 @@
 
 import argparse
 
-from lanewise._errors import TaichiRuntimeError
-from lanewise._runtime.cache import DiskCache
-from lanewise._runtime.config import parse
+from .._compiler.cache import DiskCache
+from .._errors import TaichiRuntimeError
+from .._runtime.config import parse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,10 +7,11 @@ import platform
 import textwrap
 
 import lanewise as ti
-from lanewise._backends.features import describe
-from lanewise._errors import UnavailableError
-from lanewise._runtime.config import is_enabled
-from lanewise._runtime.session import current
+
+from .._devices.features import describe
+from .._errors import UnavailableError
+from .._runtime.config import is_enabled
+from .._runtime.context import current
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +40,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _count_adapters(name: str) -> int:
     try:
-        from lanewise._backends.webgpu.adapters import find_adapters
+        from .._devices.webgpu.adapters import find_adapters
     except (ImportError, OSError):  # which ti.init has given as the cause
         return 0
     return len(find_adapters(name))

@@ -5,7 +5,7 @@ import ast
 import importlib
 from pathlib import Path
 
-from lanewise import _examples
+from .. import _examples
 
 
 def gallery() -> dict[str, Path]:

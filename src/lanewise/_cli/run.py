@@ -7,7 +7,7 @@ import runpy
 import sys
 from types import TracebackType
 
-from lanewise._cli import taichi_alias
+from . import taichi_alias
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

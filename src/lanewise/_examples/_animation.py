@@ -11,7 +11,7 @@ from PIL import Image
 from tqdm import tqdm
 
 import lanewise as ti
-from lanewise._runtime.session import current
+from lanewise._runtime.context import current
 
 ARCHS = ("gpu", "cpu", "cuda", "metal", "vulkan")
 FRAMES_A_SECOND = 25

@@ -18,6 +18,7 @@ from .._ir.dtypes import DType
 from . import scalars
 from .matrix import MOST_ELEMENTS, Matrix
 from .operators import elementwise
+from .protocols import CastTarget
 from .struct import Struct, type_of
 from .values import Compound, describe, leaves, scalar_type
 
@@ -46,7 +47,7 @@ class ShapePattern:
         return f"the shape {self.shape}".replace("None", "any")
 
 
-class CompoundType:
+class CompoundType(CastTarget):
     def _cast(self, value: Any) -> Any:
         raise NotImplementedError
 

@@ -12,15 +12,10 @@ from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import u1
 from . import operators, scalars
 from .matrix import Matrix
+from .protocols import by_reference
 from .ranges import Range
 from .strings import kernel_print
 from .values import NUMBERS, Compound, Expr, is_runtime, scalar_type
-
-
-def by_reference(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Marks a function whose arguments are not read before it is called, so that it may assign them."""
-    function._by_reference = True  # type: ignore[attr-defined]
-    return function
 
 
 @by_reference

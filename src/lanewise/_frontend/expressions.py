@@ -7,6 +7,7 @@ import functools
 import operator
 import re
 import types
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -29,6 +30,7 @@ from . import operators, scalars
 from .builtins import REPLACEMENTS, static
 from .matrix import Matrix
 from .plain_calls import warning_for
+from .protocols import takes_reference
 from .source import Source
 from .strings import Text, formatted, percent_formatted
 from .struct import Struct, methods_of
@@ -52,15 +54,14 @@ _TRANSLATIONS = ((NameError, TaichiNameError), (IndexError, TaichiIndexError), (
 _RUN_TIME_CLASSES = re.compile(r"'(?:Expr|(?:Variable|Place|LocalArray|Chosen)Ref)'")
 
 
+_calls: weakref.WeakKeyDictionary[ast.AST, bool] = weakref.WeakKeyDictionary()
+
+
 def _has_call(node: ast.AST) -> bool:
-    if not hasattr(node, "has_call"):
-        node.has_call = any(isinstance(inner, ast.Call | ast.NamedExpr) for inner in ast.walk(node))  # type: ignore[attr-defined]
-    return node.has_call  # type: ignore[attr-defined]
-
-
-def _takes_reference(function: Any, position: int) -> bool:
-    positions = False if isinstance(function, Compound) else getattr(function, "_by_reference", False)
-    return positions is True or position + isinstance(function, types.MethodType) in (positions or ())
+    found = _calls.get(node)
+    if found is None:
+        found = _calls[node] = any(isinstance(inner, ast.Call | ast.NamedExpr) for inner in ast.walk(node))
+    return found
 
 
 def _is_dotted_name(node: ast.expr) -> bool:
@@ -120,7 +121,7 @@ class Expressions:
         except TaichiRuntimeError:
             raise
         except Exception as error:
-            if getattr(error, "_located", False):
+            if isinstance(error, TaichiCompilationError) and error._located:
                 raise
             raise located(_as_compilation_error(error), self.source.location(node, self.caller)) from None
 
@@ -375,15 +376,15 @@ class Expressions:
                 whole = arg.value if isinstance(arg, ast.Subscript | ast.Attribute) else arg
                 if isinstance(whole, ast.Name) and whole.id == name:
                     with suppress(TaichiCompilationError, TaichiRuntimeError):  # the callee may be a later variable's
-                        if (function := self.visit(call.func)) is not static and _takes_reference(function, position):
+                        if (function := self.visit(call.func)) is not static and takes_reference(function, position):
                             return True
         return False
 
     def on_Call(self, node: ast.Call) -> Any:
         function, context = self.visit(node.func), self.context
         was_static, context.is_static = context.is_static, context.is_static or function is static
-        args = self._items(node.args, functools.partial(_takes_reference, function))
-        if not hasattr(function, "_by_reference") and any(_has_call(keyword.value) for keyword in node.keywords):
+        args = self._items(node.args, functools.partial(takes_reference, function))
+        if not takes_reference(function) and any(_has_call(keyword.value) for keyword in node.keywords):
             args = load(args)
         named: dict[str, Any] = {}
         for keyword in node.keywords:

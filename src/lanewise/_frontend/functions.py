@@ -26,6 +26,8 @@ from .annotations import (
     result_types,
 )
 from .matrix import Matrix
+from .protocols import TakesReferences
+from .ranges import IterationDomain
 from .source import Source
 from .statements import Statements
 from .tracer import LoopConfig, Tracer, state, tracing
@@ -103,7 +105,7 @@ class Decorated:
         return annotation if is_value_type(annotation) or (several and all(map(is_value_type, several))) else None
 
 
-class Func(Decorated):
+class Func(Decorated, TakesReferences):
     """Inlined at each call. Arguments are copied, apart from templates."""
 
     _convert = staticmethod(adapted)
@@ -113,11 +115,14 @@ class Func(Decorated):
         self._runs_in_python, self._in_python = runs_in_python, function
 
     @functools.cached_property
-    def _by_reference(self) -> frozenset[int]:
+    def _reference_positions(self) -> frozenset[int]:
         names = enumerate(self._annotations)
         return frozenset(
             k for k, name in names if self._is_static(name) or isinstance(self._annotations[name], Reference)
         )
+
+    def _takes_reference(self, position: int) -> bool:
+        return position in self._reference_positions
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         context = state.tracer
@@ -214,7 +219,7 @@ class RealFunc(Func):
         return tuple(results) if result_types(self._result_type) else results[0] if results else None
 
     def _is_compiled_in(self, name: str, value: Any) -> bool:
-        return self._is_static(name) or hasattr(type(value), "_space")
+        return self._is_static(name) or isinstance(value, IterationDomain)
 
     def _references(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in arguments.items() if isinstance(self._annotations[name], Reference)}
@@ -278,7 +283,9 @@ class RealFunc(Func):
         results = [
             dtype for one in [*(types_[name] for name in references), *self._results] for dtype in dtypes_of(one)
         ]
-        function = Function(self.__name__, params, results, is_library=self.__module__.startswith("lanewise._library"))
+        function = Function(
+            self.__name__, params, results, is_library=self.__module__.startswith("lanewise._device_library")
+        )
         outer.real_functions[key] = function, statics
         context = outer.for_function()
         with tracing(context), context.b.inside(function.body):

@@ -15,6 +15,7 @@ from .._ir.dtypes import DType, i32, promote
 from .._ir.nodes import Buffer, Op, Window
 from . import scalars
 from .matrix_algebra import Algebra
+from .protocols import HasElementType
 from .tracer import state, tracer
 from .values import NUMBERS, Compound, Expr, Operand, Ref, describe, dtype_of, load, scalar_type, to_op
 from .variables import ChosenRef, LocalArrayRef, Position, assign, check_index, chosen, index_op
@@ -42,7 +43,7 @@ def _unified(entries: list[Any]) -> list[Any]:
     return [float(entry) for entry in entries] if any(isinstance(entry, float) for entry in entries) else entries
 
 
-class Matrix(Algebra, Compound, Operand):
+class Matrix(Algebra, Compound, Operand, HasElementType):
     """`ti.Matrix([[1, 2], [3, 4]])`, or a vector from a flat list. `dt` gives the elements' type."""
 
     __slots__ = ("_entries", "_locate", "_shape", "_verdict")

@@ -66,6 +66,15 @@ class Space:
         raise NotImplementedError
 
 
+class IterationDomain:
+    """A field, a node or an array: what `for i in x` can run over."""
+
+    __slots__ = ()
+
+    def _space(self) -> Space:
+        raise NotImplementedError
+
+
 @dataclass
 class Range(Space):
     begin: Any
@@ -182,7 +191,7 @@ def space_of(source: Any) -> Space:
         return Range(source.start, source.stop, source.step)
     if isinstance(source, Space):
         return source
-    if hasattr(type(source), "_space"):  # through the class, since a struct field's member may have any name
+    if isinstance(source, IterationDomain):  # through the class, since a struct field's member may have any name
         return type(source)._space(source)
     raise TaichiTypeError(
         f"A loop runs over a range, ti.ndrange, a field, a node or an array, not over {describe(source)}. To unroll it "

@@ -72,7 +72,7 @@ def _running_variables(inner: CodeType, name: str) -> Any:
 def defining_scope() -> tuple[dict[str, Any], dict[str, Any]]:
     """The global and the local names around a decorated definition, which postponed annotations may mention."""
     frame, scope = sys._getframe(1), {}  # type: ignore[var-annotated]
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("lanewise._frontend", "lanewise._lang")):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("lanewise._frontend", "lanewise._kernel")):
         frame = frame.f_back
     while frame.f_back and frame.f_locals is not frame.f_globals:
         scope = {**frame.f_locals, **scope}

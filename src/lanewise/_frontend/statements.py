@@ -16,7 +16,7 @@ from . import scalars
 from .annotations import CompoundType, adapted, converted
 from .expressions import Expressions, common_form, rebuilt
 from .matrix import Matrix, local_array
-from .ranges import Grouped, NdRange, space_of
+from .ranges import Grouped, IterationDomain, NdRange, space_of
 from .source import Source
 from .strings import Text
 from .tracer import LoopConfig, Tracer
@@ -119,7 +119,7 @@ class Statements(Expressions):
 
     def on_Global(self, node: ast.Global | ast.Nonlocal) -> None:
         for name in self.source.assigned_names.intersection(node.names):
-            if not hasattr(self.source.lookup(name), "_space"):
+            if not isinstance(self.source.lookup(name), IterationDomain):
                 raise TaichiSyntaxError(f"A kernel cannot assign Python's variable {name}. Keep the value in a field.")
 
     on_Nonlocal = on_Global
@@ -189,8 +189,6 @@ class Statements(Expressions):
         target, value = self.visit(node.target), self.value(node.value)
         if isinstance(node.op, ast.MatMult):
             assign(target, target @ value)
-        elif hasattr(type(target), "_augment"):
-            target._augment(_AUGMENTED[type(node.op)], value)
         else:
             augment(_AUGMENTED[type(node.op)], target, value)
 

@@ -11,9 +11,11 @@ from .._errors import TaichiTypeError
 from .._ir.dtypes import FROM_NUMPY, DType, i32, u1
 from .._ir.nodes import Op
 from .._runtime.config import cfg
+from .protocols import Described, HasElementType
 from .tracer import state, tracer
 
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+PYTHON_NUMBERS = frozenset((int, float))
 
 
 class Operand:
@@ -77,7 +79,7 @@ class Ref(Expr):
         return None
 
 
-class Compound:
+class Compound(Described):
     """A vector, matrix or struct. Its parts are numbers, run-time values, references or compounds.
 
     A struct's member hides any attribute of the same name, so call these methods through the value's class.
@@ -140,7 +142,7 @@ def load(value: Any) -> Any:
 
 
 def describe(value: Any) -> str:
-    if hasattr(type(value), "_description"):
+    if isinstance(value, Described):
         return type(value)._description(value)
     if isinstance(value, Expr):
         return f"a scalar of {value.dtype}"
@@ -168,7 +170,7 @@ def dtype_of(value: Any) -> DType:
         if isinstance(value, int | np.integer):
             return i32 if state.tracer and state.tracer.is_library else cfg.default_ip
         return cfg.default_fp
-    if hasattr(type(value), "_element_type"):
+    if isinstance(value, HasElementType):
         return value._element_type()
     hint = " Index it first." if hasattr(value, "shape") else ""
     raise TaichiTypeError(f"A scalar is needed here, not {describe(value)}.{hint}")

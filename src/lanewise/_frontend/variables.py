@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import DType, i32, i64, u1
+from .._ir.expansions import dropped_write, is_in_range, updated_value
 from .._ir.nodes import Op, Place, Variable
-from .._passes.guards import dropped_write, is_in_range
-from .._passes.ownership import updated_value
 from . import scalars
 from .tracer import tracer
 from .values import NUMBERS, Compound, Expr, Ref, describe, dtype_of, load, mapped, paired, to_op

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._gui.colors import as_codes, opaque, plasma
-from lanewise._gui.pixels import ShapeError, as_array, as_image, stretch, to_floats
-from lanewise._gui.text import draw_text
-from lanewise._library import raster
+from . import raster
+from .colors import as_codes, opaque, plasma
+from .pixels import ShapeError, as_array, as_image, stretch, to_floats
+from .text import draw_text
 
 WHITE = 0xFFFFFF
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._gui.pixels import as_array
+from .pixels import as_array
 
 # Nine even samples of the "plasma" colour map (by Nathaniel Smith and Stefan van der Walt, CC0).
 _PLASMA = np.array([0x0D0887, 0x4C02A1, 0x7E03A8, 0xAA2395, 0xCC4778, 0xE66C5C, 0xF89540, 0xFDC527, 0xF0F921])

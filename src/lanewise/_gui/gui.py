@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from lanewise._errors import TaichiRuntimeError
-from lanewise._gui import events, pixels
-from lanewise._gui.canvas import Canvas
-from lanewise._gui.widgets import Button, Label, Panel, Slider
+from .._errors import TaichiRuntimeError
+from . import events, pixels
+from .canvas import Canvas
+from .widgets import Button, Label, Panel, Slider
 
 if TYPE_CHECKING:
-    from lanewise._gui.window import Window
+    from .window import Window
 
 # A program that never looks at `running` is ended this many frames after its window is closed.
 _FRAMES_AFTER_CLOSING = 5
@@ -70,7 +70,7 @@ class GUI(Canvas, events.Keys):
         self._panel = Panel(self.res)
         self._window: Window | None = None
         if self.get_bool_environ("TI_GUI_SHOW", show_gui) and self._frame_limit is None:
-            from lanewise._gui import window
+            from . import window
 
             self._window = window.Window(str(name), self.res, self.get_bool_environ("TI_GUI_FULLSCREEN", fullscreen))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._gui.pixels import from_rows
+from .pixels import from_rows
 
 # `font_size` is the height of a line, and Pillow's size is that of the letters.
 _EM_PER_LINE = 0.87

@@ -2,8 +2,8 @@
 
 import math
 
-from lanewise._gui.canvas import Canvas
-from lanewise._gui.events import Event, Keys
+from .canvas import Canvas
+from .events import Event, Keys
 
 _WIDTH = 200
 _ROW_HEIGHT = 28

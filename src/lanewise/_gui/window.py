@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._errors import TaichiRuntimeError
-from lanewise._extras import install_command
-from lanewise._gui.events import Event, Keys
-from lanewise._gui.pixels import to_bytes
+from .._errors import TaichiRuntimeError
+from .._extras import install_command
+from .events import Event, Keys
+from .pixels import to_bytes
 
 _WITHOUT_A_WINDOW = "To run without a window, pass show_gui=False or set LANEWISE_GUI_FRAMES."
 

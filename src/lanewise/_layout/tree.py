@@ -156,3 +156,11 @@ class HashTable:
     entries: int
     keys: Window
     slots: Window
+
+
+def nodes_of(tree: Tree) -> list[Node]:
+    return list(tree.root.subtree())
+
+
+def leaves_of(tree: Tree) -> list[Leaf]:
+    return [leaf for node in tree.root.subtree() for leaf in node.leaves]

@@ -6,24 +6,24 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from .._analysis.accesses import is_write
+from .._device_library.tracing import LibraryTracer
 from .._ir.analysis import called_functions, resources, walk_calls
 from .._ir.nodes import OUTPUT, Kernel, Program, Region, Task
 from .._ir.target import Capabilities, Options
 from .._ir.verifier import verified
-from .barriers import refuse_divergent_barriers
-from .dependences import has_contention, resolve_dependences
-from .guard_removal import remove_guards
-from .library import Library
-from .lower import Lowering
-from .messages import most_printed
-from .ordering import order_accesses
-from .ownership import drop_needless_atomics
-from .prune import prune
-from .reductions import privatise_reductions
-from .simplify import simplify
-from .split import LIBRARY_SCRATCH, split
-from .support import refuse_unsupported
-from .topology import Changes, changes_of, with_upkeep
+from .lower.divergent_barriers import refuse_divergent_barriers
+from .lower.guard_removal import remove_guards
+from .lower.lowering import Lowering
+from .lower.messages import most_printed
+from .lower.support import refuse_unsupported
+from .parallel.dependences import has_contention, resolve_dependences
+from .parallel.ordering import order_accesses
+from .parallel.ownership import drop_needless_atomics
+from .parallel.reductions import privatise_reductions
+from .parallel.split import LIBRARY_SCRATCH, split
+from .scalar.prune import prune
+from .scalar.simplify import simplify
+from .sparse.topology import Changes, changes_of, with_upkeep
 
 
 def _simplified(body: Region, flatten: bool = True) -> Region:
@@ -38,7 +38,7 @@ def compile_kernel(
     kernel: Kernel,
     capabilities: Capabilities,
     options: Options,
-    library: Library,
+    library: LibraryTracer,
     differentiate: Callable[[Kernel], Kernel] | None = None,
 ) -> Program:
     traced, flatten = verified("trace", kernel.body), differentiate is None

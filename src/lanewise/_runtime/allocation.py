@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.interface import Memory
+from .._devices.interface import Memory
 from .._errors import TaichiRuntimeError
 from .._layout.storage import freeze
 from .._layout.tree import Leaf, Tree
-from .session import LOCK, current
+from .context import LOCK, current
 
 
 class Allocation:

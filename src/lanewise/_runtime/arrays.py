@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.interface import DEFAULT_STREAM, Device, Memory
+from .._devices.interface import DEFAULT_STREAM, Device, Memory
 from .._errors import ArrayArgumentError
 from .._ir.dtypes import FROM_NUMPY, INDEX_MARGIN, DType, i32
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.interface import HOST
+from .._devices.interface import HOST
 
 VERSION = (1, 0)
 _KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}

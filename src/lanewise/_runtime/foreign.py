@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.interface import CUDA, DEFAULT_STREAM, HOST, Device, Memory
+from .._devices.interface import CUDA, DEFAULT_STREAM, HOST, Device, Memory
 from .._errors import ArrayArgumentError
 from . import dlpack
 from .arrays import UNKNOWN_STREAM, ArrayView, Copied, view_in_place, view_of_numpy

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._backends.interface import Memory
+from .._devices.interface import Memory
 from .._ir.nodes import OUTPUT, OUTPUT_ROOM, STATUS, WARNINGS, Message, Slot
 from .._logging import warn
 
@@ -63,7 +63,7 @@ def flush_output(memory: Memory, messages: dict[int, Message]) -> None:
 
 
 def drain_output(memory: Memory, messages: dict[int, Message]) -> None:
-    """While a kernel on the CPU waits for room. `_library/output.py` has the other side."""
+    """While a kernel on the CPU waits for room. `_device_library/output.py` has the other side."""
     try:
         _print(iter(_read_words(memory, 1, *_read_words(memory, 1 + OUTPUT_ROOM, 1))), messages)
     finally:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from .._backends.interface import Device
+from .._devices.interface import Device
 
 #: The launches that are remembered one by one, so that a long run stays in flat memory.
 MOST_TRACED = 100_000

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
+from .._data.fields import Field, has_derivative
+from .._data.ndarrays import Ndarray
+from .._data.snodes import root
 from .._errors import TaichiRuntimeError
-from .._lang import Field, Ndarray, root
-from .._lang.derivatives import has_derivative
-from .._lang.member_names import unhidden
-from .._lang.recording import recording
+from .._frontend.member_names import unhidden
+from .._runtime.recording import recording
 
 
 def derivative_of(thing: Any, kind: str, role: str) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import TaichiRuntimeError
-from .._lang.recording import paused, recording
+from .._runtime.recording import paused, recording
 from ._tape import Tape
 
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from .._data.fields import Field, MatrixField, ScalarField
+from .._data.ndarrays import Ndarray
+from .._data.snodes import root
 from .._errors import TaichiAssertionError, TaichiRuntimeError
-from .._lang import Field, MatrixField, Ndarray, ScalarField, root
 from ._block import derivative_of
 
 # Rounding spoils the small steps and curvature the large ones, so any one that agrees will do.

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .._data.fields import StructField
 from .._errors import TaichiRuntimeError
-from .._lang import StructField
 from ._block import Block, clear_fields, derivative_of
 
 

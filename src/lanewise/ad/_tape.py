@@ -10,13 +10,13 @@ import numpy as np
 
 from .._errors import TaichiRuntimeError
 from .._frontend.annotations import is_value_type
+from .._frontend.argpacks import ArgPack, ArgPackType
+from .._frontend.member_names import unhidden
 from .._frontend.values import mapped
-from .._lang import sync
-from .._lang.argpacks import ArgPack, ArgPackType
-from .._lang.derivatives import MarkStore, check_tallies
-from .._lang.member_names import unhidden
-from .._lang.recording import paused
+from .._kernel.validation import MarkStore, check_tallies
 from .._runtime.foreign import is_tensor
+from .._runtime.lifecycle import sync
+from .._runtime.recording import paused
 from ._block import Block, clear_fields, derivative_of
 from ._finite_differences import GradientCheck
 

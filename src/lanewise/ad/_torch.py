@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._errors import TaichiRuntimeError, TaichiRuntimeTypeError
-from .._lang import sync
-from .._lang.kernels import unbound
-from .._lang.recording import paused
+from .._kernel.kernels import unbound
+from .._kernel.protocols import OwnArray
 from .._runtime.arrays import ArrayView
+from .._runtime.context import current
 from .._runtime.foreign import view_of_foreign
-from .._runtime.session import current
+from .._runtime.lifecycle import sync
+from .._runtime.recording import paused
 
 
-class _Lent:
+class _Lent(OwnArray):
     """A tensor's own memory as an array argument, with another tensor as its gradient."""
 
     def __init__(self, tensor: Any, grad: Any = None) -> None:

@@ -4,8 +4,7 @@ It looks back over earlier tiles as the scan on CUDA does. But the system may se
 tile whose total is late is totalled again by whoever needs it, and no thread waits for another.
 """
 
-import lanewise._lang as ti
-
+from .._frontend import language as ti
 from .._frontend.scalars import binary
 from ..simt import _lanes, grid, subgroup
 from ._generic import Count, Elements, atomic_load, element, generic_kernel, put

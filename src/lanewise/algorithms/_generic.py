@@ -6,17 +6,17 @@ import functools
 from collections.abc import Hashable
 from typing import Any
 
+from .._data.fields import Field
 from .._frontend.annotations import MatrixType
-from .._frontend.builtins import by_reference
+from .._frontend.arrays import NdarrayType
 from .._frontend.matrix import Matrix
+from .._frontend.protocols import by_reference
 from .._frontend.values import Expr, Ref, dtype_of
 from .._frontend.variables import assign
 from .._ir.dtypes import INDEX_MARGIN, DType, index_type
 from .._ir.nodes import Buffer, Op
-from .._lang.fields import Field
-from .._lang.kernels import Kernel
-from .._lang.ndarrays import NdarrayType
-from .._lang.parameters import ArrayParameter, Call, Parameter, parameter, template_key
+from .._kernel.kernels import Kernel
+from .._kernel.parameters import ArrayParameter, Call, Parameter, parameter, template_key
 
 
 def count_type(count: int) -> DType:

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._ir.dtypes import DType, Number, i32, u1, u64
 from .._ir.operations import COMBINING, identity
-from .._runtime import session
+from .._runtime import context as session
 from . import _scan_kernels as kernels
 from ._cpu_scan_kernels import TILE_BYTES, scan_in_cache
 from ._generic import count_type

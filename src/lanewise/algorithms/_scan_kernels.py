@@ -6,8 +6,7 @@ scans those totals, and goes through the chunks again. That needs no barrier, an
 Some drivers choose a subgroup size for each kernel, so chunks are sized for the `most_lanes` that one might have.
 """
 
-import lanewise._lang as ti
-
+from .._frontend import language as ti
 from .._frontend.scalars import binary
 from ..simt import _lanes, block, subgroup
 from ._generic import Count, Elements, atomic_load, element, generic_kernel, put

@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from .._data.declarations import ndarray
+from .._data.fields import MatrixField, ScalarField, has_derivative
+from .._data.ndarrays import Ndarray
 from .._errors import TaichiRuntimeError
 from .._frontend.annotations import MatrixType
 from .._ir.dtypes import FROM_NUMPY, DType
-from .._lang.declarations import ndarray
-from .._lang.derivatives import has_derivative
-from .._lang.fields import MatrixField, ScalarField
-from .._lang.ndarrays import Ndarray
-from .._lang.recording import paused, recording
-from .._runtime import session
+from .._runtime import context as session
 from .._runtime.dlpack import array_at
+from .._runtime.recording import paused, recording
 from ..simt._lanes import MOST_LANES
 
 _GPU_BLOCK_DIM = 128

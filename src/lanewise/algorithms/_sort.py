@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._runtime import session
+from .._runtime import context as session
 from ..simt import subgroup_size
 from . import _sort_kernels as kernels
 from ._generic import count_type

@@ -6,8 +6,7 @@ counts says where each tile's keys with each digit go. The second moves them the
 
 from typing import NamedTuple
 
-import lanewise._lang as ti
-
+from .._frontend import language as ti
 from .._ir.dtypes import UNSIGNED
 from ..simt import _lanes, block, subgroup
 from ._generic import Count, Elements, element, generic_kernel, put, type_of

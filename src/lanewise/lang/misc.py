@@ -2,10 +2,10 @@
 
 import enum
 
-from .._backends import backend
+from .._devices import backend
 from .._ir.dtypes import f64, i64
 from .._runtime.config import CPU, GPU, Arch, backend_name, cfg
-from .._runtime.session import current
+from .._runtime.context import current
 
 __all__ = ["Extension", "is_extension_supported"]
 

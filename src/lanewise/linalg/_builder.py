@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import _lang as ti
+from .._data.declarations import ndarray
 from .._errors import TaichiRuntimeError
-from .._lang.argpacks import ArgPack
-from .._lang.triplets import BUILDER_ARRAYS
+from .._frontend import language as ti
+from .._frontend.argpacks import ArgPack
+from .._frontend.triplets import BUILDER_ARRAYS, HoldsTriplets
 from ._sparse_matrix import SparseMatrix, real_type, scipy_format
 
 
-class SparseMatrixBuilder:
+class SparseMatrixBuilder(HoldsTriplets):
     """A kernel takes it as a `ti.types.sparse_matrix_builder()`, and each `A[i, j] += value` uses up one triplet."""
 
     def __init__(
@@ -28,8 +29,8 @@ class SparseMatrixBuilder:
         self.num_rows, self.num_cols = num_rows, num_rows if num_cols is None else num_cols
         self.dtype, self._storage_format, self._capacity = real_type(dtype), storage_format, int(max_num_triplets)
         length = max(self._capacity, 1)
-        rows, columns, values = (ti.ndarray(each, length) for each in (ti.i32, ti.i32, self.dtype))
-        self._triplets = ArgPack(count=ti.ndarray(ti.i32, 1), rows=rows, columns=columns, values=values)
+        rows, columns, values = (ndarray(each, length) for each in (ti.i32, ti.i32, self.dtype))
+        self._triplets = ArgPack(count=ndarray(ti.i32, 1), rows=rows, columns=columns, values=values)
 
     def _collected(self, count: int) -> list[np.ndarray]:
         return [self._triplets[name].to_numpy()[: min(count, self._capacity)] for name in BUILDER_ARRAYS[1:]]

@@ -7,10 +7,12 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import _lang as ti
+from .._data import declarations
+from .._data.fields import ScalarField
 from .._errors import TaichiRuntimeError, TaichiTypeError
-from .._lang.recording import refuse_derivatives
-from .._library.vector_space import kernels
+from .._frontend import language as ti
+from .._runtime.recording import refuse_derivatives
+from ._vector_space import kernels
 
 # Kernels are compiled for each field that they are given, so a solution keeps its working fields for the next solve.
 _working_fields: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
@@ -30,7 +32,7 @@ class LinearOperator:
 
 def _start(A: LinearOperator, b: Any, x: Any, count: int) -> list[Any]:
     """Working fields: the residual, and then `count` of zeros."""
-    if not isinstance(b, ti.ScalarField) or not isinstance(x, ti.ScalarField):
+    if not isinstance(b, ScalarField) or not isinstance(x, ScalarField):
         raise TaichiTypeError("a matrix-free solver takes scalar fields for b and x")
     if b.dtype != x.dtype or x.dtype not in (ti.f32, ti.f64):
         raise TaichiTypeError(f"b and x must both be ti.f32 or both ti.f64, but are {b.dtype} and {x.dtype}")
@@ -40,7 +42,7 @@ def _start(A: LinearOperator, b: Any, x: Any, count: int) -> list[Any]:
         raise TaichiRuntimeError(f"b has the offset {b._offset}, but x has the offset {x._offset}")
     refuse_derivatives("a matrix-free solver")
     fields = _working_fields.setdefault(x, [])
-    fields += [ti.field(x.dtype, x.shape, offset=x._offset) for _ in range(count + 1 - len(fields))]
+    fields += [declarations.field(x.dtype, x.shape, offset=x._offset) for _ in range(count + 1 - len(fields))]
     for field in fields:
         field.fill(0)
     residual = fields[0]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _lang as ti
 from .._errors import TaichiRuntimeError
+from .._frontend import language as ti
 from ._sparse_matrix import ShapeError, SparseMatrix, host_vector, real_type, scipy, vector_like
 
 _ORDERINGS = {"AMD": "MMD_AT_PLUS_A", "COLAMD": "COLAMD"}

@@ -10,10 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _lang as ti
+from .._data.declarations import ndarray
+from .._data.fields import Field
+from .._data.ndarrays import Ndarray
 from .._errors import TaichiRuntimeError
 from .._extras import install_command
+from .._frontend import language as ti
 from .._ir.dtypes import DType, promote
+from .._runtime.config import cfg
 
 _STORAGE_FORMATS = {"col_major": "csc", "row_major": "csr"}
 
@@ -30,7 +34,7 @@ def scipy(module: str) -> Any:
 
 
 def real_type(dtype: Any) -> DType:
-    dtype = ti.cfg.default_fp if dtype is float else dtype
+    dtype = cfg.default_fp if dtype is float else dtype
     if dtype not in (ti.f32, ti.f64):
         raise TaichiRuntimeError(f"a linear system has the type ti.f32 or ti.f64, not {dtype}")
     return dtype
@@ -43,7 +47,7 @@ def scipy_format(storage_format: str) -> str:
 
 
 def host_vector(vector: Any, length: int) -> np.ndarray:
-    if not isinstance(vector, np.ndarray | ti.Field | ti.Ndarray):
+    if not isinstance(vector, np.ndarray | Field | Ndarray):
         raise TaichiRuntimeError(f"a vector is a field, an ndarray or a NumPy array, not {type(vector).__name__}")
     values = vector if isinstance(vector, np.ndarray) else vector.to_numpy()
     if values.shape not in ((length,), (length, 1)):
@@ -54,9 +58,9 @@ def host_vector(vector: Any, length: int) -> np.ndarray:
 def vector_like(model: Any, values: np.ndarray, dtype: DType) -> Any:
     """An ndarray answers an ndarray, and a NumPy array anything else."""
     values = values.astype(dtype.numpy, copy=False)
-    if not isinstance(model, ti.Ndarray):
+    if not isinstance(model, Ndarray):
         return values
-    result = ti.ndarray(dtype, len(values))
+    result = ndarray(dtype, len(values))
     result.from_numpy(values)
     return result
 
@@ -167,7 +171,7 @@ class SparseMatrix:
 
     def build_from_ndarray(self, ndarray: Any) -> None:
         """Replace the entries by those of an ndarray of (row, column, value) triplets."""
-        if not isinstance(ndarray, ti.Ndarray):
+        if not isinstance(ndarray, Ndarray):
             raise TaichiRuntimeError(f"triplets come in a ti.ndarray, not in {type(ndarray).__name__}")
         values = ndarray.to_numpy()
         if values.size % 3:

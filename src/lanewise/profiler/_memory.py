@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .._data.host_access import read_scalars
+from .._data.ndarrays import Ndarray
 from .._ir.nodes import Window
-from .._lang import Ndarray
-from .._lang.host_access import read_scalars
 from .._layout.tree import Node, Pool
 from .._runtime.allocation import Allocation
-from .._runtime.session import LOCK, Session, current
+from .._runtime.context import LOCK, Session, current
 from ._table import print_table
 
 

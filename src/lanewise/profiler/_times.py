@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .._errors import TaichiRuntimeError
 from .._runtime.config import cfg
-from .._runtime.session import LOCK, current
+from .._runtime.context import LOCK, current
 from .._runtime.timings import Tally, Timings
 from ._table import print_table
 

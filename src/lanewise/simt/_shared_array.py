@@ -9,13 +9,14 @@ import numpy as np
 
 from .._errors import TaichiIndexError, TaichiTypeError
 from .._frontend.annotations import built, dtypes_of
+from .._frontend.protocols import Described
 from .._frontend.values import describe, leaves, load
 from .._frontend.variables import PlaceRef, Position, check_index, index_op
 from .._ir.nodes import Buffer, Window
 from ._lanes import parallel_loop
 
 
-class SharedArray:
+class SharedArray(Described):
     """Each block has its own, whose contents are undefined at first. The elements may be of any type."""
 
     def __init__(self, shape: Any, dtype: Any) -> None:

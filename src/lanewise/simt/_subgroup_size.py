@@ -2,15 +2,15 @@
 
 import weakref
 
-import lanewise._lang as ti
-
-from .._runtime import session
+from .._frontend import language as ti
+from .._kernel.kernels import kernel
+from .._runtime import context as session
 from . import subgroup
 
 _measured: weakref.WeakKeyDictionary[session.Session, int] = weakref.WeakKeyDictionary()
 
 
-@ti.kernel
+@kernel
 def _ask_the_device() -> ti.i32:  # type: ignore[valid-type]
     size = 0
     for _ in range(1):

@@ -3,9 +3,9 @@
 The modules have the names that they have in Taichi, since programs also say `ti.tools.image.imwrite`.
 """
 
-from lanewise.tools.image import imread, imresize, imshow, imwrite
-from lanewise.tools.np2ply import PLYWriter
-from lanewise.tools.video import VideoManager
-from lanewise.tools.vtk import write_vtk
+from .image import imread, imresize, imshow, imwrite
+from .np2ply import PLYWriter
+from .video import VideoManager
+from .vtk import write_vtk
 
 __all__ = ["PLYWriter", "VideoManager", "imread", "imresize", "imshow", "imwrite", "write_vtk"]

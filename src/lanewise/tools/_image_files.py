@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageOps
 
-from lanewise._gui import pixels
+from .._gui import pixels
 
 _BITS_PER_SAMPLE, _SAMPLE_FORMAT, _UNSIGNED = 258, 339, (1,)  # of TIFF
 #: The bits in a PNG's samples, where Pillow scales the pixels to 8 but leaves the transparent colour as it was.

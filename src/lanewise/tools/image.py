@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._gui import GUI, pixels
+from .._gui import GUI, pixels
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
@@ -18,7 +18,7 @@ def imread(filename: str | os.PathLike[str], channels: int = 0) -> np.ndarray:
     """
     from PIL import Image
 
-    from lanewise.tools._image_files import with_byte_channels
+    from ._image_files import with_byte_channels
 
     if channels and channels not in _MODES:
         raise ValueError(f"channels is 1 to 4, or 0 for those of the file, not {channels!r}.")

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise._gui.pixels import ShapeError, as_array
-from lanewise._logging import logger
+from .._gui.pixels import ShapeError, as_array
+from .._logging import logger
 
 _TYPES = {
     "char": "i1",

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from lanewise._errors import TaichiRuntimeError
-from lanewise._gui import pixels
-from lanewise._runtime.files import replacing
-from lanewise.tools.image import imresize
+from .._errors import TaichiRuntimeError
+from .._gui import pixels
+from .._system.files import replacing
+from .image import imresize
 
 _FRAME_NAME = "%06d.png"
 

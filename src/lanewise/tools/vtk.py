@@ -8,8 +8,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from lanewise._gui.pixels import as_array
-from lanewise._lang import MatrixField, Ndarray
+from .._data.fields import MatrixField
+from .._data.ndarrays import Ndarray
+from .._gui.pixels import as_array
 
 _KINDS = {"i": "Int", "u": "UInt", "f": "Float"}
 #: By the number of components.

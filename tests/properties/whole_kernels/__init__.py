@@ -1,7 +1,7 @@
 """Seeded whole kernels, checked against plain Python. scripts/check_kernels.py runs as many as are wanted."""
 
 import lanewise as ti
-from lanewise._runtime.session import current
+from lanewise._runtime.context import current
 
 from .checking import report, run
 from .features import FEATURES, Grammar, supported

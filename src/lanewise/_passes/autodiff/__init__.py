@@ -9,7 +9,7 @@ import dataclasses
 from typing import Literal
 
 from ..._ir.nodes import Kernel
-from ..inlining import inline_calls
+from ..scalar.inlining import inline_calls
 from .forward import forward_body
 from .prepare import structure
 from .refusals import prune_or_refuse

@@ -11,7 +11,7 @@ from ..._ir.analysis import walk
 from ..._ir.builder import Builder
 from ..._ir.dtypes import DType
 from ..._ir.nodes import Op, Region
-from ..prune import prune
+from ..scalar.prune import prune
 
 
 def refusal(b: Builder, dtype: DType, reason: str) -> Op:

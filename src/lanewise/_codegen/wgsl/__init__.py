@@ -1,0 +1,1 @@
+"""Prints WGSL, for Metal and Vulkan."""

@@ -1,0 +1,1 @@
+"""What exists only because Taichi has it: ignored options and unsupported names."""

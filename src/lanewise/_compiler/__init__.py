@@ -1,0 +1,1 @@
+"""From a traced kernel to an artifact: the targets, their external compilers, and the cache."""

@@ -1,0 +1,1 @@
+"""CUDA as a target, and NVRTC."""

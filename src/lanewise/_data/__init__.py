@@ -1,0 +1,1 @@
+"""Fields, nodes and ndarrays, and the ways in which data enters and leaves them."""

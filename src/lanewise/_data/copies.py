@@ -1,0 +1,54 @@
+"""How `copy` and `pickle` treat a tree: it is declared again, and given the same contents.
+
+Fields and nodes name their place in the tree by number. Both modules copy an object only once, so those that share
+a tree share its copy.
+"""
+
+from __future__ import annotations
+
+import copyreg
+from typing import Any
+
+from .._frontend.tracer import outside_kernels
+from .._layout.tree import Leaf, Node
+from .._runtime.allocation import Allocation
+from . import trees
+
+
+def _declaration(node: Node) -> dict[str, Any]:
+    return {
+        "kind": node.kind,
+        "sizes": node.sizes,
+        "chunk": node.chunk,
+        "capacity": node.capacity,
+        "leaves": [(leaf.name, leaf.dtype, leaf.components) for leaf in node.leaves],
+        "children": [_declaration(child) for child in node.children],
+    }
+
+
+def _declare(node: Node, declaration: dict[str, Any]) -> None:
+    node.chunk, node.capacity = declaration["chunk"], declaration["capacity"]
+    for name, dtype, components in declaration["leaves"]:
+        Leaf(name, dtype, components, node)
+    for child in declaration["children"]:
+        _declare(Node(child["kind"], node, child["sizes"], node.tree), child)
+
+
+def _new_tree(declaration: dict[str, Any], is_open: bool | None, contents: Any) -> Allocation:
+    allocation = Allocation()
+    allocation.is_open = is_open
+    _declare(allocation.tree.root, declaration)
+    if contents is not None:
+        trees.fill_new(allocation, contents)
+    return allocation
+
+
+def _reduce(allocation: Allocation) -> tuple:
+    """A tree that has not been used has no contents, and both it and its copy can still grow."""
+    outside_kernels("copy.deepcopy")
+    allocation.check_alive()
+    contents = trees.contents_of(allocation) if allocation.memories else None
+    return _new_tree, (_declaration(allocation.tree.root), allocation.is_open, contents)
+
+
+copyreg.pickle(Allocation, _reduce)

@@ -1,0 +1,156 @@
+"""Making fields and ndarrays."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+from .._errors import TaichiRuntimeError, TaichiSyntaxError
+from .._frontend.annotations import CompoundType, MatrixType, StructType
+from .._frontend.matrix import Matrix, Vector
+from .._frontend.member_names import unhidden
+from .._frontend.struct import Struct
+from .._frontend.tracer import state
+from .._frontend.values import scalar_type
+from .._layout.tree import AXIS_NAMES
+from .fields import Field, MatrixField, MembersFirst, ScalarField, StructField
+from .ndarrays import Ndarray, new_ndarray
+from .snodes import axes, root
+
+
+class Layout(enum.Enum):
+    """Whether the scalars of an element lie together, or each in an array of its own."""
+
+    AOS = 1
+    SOA = 2
+
+
+def _unplaced(dtype: Any, name: str) -> Field:
+    if isinstance(dtype, StructType):
+        members = {key: _unplaced(member, f"{name}.{key}" if name else key) for key, member in dtype.members.items()}
+        return MembersFirst(StructField(dtype, members))
+    if isinstance(dtype, MatrixType):
+        fixed = MatrixType(dtype.get_shape(), scalar_type(dtype.dtype))
+        return MatrixField(fixed, [ScalarField(fixed.dtype, name) for _ in range(dtype.n * dtype.m)])
+    return ScalarField(scalar_type(dtype), name)
+
+
+def _add_twin(primal: Field, kind: str) -> Field | None:
+    """Give the real-valued parts of a field an unplaced `grad` or `dual`."""
+    twin: Field | None = None
+    primal = unhidden(primal)
+    if isinstance(primal, StructField):
+        members = {key: found for key, member in primal.field_dict.items() if (found := _add_twin(member, kind))}
+        twin_type = StructType({key: unhidden(one)._type for key, one in members.items()})
+        twin = MembersFirst(StructField(twin_type, members)) if members else None
+    elif primal._scalars[0].dtype.is_float:
+        twin = _unplaced(primal._type, f"{primal._scalars[0]._name}.{kind}")
+        for scalar, other in zip(primal._scalars, twin._scalars):
+            setattr(scalar, kind, other)
+            other._derivative_kind = kind
+    setattr(primal, kind, twin)
+    return twin
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if hasattr(value, "__len__") else (value,)
+
+
+def _place(unplaced: Field, shape: tuple[int, ...], order: str | None, offset: Any, layout: Layout) -> None:
+    unplaced = unhidden(unplaced)
+    parts: Any = [unplaced]
+    if layout is Layout.SOA:
+        parts = unplaced.field_dict.values() if isinstance(unplaced, StructField) else unplaced._scalars
+    for part in parts:
+        if order is None or not shape:
+            node = root.dense(axes(*range(len(shape))), shape) if shape else root
+        else:
+            node = root
+            for axis in map(AXIS_NAMES.index, order):
+                node = node.dense(axes(axis), shape[axis])
+        node.place(part, offset=offset)
+
+
+def field(
+    dtype: Any,
+    shape: Any = None,
+    order: str | None = None,
+    name: str = "",
+    offset: Any = None,
+    needs_grad: bool = False,
+    needs_dual: bool = False,
+    layout: Layout = Layout.AOS,
+) -> Any:
+    """A dense field of zeros. Without a shape, one that has still to be placed in a tree.
+
+    `order` names the axes from the slowest to the fastest in memory, and `offset` is the index of the first element.
+    """
+    if state.tracer:
+        raise TaichiSyntaxError("Fields are declared in Python, not in a kernel.")
+    result = _unplaced(dtype, name)
+    grad, dual = _add_twin(result, "grad"), _add_twin(result, "dual")
+    twins = [twin for twin, is_wanted in ((grad, needs_grad), (dual, needs_dual)) if is_wanted]
+    if None in twins:
+        raise TaichiRuntimeError(f"A field of {dtype} cannot have derivatives. They need a floating-point type.")
+    for scalar in [scalar for twin in twins if twin for scalar in unhidden(twin)._scalars]:
+        scalar._is_needed = True
+    if shape is None:
+        if offset is not None or order is not None:
+            raise TaichiSyntaxError(
+                "`offset` and `order` need a shape. Otherwise they belong where the field is placed."
+            )
+        return result
+    shape = _as_tuple(shape)
+    if offset is not None and len(_as_tuple(offset)) != len(shape):
+        raise TaichiSyntaxError(f"The offset {offset} does not match the shape {shape}.")
+    if order is not None and sorted(order) != list(AXIS_NAMES[: len(shape)]):
+        raise TaichiSyntaxError(
+            f"The order must have each of the letters {AXIS_NAMES[: len(shape)]!r} once, not {order!r}."
+        )
+    for part in (result, *twins):
+        _place(part, shape, order, offset, layout)  # type: ignore[arg-type]
+    return result
+
+
+def ndarray(dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Ndarray:
+    """An array of zeros, for kernels to take as an argument."""
+    result = new_ndarray(dtype, shape)
+    if (needs_grad or needs_dual) and not result.dtype.is_float:
+        raise TaichiRuntimeError(f"An ndarray of {dtype} cannot have derivatives. They need a floating-point type.")
+    result.grad, result.dual = (ndarray(dtype, shape) if wanted else None for wanted in (needs_grad, needs_dual))
+    return result
+
+
+def _vector_field(n: int, dtype: Any, *args: Any, **options: Any) -> MatrixField:
+    return field(MatrixType((n,), dtype), *args, **options)
+
+
+def _matrix_field(n: int, m: int, dtype: Any, *args: Any, ndim: int = 2, **options: Any) -> MatrixField:
+    return field(MatrixType((n,) if (m, ndim) == (1, 1) else (n, m), dtype), *args, **options)
+
+
+def _struct_field(
+    members: dict[str, Any], methods: Any = None, shape: Any = None, name: str = "", *args: Any, **options: Any
+) -> StructField:
+    return field(StructType(members, methods), shape, options.pop("order", None), name, *args, **options)
+
+
+# The front end's classes cannot import this package, so they get their declarations here.
+for _owner, _name, _function in [
+    (Vector, "field", staticmethod(_vector_field)),
+    (Matrix, "field", staticmethod(_matrix_field)),
+    (Struct, "field", staticmethod(_struct_field)),
+    (
+        Vector,
+        "ndarray",
+        staticmethod(lambda n, dtype, shape, **needs: ndarray(MatrixType((n,), dtype), shape, **needs)),
+    ),
+    (
+        Matrix,
+        "ndarray",
+        staticmethod(lambda n, m, dtype, shape, **needs: ndarray(MatrixType((n, m), dtype), shape, **needs)),
+    ),
+    (CompoundType, "field", field),
+    (MatrixType, "ndarray", ndarray),
+]:
+    setattr(_owner, _name, _function)

@@ -1,0 +1,188 @@
+"""The methods by which fields and ndarrays meet other libraries: views without copies, PyTorch, and COO."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._devices.interface import CUDA, DEFAULT_STREAM, HOST, Device, Memory
+from .._errors import TaichiSyntaxError
+from .._frontend.tracer import state
+from .._runtime import dlpack
+from .._runtime.allocation import flat_strides
+from .._runtime.arrays import exported_fields
+from .._runtime.context import LOCK, Session, current
+from .._runtime.foreign import is_tensor
+from . import coo, kernels
+
+
+class _Exchange:
+    """A view has the shape of `to_numpy()`, and keeps its memory alive even past `ti.reset`."""
+
+    def _placement(self) -> tuple[Session, Memory, int, tuple[int, ...] | None]:
+        """The session, the memory, the offset and the strides. Raises BufferError if strides cannot describe it."""
+        raise NotImplementedError
+
+    def _array_shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def _shared(self: Any) -> tuple[np.ndarray, Device]:
+        """On CUDA the array only describes the memory."""
+        if state.tracer:
+            raise TaichiSyntaxError("A field or an ndarray is turned into an array in Python, not in a kernel.")
+        shape = self._array_shape()
+        with LOCK:
+            session, memory, offset, strides = self._placement()
+            if not isinstance(memory.handle, int):
+                raise BufferError("Memory on Metal and Vulkan cannot be shared. Copy it with to_numpy().")
+            session.report()
+            if isinstance(self, FieldExchange):
+                exported_fields.add(memory)
+        return dlpack.array_at(memory.handle + offset, self.dtype.numpy, shape, strides, True, memory), session.device
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        self._array_shape()
+        if copy is not True:
+            try:
+                if not current().device.is_host:
+                    raise BufferError("Its memory is on a GPU.")
+                return np.asarray(self._shared()[0], dtype, copy=copy)
+            except BufferError as error:
+                if copy is False:
+                    raise ValueError(f"This needs a copy. {error}") from None
+        result = np.asarray(self.to_numpy(), dtype)
+        # A program that writes through the view on the CPU must not lose those writes in silence elsewhere.
+        result.flags.writeable = bool(copy) or result.dtype != self.dtype.numpy
+        return result
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return current().device.dlpack_device
+
+    def __dlpack__(
+        self: Any,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        own = self.__dlpack_device__()
+        wanted = own if dl_device is None else tuple(dl_device)
+        if wanted != own and (wanted != HOST or copy is False):
+            raise BufferError(f"It is on the DLPack device {own}, and can only be copied from there to the host.")
+        if wanted != own or (copy and own[0] != CUDA):
+            return dlpack.capsule_of(np.array(self), HOST, max_version)
+        if copy:
+            from .ndarrays import ScalarNdarray  # which builds on this module
+
+            original, self = self, ScalarNdarray(self.dtype, self._array_shape())
+            self.from_numpy(original.to_numpy())
+        array, device = self._shared()
+        if own[0] == CUDA and stream not in (None, -1, 0, DEFAULT_STREAM):
+            with LOCK:
+                device.order_streams(DEFAULT_STREAM, stream)
+        return dlpack.capsule_of(array, own, max_version)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        try:
+            if self.__dlpack_device__()[0] != CUDA:
+                raise BufferError("It is not on a CUDA GPU.")
+            interface = self._shared()[0].__array_interface__
+        except (BufferError, TypeError) as error:  # consumers ask with hasattr
+            raise AttributeError(f"There is no __cuda_array_interface__. {error}") from None
+        return {**interface, "stream": DEFAULT_STREAM}
+
+    def to_torch(self: Any, device: Any = None, keep_dims: bool = False) -> Any:
+        """A copy, as `to_numpy` gives it. From a GPU to the same GPU, it does not pass through the host."""
+        import torch
+
+        if hasattr(self, "field_dict"):
+            return {name: member.to_torch(device, keep_dims) for name, member in self._members.items()}
+        shape = self._array_shape()
+        if torch.device(device or "cpu").type == "cpu":
+            result = torch.from_numpy(self.to_numpy())
+        else:
+            result = torch.zeros(shape, dtype=getattr(torch, self.dtype.numpy.name), device=device)
+            self._copy_to_tensor(result)
+        return result.reshape(*self.shape, self.n, self.m) if keep_dims and hasattr(self, "m") else result
+
+    def from_torch(self: Any, arr: Any) -> None:
+        """Set every active element, as `from_numpy` does."""
+        if hasattr(self, "field_dict"):
+            if missing := [name for name in self.field_dict if name not in arr]:
+                raise ValueError(f"There is no tensor for {', '.join(missing)}.")
+            for name, member in self._members.items():
+                member.from_torch(arr[name])
+            return
+        if not is_tensor(arr):
+            raise TypeError(f"from_torch takes a tensor, not {type(arr).__name__}. Use from_numpy for other arrays.")
+        tensor = arr.detach()
+        if str(tensor.dtype) == "torch.bfloat16":
+            tensor = tensor.float()
+        is_alike = tuple(tensor.shape) == self._array_shape() and str(tensor.dtype) == f"torch.{self.dtype.numpy.name}"
+        if tensor.device.type != "cpu" and is_alike:
+            self._copy_from_tensor(tensor)
+        else:
+            self.from_numpy(tensor.numpy(force=True))
+
+
+class FieldExchange(_Exchange):
+    def _array_shape(self: Any) -> tuple[int, ...]:
+        if hasattr(self, "field_dict"):
+            raise TypeError("A field of structs is not one array. Use one of its members.")
+        return (*self.shape, *self._element_shape())
+
+    def _element_shape(self: Any) -> tuple[int, ...]:
+        return () if not hasattr(self, "m") else (self.n,) if self.m == 1 else (self.n, self.m)
+
+    def _placement(self: Any) -> tuple[Session, Memory, int, tuple[int, ...]]:
+        self._use()
+        first, size = self._scalars[0], self.dtype.size
+        if first._leaf.is_sparse:
+            raise BufferError("A sparse field cannot be shared. Copy its active cells with to_coo().")
+        found = flat_strides(first._leaf) if len(self._scalars) == 1 or self._is_whole_leaf() else None
+        if found is None:
+            raise BufferError(
+                "This field lies in blocks or has its components apart, so strides cannot describe it. "
+                "Copy it with to_numpy()."
+            )
+        offset, strides = found
+        element = self._element_shape()
+        strides += (element[1] * size, size) if len(element) == 2 else (size,) * len(element)
+        return first._allocation.session, first._allocation.memories[0], offset + first._component * size, strides
+
+    def _copy_to_tensor(self: Any, tensor: Any) -> None:
+        kernels.to_array(self, tensor.view(*self.shape, len(self._scalars)))
+
+    def _copy_from_tensor(self: Any, tensor: Any) -> None:
+        kernels.from_array(self, tensor.reshape(*self.shape, len(self._scalars)))
+
+    def to_coo(self) -> tuple[np.ndarray, Any]:
+        """The indices of the active cells in row-major order, of the shape (n, ndim), and their n values."""
+        return coo.to_coo(self)
+
+    def from_coo(self, coords: Any, values: Any) -> None:
+        """Activate these cells and set them. The other cells stay as they are."""
+        coo.from_coo(self, coords, values)
+
+
+class NdarrayExchange(_Exchange):
+    def _array_shape(self: Any) -> tuple[int, ...]:
+        return self._whole_shape
+
+    def _placement(self: Any) -> tuple[Session, Memory, int, None]:
+        return self._session, self._memory, 0, None
+
+    def _copy_to_tensor(self: Any, tensor: Any) -> None:
+        kernels.copy_array(tensor, self._as_scalars())
+
+    def _copy_from_tensor(self: Any, tensor: Any) -> None:
+        kernels.copy_array(self._as_scalars(), tensor)
+
+    def _as_scalars(self: Any) -> Any:
+        """The same memory, with the axes of its elements among its own."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), shape=self._whole_shape, element_shape=(), grad=None)
+        return twin

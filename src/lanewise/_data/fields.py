@@ -1,0 +1,543 @@
+"""Fields: in a kernel an index gives references, and from Python it gives values."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from .._compat import unsupported as _unsupported
+from .._errors import TaichiIndexError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
+from .._frontend.annotations import MatrixType, StructType, converted
+from .._frontend.intrinsics import sparse as sparse_ops
+from .._frontend.matrix import Matrix, flat_indices, in_memory
+from .._frontend.member_names import MemberNames, unhidden
+from .._frontend.protocols import Described
+from .._frontend.ranges import IterationDomain, Space
+from .._frontend.struct import Struct
+from .._frontend.tracer import outside_kernels, state, tracer
+from .._frontend.values import Expr, leaves, load
+from .._frontend.variables import PlaceRef, assign, check_index, index_op
+from .._ir.dtypes import DType, i32, i64
+from .._ir.nodes import Op
+from .._layout.tree import Leaf, Node, leaves_of
+from .._runtime.allocation import Allocation, byte_offset, flat_strides, strided_view
+from .._runtime.context import LOCK
+from .._runtime.recording import recording
+from . import kernels
+from .exchange import FieldExchange
+from .host_access import (
+    HostElements,
+    StoredMembers,
+    as_array,
+    as_scalars,
+    checked_index,
+    read_scalars,
+    scalars_of,
+    stored_matrix,
+)
+from .snodes import Placeable, Placement, SNode, use
+
+#: From this many cells, a fill is worth compiling a kernel for on the CPU.
+_LARGE = 1 << 14
+
+
+def _unwrapped(index: Any) -> Any:
+    """A large unsigned index must not pass for a negative one, where those are in range."""
+    if isinstance(index, Expr) and not index.dtype.is_signed and index.dtype.bits >= 32:
+        return Expr(tracer().b.op("min", index.op, index.dtype.high // 2))
+    return index
+
+
+class Field(FieldExchange, Placeable, Described, IterationDomain):
+    """A grid of scalars, vectors, matrices or structs."""
+
+    #: The type of an element, and the fields of its scalars in order.
+    _type: Any
+    _scalars: Sequence[ScalarField]
+    #: The fields of a struct's members, by name. None for other elements.
+    _members: dict[str, Field] | None = None
+    grad: Any = None
+    dual: Any = None
+    to_paddle, from_paddle = _unsupported.to_paddle, _unsupported.from_paddle
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self._scalars[0]._placed().node.shape
+
+    @property
+    def snode(self) -> SNode:
+        first = self._scalars[0]
+        return Placement(first._placed().node, first._allocation, self)
+
+    def parent(self, n: int = 1) -> SNode | None:
+        """The node `n` levels up. The first is the one that the field was placed in."""
+        return self.snode.parent(n)
+
+    def _use(self) -> Node:
+        for scalar in self._scalars:
+            scalar._placed()
+            use(scalar._allocation)
+            if state.tracer and state.tracer.derivative:
+                scalar._use_derivative(state.tracer.derivative)
+        return self._scalars[0]._placed().node
+
+    def _leaves(self) -> list[Leaf]:
+        return [scalar._placed() for scalar in self._scalars]
+
+    def _space(self) -> Space:
+        return sparse_ops.Cells(self._use(), self._scalars[0]._offset)
+
+    def _description(self) -> str:
+        return "a field"
+
+    def _place(self, node: SNode, offset: tuple[int, ...]) -> None:
+        """The scalars of one type go side by side, where a run-time index can choose between them."""
+        first = self._scalars[0]
+        if any(scalar._leaf for scalar in self._scalars):
+            raise TaichiRuntimeError("This field has been placed already.")
+        leaf = Leaf(first._name, first.dtype, len(self._scalars), node._node)
+        for component, scalar in enumerate(self._scalars):
+            scalar._leaf, scalar._component, scalar._offset = leaf, component, offset
+            scalar._allocation = node._allocation
+        node._allocation.fields[leaf] = self
+
+    def _is_placed(self) -> bool:
+        return all(scalar._leaf for scalar in self._scalars)
+
+    def _is_whole_leaf(self) -> bool:
+        leaf = self._scalars[0]._placed()
+        return leaf.components == len(self._scalars) and self._scalars[-1]._leaf is leaf
+
+    def _pieces(self) -> Iterator[tuple[ScalarField, slice]]:
+        """Each stretch of scalars that lie side by side: its first, and its place among the field's."""
+        if self._is_whole_leaf():
+            yield self._scalars[0], slice(0, len(self._scalars))
+        else:
+            yield from ((scalar, slice(k, k + 1)) for k, scalar in enumerate(self._scalars))
+
+    # Elements
+
+    def __getitem__(self, index: Any) -> Any:
+        if state.tracer is None:
+            return self._read(index)
+        node, indices = self._use(), flat_indices(index)
+        if node.kind == "dynamic" and len(indices) == len(node.shape) - 1:
+            return _List(self, node, indices)
+        return self._references(indices)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if state.tracer is None:
+            self._write(index, value)
+        else:
+            assign(self[index], value)
+
+    def _references(self, indices: list[Any]) -> Any:
+        raise NotImplementedError
+
+    def _read(self, index: Any) -> Any:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _host_elements(self) -> HostElements | None:
+        first = self._scalars[0]
+        leaf = first._placed()
+        if leaf.is_sparse or not (len(self._scalars) == 1 or self._is_whole_leaf()):
+            return None
+        with first._locked(False) as memory:
+            found = None if memory.host is None else flat_strides(leaf)
+        if found is None:
+            return None
+        axes = zip(first._offset, leaf.node.shape, found[1])
+        return HostElements(leaf.dtype, len(self._scalars), found[0] + first._component * leaf.dtype.size, axes)
+
+    def _fixed(self, index: Any) -> Any:
+        """A checked copy of an index, for a view to keep."""
+        if (elements := self._host_elements) and elements.offset(index) is not None:
+            self._scalars[0]._allocation.check_alive()
+            return index
+        shape, offset = self._use().shape, self._scalars[0]._offset
+        return tuple([item + start for item, start in zip(checked_index(index, shape, offset), offset)])
+
+    def _read_scalars(self, index: Any) -> list[Any]:
+        if (elements := self._host_elements) and (offset := elements.offset(index)) is not None:
+            with LOCK:
+                return list(elements.read(self._scalars[0]._memory(True).host, offset))
+        values: list[Any] = []
+        for first, part in self._pieces():
+            leaf, count = first._placed(), part.stop - part.start
+            position = checked_index(index, leaf.node.shape, first._offset)
+            allocation = first._allocation
+            with LOCK:
+                allocation.ensure()
+                allocation.session.report()
+                if leaf.is_sparse:
+                    launch, data = self._sparse_access(kernels.read, first, part, position)
+                    launch()
+                    values += (data.view(np.uint8) if leaf.dtype.bits == 1 else data).tolist()
+                else:
+                    offset = byte_offset(leaf, first._component, position)
+                    values += read_scalars(allocation.memories[0], offset, leaf.dtype, count)
+        return values
+
+    def _sparse_access(
+        self, kernel: Any, first: ScalarField, part: slice, position: tuple[int, ...]
+    ) -> tuple[Callable[[], None], np.ndarray]:
+        """A launch that reads into or writes from the array. On the host it is prepared only once. Hold the lock."""
+        allocation, leaf, count = first._allocation, first._placed(), part.stop - part.start
+        key = kernel, leaf, first._component, count
+        if key in allocation.accessors:
+            launch, cell, data = allocation.accessors[key]
+        else:
+            cell, data = np.zeros(8, leaf.node.coordinate_type.numpy), np.zeros(count, leaf.dtype.numpy)
+            arguments = self, part.start, cell, data
+            if allocation.session.device.is_host:
+                launch = kernel._repeatable(*arguments)
+                allocation.accessors[key] = launch, cell, data
+            else:
+                launch = functools.partial(kernel, *arguments)
+        cell[: len(position)] = position
+        return launch, data
+
+    def _write(self, index: Any, value: Any) -> None:
+        values = scalars_of(self._type, value)
+        if (elements := self._host_elements) and (offset := elements.offset(index)) is not None:
+            with LOCK:
+                elements.write(self._scalars[0]._memory(False).host, offset, values)
+            return
+        for first, part in self._pieces():
+            leaf = first._placed()
+            position = checked_index(index, leaf.node.shape, first._offset)
+            data = as_scalars(values[part], leaf.dtype)
+            with LOCK:
+                memory = first._memory(False)
+                if leaf.is_sparse:
+                    launch, passed = self._sparse_access(kernels.write, first, part, position)
+                    passed[:] = data
+                    launch()
+                else:
+                    memory.write(byte_offset(leaf, first._component, position), data.view(np.uint8))
+
+    def __iter__(self) -> Iterator[Any]:
+        if state.tracer:
+            raise TaichiTypeError("A field cannot be unrolled or unpacked. Use a run-time `for` over it, or index it.")
+        raise NotImplementedError("A loop over a field works only in a kernel. From Python, use to_numpy().")
+
+    # A field of one dimension under a dynamic node is a list
+
+    def _list(self) -> _List:
+        node = self._use()
+        if node.kind != "dynamic" or len(node.shape) != 1:
+            raise TaichiTypeError("A list is a field under a dynamic node, with all of its indices but the last.")
+        return _List(self, node, [])
+
+    def append(self, val: Any) -> Expr:
+        """Add to the list, and give its old length."""
+        return self._list().append(val)
+
+    def length(self) -> Expr:
+        return self._list().length()
+
+    def deactivate(self) -> None:
+        """Empty the list."""
+        self._list().deactivate()
+
+    # Whole fields
+
+    def fill(self, val: Any) -> None:
+        """Set every active element."""
+        if state.tracer:
+            kernels.fill_in_kernel(self, load(val))
+            return
+        values = list(leaves(converted(self._type, val)))
+        for first, part in self._pieces():
+            leaf = first._placed()
+            data = as_scalars(values[part], leaf.dtype)
+            if leaf.is_sparse or math.prod(leaf.node.shape) >= _LARGE or recording.recorder:
+                kernels.fill(self, part.start, part.stop, data)
+            else:
+                with first._dense_view(len(data), True) as view:
+                    view[...] = data
+
+    def _gather(self) -> np.ndarray:
+        """With the scalars along the last axis."""
+        outside_kernels("to_numpy")
+        shape, count = self.shape, len(self._scalars)
+        if self._use().is_sparse or any(scalar._placed().is_sparse for scalar in self._scalars):
+            result = np.zeros((*shape, count), self._scalars[0].dtype.numpy)
+            kernels.to_array(self, result)
+            self._scalars[0]._allocation.session.synchronize()
+            return result
+        result = np.empty((*shape, count), self._scalars[0].dtype.numpy)
+        for first, part in self._pieces():
+            with first._dense_view(part.stop - part.start, False) as view:
+                result.reshape(*view.shape[:-1], count)[..., part] = view
+        return result
+
+    def _scatter(self, values: np.ndarray) -> None:
+        outside_kernels("from_numpy")
+        if self._use().is_sparse or any(scalar._placed().is_sparse for scalar in self._scalars):
+            kernels.from_array(self, np.ascontiguousarray(values))
+            return
+        for first, part in self._pieces():
+            with first._dense_view(part.stop - part.start, True) as view:
+                view[...] = values[..., part].reshape(view.shape)
+
+    def copy_from(self, other: Field) -> None:
+        """Take the values of another field. Cells that are active there become active here."""
+        outside_kernels("copy_from")
+        if not isinstance(other, Field):
+            raise TypeError(f"A field can be copied only from a field, not from {type(other).__name__}.")
+        other = unhidden(other)
+        if (self.shape, len(self._scalars)) != (other.shape, len(other._scalars)):
+            raise ValueError(
+                f"The shapes or the elements differ: {self.shape} of {self._type}, {other.shape} of {other._type}."
+            )
+        if other is not self:
+            kernels.copy(self, other)
+
+    def to_numpy(self, dtype: Any = None) -> Any:
+        raise NotImplementedError
+
+    def from_numpy(self, arr: Any) -> None:
+        raise NotImplementedError
+
+    def __copy__(self) -> Field:
+        """As with NumPy's arrays, a shallow copy has numbers of its own too."""
+        return copy.deepcopy(self)
+
+    def __getstate__(self) -> tuple[dict[str, Any], bool]:
+        attributes = {name: value for name, value in vars(self).items() if name != "_host_elements"}
+        if leaf := attributes.get("_leaf"):
+            attributes["_leaf"] = leaves_of(leaf.node.tree).index(leaf)
+        return attributes, any(one._leaf and one._allocation.fields.get(one._leaf) is self for one in self._scalars[:1])
+
+    def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
+        attributes, is_known_to_its_tree = state
+        vars(self).update(attributes)
+        if attributes.get("_leaf") is not None:
+            vars(self)["_leaf"] = leaves_of(attributes["_allocation"].tree)[attributes["_leaf"]]
+        if is_known_to_its_tree:
+            first = self._scalars[0]
+            first._allocation.fields[first._placed()] = self
+
+    def __str__(self) -> str:
+        return repr(self) if state.tracer or self._scalars[0]._leaf is None else str(self.to_numpy())
+
+    def __repr__(self) -> str:
+        return f"<field of {self._type}>"
+
+
+def _as_dtype(array: np.ndarray, dtype: Any) -> np.ndarray:
+    return array if dtype is None else array.astype(dtype.numpy if isinstance(dtype, DType) else dtype, copy=False)
+
+
+class ScalarField(Field):
+    _allocation: Allocation
+
+    def __init__(self, dtype: DType, name: str) -> None:
+        self.dtype = self._type = dtype
+        self._name = name or "field"
+        self._leaf: Leaf | None = None
+        self._component = 0
+        self._offset: tuple[int, ...] = ()
+        #: "grad" or "dual", if this is that of another field.
+        self._derivative_kind: str | None = None
+        #: Whether that field's declaration asked for it, so that it must be placed.
+        self._is_needed = False
+
+    @property
+    def _scalars(self) -> tuple[ScalarField]:  # type: ignore[override]
+        return (self,)
+
+    def _placed(self) -> Leaf:
+        if self._leaf is None:
+            raise TaichiRuntimeError("This field has not been placed. Give it a shape, or place it under ti.root.")
+        return self._leaf
+
+    def _use_derivative(self, kind: str) -> None:
+        """Tell the compiler where the `grad` or `dual` is, which it addresses with this field's own coordinates."""
+        twin, leaf = getattr(self, kind), self._placed()
+        if twin is None or (twin._leaf is None and not twin._is_needed):
+            return
+        if twin._leaf is None:
+            raise TaichiRuntimeError(f"A field has needs_{kind}=True, so place its .{kind} too, or call lazy_{kind}().")
+        ours, theirs = ((one._placed().node.shape, one._offset, one._placed().components) for one in (self, twin))
+        if ours != theirs:
+            raise TaichiRuntimeError(
+                f"A field and its .{kind} must have the same shape and offset, and both be placed whole or both by "
+                f"components. These have {ours[0]} at {ours[1]} and {theirs[0]} at {theirs[1]}."
+            )
+        use(twin._allocation)
+        setattr(leaf, kind, twin._leaf)
+
+    def _coordinates(self, indices: list[Any]) -> list[Op]:
+        b, leaf = tracer().b, self._placed()
+        shape = leaf.node.shape
+        if any(isinstance(index, slice) for index in indices):
+            raise TaichiSyntaxError("A field cannot be sliced. Loop over the indices.")
+        if len(indices) != len(shape):
+            raise TaichiIndexError(f"The field has {len(shape)} dimensions, and was given {len(indices)} indices.")
+        given = [index_op(_unwrapped(index) if start < 0 else index) for index, start in zip(indices, self._offset)]
+        if shape:
+            check_index(given, self._offset, [start + size for start, size in zip(self._offset, shape)], "the field")
+        given = [b.cast(index, i64) for index in given] if leaf.node.coordinate_type is i64 else given
+        return [b.add(index, -start) if start else index for index, start in zip(given, self._offset)]
+
+    def _references(self, indices: list[Any]) -> PlaceRef:
+        return PlaceRef(self._placed(), [*self._coordinates(indices), tracer().b.const(i32, self._component)])
+
+    def _read(self, index: Any) -> Any:
+        return self._read_scalars(index)[0]
+
+    def _memory(self, reports: bool) -> Any:
+        """For a caller that holds the lock."""
+        self._allocation.ensure()
+        if reports:
+            self._allocation.session.report()
+        return self._allocation.memories[0]
+
+    @contextmanager
+    def _locked(self, reports: bool = True) -> Iterator[Any]:
+        with LOCK:
+            yield self._memory(reports)
+
+    @contextmanager
+    def _dense_view(self, count: int, is_overwritten: bool) -> Iterator[np.ndarray]:
+        """This scalar and those after it in its leaf, as `strided_view` has them."""
+        leaf = self._placed()
+        with self._locked(not is_overwritten) as memory:
+            data = memory.host
+            if data is None:
+                data = np.zeros(memory.size, np.uint8)
+                is_alone = count == leaf.components and sum(len(n.leaves) for n in leaf.node.tree.root.subtree()) == 1
+                if not (is_overwritten and is_alone):
+                    memory.read(0, data)
+            yield strided_view(leaf, data)[..., self._component : self._component + count]
+            if is_overwritten and memory.host is None:
+                memory.write(0, data)
+
+    def to_numpy(self, dtype: Any = None) -> np.ndarray:
+        """A copy, with 0 for inactive cells."""
+        return _as_dtype(self._gather().reshape(self.shape), dtype)
+
+    def from_numpy(self, arr: Any) -> None:
+        """Set every active element."""
+        self._scatter(as_array(arr, self.shape, self.dtype)[..., None])
+
+
+class MatrixField(Field):
+    def __init__(self, matrix_type: MatrixType, scalars: Sequence[ScalarField]) -> None:
+        self._type, self._scalars = matrix_type, scalars
+        self.n, self.m, self.ndim, self.dtype = matrix_type.n, matrix_type.m, matrix_type.ndim, scalars[0].dtype
+
+    def get_scalar_field(self, *indices: int) -> ScalarField:
+        """One component of every element."""
+        row, column = (*indices, 0)[:2]
+        return self._scalars[range(self.n)[row] * self.m + range(self.m)[column]]
+
+    def _references(self, indices: list[Any]) -> Matrix:
+        shape, first = self._type.get_shape(), self._scalars[0]
+        if not self._is_whole_leaf():
+            return Matrix._of(shape, [scalar._references(indices) for scalar in self._scalars])
+        leaf, coordinates = first._placed(), first._coordinates(indices)
+        return in_memory(shape, lambda position: PlaceRef(leaf, [*coordinates, position]))
+
+    def _read(self, index: Any) -> Matrix:
+        fixed = self._fixed(index)
+        return stored_matrix(
+            self._type.get_shape(),
+            lambda: self._read_scalars(fixed),
+            lambda position, value: self._scalars[position]._write(fixed, value),
+        )
+
+    def to_numpy(self, keep_dims: bool = False, dtype: Any = None) -> np.ndarray:  # type: ignore[override]
+        """A copy. A column loses its last axis, unless `keep_dims` is set."""
+        element = (self.n,) if self.m == 1 and not keep_dims else (self.n, self.m)
+        return _as_dtype(self._gather().reshape(*self.shape, *element), dtype)
+
+    def from_numpy(self, arr: Any) -> None:
+        is_flat = self.m == 1 and np.ndim(arr) != len(self.shape) + 2
+        values = as_array(arr, (*self.shape, self.n) if is_flat else (*self.shape, self.n, self.m), self.dtype)
+        self._scatter(values.reshape(*self.shape, self.n * self.m))
+
+
+class StructField(Field):
+    """A field of structs, as lanewise itself sees it. What a program holds is the `MembersFirst` in front of it."""
+
+    _members: dict[str, Field]
+
+    def __init__(self, struct_type: StructType, members: dict[str, Field]) -> None:
+        self._type, self.field_dict = struct_type, members
+        self._members = {name: unhidden(member) for name, member in members.items()}
+        self._scalars = [scalar for member in self._members.values() for scalar in member._scalars]
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self.field_dict)
+
+    def get_member_field(self, key: str) -> Field:
+        return self.field_dict[key]
+
+    def _place(self, node: SNode, offset: tuple[int, ...]) -> None:
+        for member in self._members.values():
+            member._place(node, offset)
+
+    def _references(self, indices: list[Any]) -> Struct:
+        return Struct._of({name: member._references(indices) for name, member in self._members.items()}, self._type)
+
+    def _read(self, index: Any) -> Struct:
+        return Struct._of(StoredMembers(self._members, self._fixed(index)), self._type)
+
+    def _write(self, index: Any, value: Any) -> None:
+        for member, part in zip(self._members.values(), converted(self._type, value)):
+            member._write(index, part)
+
+    def fill(self, val: Any) -> None:
+        for member, part in zip(self._members.values(), converted(self._type, load(val))):
+            member.fill(part)
+
+    def to_numpy(self) -> dict[str, Any]:  # type: ignore[override]
+        return {name: member.to_numpy() for name, member in self._members.items()}
+
+    def from_numpy(self, array_dict: dict[str, Any]) -> None:
+        if missing := [name for name in self.field_dict if name not in array_dict]:
+            raise ValueError(f"There is no array for {', '.join(missing)}.")
+        for name, member in self._members.items():
+            member.from_numpy(array_dict[name])
+
+
+class MembersFirst(MemberNames, StructField):
+    """A field of structs. Each member is a field too, and an attribute of this one."""
+
+
+class _List(Described):
+    """A field under a dynamic node, with all indices but the last."""
+
+    def __init__(self, field: Field, node: Node, indices: list[Any]) -> None:
+        self._field, self._node = field, node
+        starts = [start for axis, start in zip(node.extents, field._scalars[0]._offset) if axis not in node.sizes]
+        self._indices = [index - start if start else index for index, start in zip(indices, starts)]
+        self.length = functools.partial(sparse_ops.length, node, self._indices)
+        self.deactivate = functools.partial(sparse_ops.deactivate, node, self._indices)
+
+    def _description(self) -> str:
+        return "a dynamic node's list, which needs one more index"
+
+    def append(self, val: Any) -> Expr:
+        scalars = self._field._scalars
+        if any(scalar._placed().node is not self._node for scalar in scalars):
+            raise TaichiTypeError("To append to a field, all of it must be placed in one dynamic node.")
+        places = [(scalar._leaf, scalar._component) for scalar in scalars]
+        return sparse_ops.append_to(self._node, self._indices, places, list(leaves(converted(self._field._type, val))))
+
+
+def has_derivative(thing: Any, kind: str) -> bool:
+    """Whether a field or an array has a `grad` or `dual` with memory behind it."""
+    twin = unhidden(getattr(unhidden(thing), kind, None))
+    return twin._is_placed() if isinstance(twin, Field) else twin is not None

@@ -1,0 +1,113 @@
+"""The kernels behind the methods of fields, nodes and ndarrays.
+
+A field's scalars are `field._scalars`, and `begin` and `end` choose some of them. Arrays count cells from 0.
+"""
+
+from .._frontend import language as ti
+from .._frontend.arrays import NdarrayType
+from .._kernel.kernels import kernel
+
+array = NdarrayType()
+
+
+def _start(field):
+    return ti.Vector(field._scalars[0]._offset)
+
+
+def _index(field, position):
+    return [index + start for index, start in zip(position, field._offset)]
+
+
+@ti.func
+def fill_in_kernel(field: ti.template(), value: ti.template()):
+    for I in ti.grouped(field):
+        field[I] = ti.cast(value, field._type)
+
+
+@kernel
+def fill(field: ti.template(), begin: ti.template(), end: ti.template(), values: array):
+    for I in ti.grouped(field._scalars[begin]):
+        for k in ti.static(range(begin, end)):
+            field._scalars[k][I] = values[k - begin]
+
+
+@kernel
+def copy(target: ti.template(), source: ti.template()):
+    for loop in ti.static(_loops(target) if _is_sparse(source) else []):
+        for I in ti.grouped(target._scalars[loop[0]]):
+            for k in ti.static(loop):
+                target._scalars[k][I] = 0
+    for loop in ti.static(_loops(source)):
+        for I in ti.grouped(source._scalars[loop[0]]):
+            for k in ti.static(loop):
+                ours, theirs = ti.static(target._scalars[k], source._scalars[k])
+                ours[I - _start(theirs) + _start(ours)] = ti.cast(theirs[I], ours.dtype)
+
+
+def _is_sparse(field):
+    return any(scalar._leaf.is_sparse for scalar in field._scalars)
+
+
+@kernel
+def to_array(field: ti.template(), values: array):
+    for loop in ti.static(_loops(field)):
+        for I in ti.grouped(field._scalars[loop[0]]):
+            for k in ti.static(loop):
+                values[I - _start(field), k] = field._scalars[k][I]
+
+
+@kernel
+def from_array(field: ti.template(), values: array):
+    for loop in ti.static(_loops(field)):
+        for I in ti.grouped(field._scalars[loop[0]]):
+            for k in ti.static(loop):
+                field._scalars[k][I] = values[I - _start(field), k]
+
+
+def _loops(field):
+    return [range(part.start, part.stop) for _, part in field._pieces()]
+
+
+@kernel
+def read(field: ti.template(), begin: ti.template(), position: array, values: array):
+    cell = [position[axis] for axis in ti.static(range(len(field.shape)))]
+    for k in ti.static(range(begin, begin + ti.static(_count(field)))):
+        values[k - begin] = field._scalars[k][_index(field._scalars[k], cell)]
+
+
+@kernel
+def write(field: ti.template(), begin: ti.template(), position: array, values: array):
+    cell = [position[axis] for axis in ti.static(range(len(field.shape)))]
+    for k in ti.static(range(begin, begin + ti.static(_count(field)))):
+        field._scalars[k][_index(field._scalars[k], cell)] = values[k - begin]
+
+
+def _count(field):
+    return len(_loops(field)[0])
+
+
+@kernel
+def deactivate_all(node: ti.template(), parent: ti.template()):
+    for I in ti.grouped(parent if ti.static(node._node.kind == "dynamic") else node):
+        ti.deactivate(node, I)
+
+
+@kernel
+def fill_array(target: array, values: array):
+    for I in ti.grouped(target):
+        if ti.static(target.element_shape):
+            for k, element in ti.static(enumerate(target[I]._entries)):
+                element = values[k]  # noqa: F841
+        else:
+            target[I] = values[0]
+
+
+@kernel
+def copy_array(target: array, source: array):
+    for I in ti.grouped(target):
+        target[I] = ti.cast(source[I], target.dtype)
+
+
+# Exchanges with Python are not steps of a simulation, and for dense fields they are not kernels at all.
+for _exchange in (to_array, from_array, read, write):
+    _exchange._is_recorded = False

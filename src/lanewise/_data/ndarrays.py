@@ -1,0 +1,188 @@
+"""Arrays that are passed to kernels: `ti.ndarray` on the device, its annotation, and how a kernel sees any array."""
+
+from __future__ import annotations
+
+import copy
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._devices.interface import Memory
+from .._errors import TaichiRuntimeError, TaichiSyntaxError
+from .._frontend.annotations import MatrixType, converted
+from .._frontend.arrays import ArrayDescription
+from .._frontend.tracer import state
+from .._frontend.values import leaves, scalar_type
+from .._ir.dtypes import DType
+from .._kernel.protocols import OwnArray
+from .._runtime.arrays import ArrayView
+from .._runtime.context import LOCK, current
+from .._runtime.recording import paused, recording
+from . import kernels
+from .exchange import NdarrayExchange
+from .host_access import as_array, as_scalars, checked_index, read_scalars, scalars_of, stored_matrix
+
+
+class Ndarray(NdarrayExchange, OwnArray):
+    """A dense array on the device. A kernel takes it as an argument, and is not compiled again for another shape."""
+
+    def __init__(self, element: DType | MatrixType, shape: Any) -> None:
+        extents = tuple(shape) if hasattr(shape, "__len__") else (shape,)
+        if not all(hasattr(extent, "__index__") and extent > 0 for extent in extents):
+            raise TaichiRuntimeError(f"Every size must be a positive integer, and these are {shape}.")
+        self._type = self.element_type = element
+        self.shape = tuple(map(operator.index, extents))
+        self.dtype: DType = element if isinstance(element, DType) else element.dtype
+        self.element_shape = () if isinstance(element, DType) else element.get_shape()
+        self.grad: Ndarray | None = None
+        self.dual: Ndarray | None = None
+        self._session, self._ended = current(), ""
+        self._whole_shape = (*self.shape, *self.element_shape)
+        with LOCK:
+            self._held: Memory | None = self._session.device.allocate(
+                max(math.prod(self._whole_shape) * self.dtype.size, 16)
+            )
+        self._session.dependents.add(self)
+
+    def get_type(self) -> ArrayDescription:
+        return ArrayDescription(self._type, self.shape, self.grad is not None)
+
+    def release(self, reason: str) -> None:
+        self._held, self._ended = None, reason
+
+    @property
+    def _memory(self) -> Memory:
+        if state.tracer:
+            raise TaichiSyntaxError("A kernel cannot capture an ndarray. Pass it as a ti.types.ndarray() argument.")
+        if self._held is None:
+            raise TaichiRuntimeError(f"This ndarray {self._ended}, and its memory is gone. Make it again.")
+        return self._held
+
+    def _view(self) -> ArrayView:
+        memory = self._memory
+        view = ArrayView(self.dtype, self._whole_shape, None, memory.handle, memory, len(self.element_shape))
+        if isinstance(memory.handle, int):
+            view.span = memory.handle, memory.handle + memory.size - 1
+        view.grad = self.grad._view() if self.grad else None
+        view.dual = self.dual._view() if self.dual else None
+        return view
+
+    def _offset(self, index: Any) -> int:
+        self._memory  # noqa: B018  # raises in a kernel, before a run-time index is looked at
+        position = 0
+        for item, extent in zip(checked_index(index, self.shape, [0] * len(self.shape)), self.shape):
+            position = position * extent + item
+        return position * math.prod(self.element_shape) * self.dtype.size
+
+    def _store(self, offset: int, values: Sequence[Any]) -> None:
+        with LOCK:
+            self._memory.write(offset, as_scalars(values, self.dtype).view(np.uint8))
+
+    def _load(self, offset: int) -> list[Any]:
+        with LOCK:
+            memory = self._memory
+            self._session.report()
+            return read_scalars(memory, offset, self.dtype, math.prod(self.element_shape))
+
+    def __getitem__(self, index: Any) -> Any:
+        offset = self._offset(index)
+        if not self.element_shape:
+            return self._load(offset)[0]
+        return stored_matrix(
+            self.element_shape,
+            lambda: self._load(offset),
+            lambda position, value: self._store(offset + position * self.dtype.size, [value]),
+        )
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._store(self._offset(index), scalars_of(self._type, value))
+
+    def __iter__(self) -> Any:
+        raise NotImplementedError("A loop over an ndarray works only in a kernel. From Python, use to_numpy().")
+
+    def fill(self, val: Any) -> None:
+        values, memory = as_scalars(list(leaves(converted(self._type, val))), self.dtype), self._memory
+        if memory.host is None or recording.recorder:
+            kernels.fill_array(self, values)
+            return
+        with LOCK:
+            count = math.prod(self._whole_shape)
+            memory.host[: count * self.dtype.size].view(self.dtype.numpy).reshape(-1, len(values))[...] = values
+
+    def to_numpy(self) -> np.ndarray:
+        """A copy."""
+        result = np.empty(self._whole_shape, self.dtype.numpy)
+        with LOCK:
+            memory = self._memory
+            self._session.report()
+            if result.size:
+                memory.read(0, result.reshape(-1).view(np.uint8))
+        return result
+
+    def from_numpy(self, arr: Any) -> None:
+        values = as_array(arr, self._whole_shape, self.dtype)
+        with LOCK:
+            if values.size:
+                self._memory.write(0, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+
+    def copy_from(self, other: Ndarray) -> None:
+        if not isinstance(other, Ndarray):
+            raise TypeError(f"An ndarray can be copied only from an ndarray, not from {type(other).__name__}.")
+        if (self.shape, self.element_shape) != (other.shape, other.element_shape):
+            raise ValueError(f"The shapes differ: {self._whole_shape} and {other._whole_shape}.")
+        kernels.copy_array(self, other)
+
+    def _other_attributes(self) -> dict[str, Any]:
+        """All but its memory."""
+        return {name: value for name, value in vars(self).items() if name not in ("_session", "_held", "_ended")}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Ndarray:
+        """The numbers stay on the device."""
+        result = memo[id(self)] = new_ndarray(self._type, self.shape)
+        with paused():
+            result.copy_from(self)
+        vars(result).update(copy.deepcopy(self._other_attributes(), memo))
+        return result
+
+    def __copy__(self) -> Ndarray:
+        return copy.deepcopy(self)
+
+    def __reduce__(self) -> tuple:
+        return _holding, (self._type, self.shape, self.to_numpy()), self._other_attributes()
+
+    def __repr__(self) -> str:
+        return f"<ndarray of {self._type}, shape {self.shape}>"
+
+
+class ScalarNdarray(Ndarray):
+    def __init__(self, dtype: Any, arr_shape: Any) -> None:
+        super().__init__(scalar_type(dtype), arr_shape)
+
+
+class VectorNdarray(Ndarray):
+    def __init__(self, n: int, dtype: Any, shape: Any) -> None:
+        super().__init__(MatrixType((n,), scalar_type(dtype)), shape)
+        self.n = n
+
+
+class MatrixNdarray(Ndarray):
+    def __init__(self, n: int, m: int, dtype: Any, shape: Any) -> None:
+        super().__init__(MatrixType((n, m), scalar_type(dtype)), shape)
+        self.n, self.m = n, m
+
+
+def _holding(element: Any, shape: tuple[int, ...], values: np.ndarray) -> Ndarray:
+    result = new_ndarray(element, shape)
+    result.from_numpy(values)
+    return result
+
+
+def new_ndarray(element: Any, shape: Any) -> Ndarray:
+    if not isinstance(element, MatrixType):
+        return ScalarNdarray(element, shape)
+    if element.ndim == 1:
+        return VectorNdarray(element.n, element.dtype, shape)
+    return MatrixNdarray(element.n, element.m, element.dtype, shape)

@@ -1,0 +1,44 @@
+"""The decorators of functions that kernels call, and of struct types."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from .._errors import TaichiSyntaxError
+from .annotations import StructType
+from .functions import Func, RealFunc
+from .source import defining_scope
+
+
+def func(fn: Callable[..., Any], is_real_function: bool = False) -> Func:
+    """A function that kernels call. It is inlined."""
+    return RealFunc(fn) if is_real_function else Func(fn)
+
+
+def pyfunc(fn: Callable[..., Any]) -> Func:
+    """A `ti.func` that Python can call too."""
+    return Func(fn, runs_in_python=True)
+
+
+def real_func(fn: Callable[..., Any]) -> RealFunc:
+    """A function that kernels call without inlining it, so that it may recurse. Its arguments need types."""
+    return RealFunc(fn)
+
+
+def dataclass(cls: type) -> StructType:
+    """A struct type with the class's annotated members and its methods."""
+    global_names, local_names = defining_scope()
+    members = inspect.get_annotations(cls, globals=global_names, locals=local_names, eval_str=True)
+    if with_default := [name for name in members if name in vars(cls)]:
+        raise TaichiSyntaxError(f"A member of a ti.dataclass starts at 0, so {with_default[0]} cannot have a default.")
+    methods = {
+        name: value
+        for base in reversed(cls.__mro__[:-1])
+        for name, value in vars(base).items()
+        if not name.startswith("__")
+    }
+    result = StructType(members, methods)
+    vars(result).update(__module__=cls.__module__, __qualname__=cls.__qualname__)
+    return result

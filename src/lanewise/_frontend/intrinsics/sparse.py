@@ -1,0 +1,144 @@
+"""What a kernel can do to the cells of a node. Indices are in that node's own coordinates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from ..._errors import TaichiIndexError, TaichiTypeError
+from ..._ir.dtypes import DType, i32, u1, u64, void
+from ..._ir.nodes import Access, Loop, Op
+from ..._layout.tree import Node
+from ..annotations import converted
+from ..matrix import Matrix, flat_indices
+from ..member_names import unhidden
+from ..protocols import InTree
+from ..ranges import NdRange, Space
+from ..tracer import state, tracer
+from ..values import Expr, describe, leaves, load, to_op
+from ..variables import PlaceRef, check_index, index_op
+
+
+def node_of(thing: Any) -> Node:
+    """Of an SNode, or the one that a field is placed in."""
+    if isinstance(thing, Node):
+        return thing
+    thing = unhidden(thing)
+    if not isinstance(thing, InTree):
+        raise TaichiTypeError(f"A node or a field is needed here, not {describe(thing)}.")
+    return thing._use()
+
+
+class Cells(Space):
+    """The active cells of a node."""
+
+    needs_parallel = True
+
+    def __init__(self, node: Node, offset: Sequence[int] = ()) -> None:
+        self._node, self._offset, self.rank = node, offset or [0] * len(node.shape), len(node.shape)
+        self.is_sparse = node.is_sparse
+
+    @contextmanager
+    def loop(self, parallel: Loop | None, may_break: bool) -> Iterator[list[Op]]:
+        b, node = tracer().b, self._node
+        if parallel is None and not node.is_sparse:
+            cells = NdRange(*[(start, start + extent) for start, extent in zip(self._offset, node.shape)])
+            cells.least_type = node.coordinate_type
+            with cells.loop(None, may_break) as values:
+                yield values
+            return
+        loop = parallel or Loop((), in_order=True)
+        indices = tuple(Op("index", node.coordinate_type).within(0, extent - 1) for extent in node.shape)
+        with b.inside(b.emit("cells", void, (), replace(loop, indices=indices, node=node), []).regions[0]):
+            yield [b.add(index, offset) for index, offset in zip(indices, self._offset)]
+
+
+def _on_cell(kind: str, dtype: DType, node: Node, indices: Any, whole_list: bool = False) -> Op:
+    b, given = tracer().b, [index_op(index) for index in flat_indices(indices)]
+    if whole_list and node.kind != "dynamic":
+        raise TaichiTypeError(f"ti.{kind} takes a dynamic node, not {node.name}.")
+    if whole_list:
+        own = list(node.extents).index(next(iter(node.sizes)))
+        if len(given) == len(node.shape) - 1:
+            given.insert(own, b.const(i32, 0))
+        elif len(given) == len(node.shape):
+            given[own] = b.const(i32, 0)
+    if len(given) != len(node.shape):
+        raise TaichiIndexError(f"{node.name} has {len(node.shape)} dimensions, and was given {len(given)} indices.")
+    if kind not in ("is_active", "block_of"):
+        check_index(given, [0] * len(given), node.shape, node.name)
+    return b.emit(kind, dtype, given, node)
+
+
+def is_active(node: Any, indices: Any) -> Expr:
+    """Whether the cell and all that hold it are active."""
+    return Expr(_on_cell("is_active", u1, node_of(node), indices))
+
+
+def activate(node: Any, indices: Any) -> None:
+    """Activate the cell and all that hold it."""
+    _on_cell("activate", void, node_of(node), indices)
+
+
+def deactivate(node: Any, indices: Any) -> None:
+    """Deactivate and zero the cell and all beneath it. For a dynamic node, empty the list."""
+    found = node_of(node)
+    if found.kind in ("dense", "root"):
+        raise TaichiTypeError(f"The cells of {found.name} cannot be deactivated. Use a sparse node above it.")
+    if tracer().derivative:  # the fields beneath are zeroed without being named
+        for allocation in list(tracer().allocations):
+            for leaf, field in list(allocation.fields.items()):
+                if found in leaf.node.path:
+                    field._use()
+    _on_cell("deactivate", void, found, indices, found.kind == "dynamic")
+
+
+def block_of(node: Node, indices: Any) -> Expr:
+    return Expr(_on_cell("block_of", i32, node, indices))
+
+
+def length(node: Any, indices: Any) -> Expr:
+    """Of a dynamic node's list."""
+    return Expr(_on_cell("length", i32, node_of(node), indices, True))
+
+
+def append(node: Any, indices: Any, val: Any) -> Expr:
+    """Add to a dynamic node's list, and give its old length. The value goes to the fields in the order of placing."""
+    found = node_of(node)
+    places = [(leaf, component) for leaf in found.leaves for component in range(leaf.components)]
+    values = list(leaves(load(val)))
+    if found.kind == "dynamic" and len(values) != len(places):
+        raise TaichiTypeError(f"A cell of {found.name} holds {len(places)} numbers, and {len(values)} were given.")
+    return append_to(found, indices, places, values)
+
+
+def append_to(node: Node, indices: Any, places: Sequence[tuple[Any, int]], values: Sequence[Any]) -> Expr:
+    b = tracer().b
+    old = _on_cell("append", i32, node, indices, True)
+    coordinates = [old if axis in node.sizes else value for axis, value in zip(node.extents, old.args)]
+    for (leaf, component), value in zip(places, values):  # a full list gives its capacity, where a write is dropped
+        b.write(leaf, *coordinates, b.const(i32, component), to_op(converted(leaf.dtype, value)))
+    return Expr(old)
+
+
+def rescale_index(a: Any, b: Any, I: Any) -> Matrix:
+    """Turn an index of the field or node `a` into one of `b`."""
+    a, b = unhidden(a), unhidden(b)
+    if not (isinstance(a, InTree) and isinstance(b, InTree)):
+        raise TaichiTypeError("ti.rescale_index takes two fields or nodes, and an index.")
+    indices = flat_indices(load(I))
+    for axis, (old, new) in enumerate(zip(a.shape[: len(indices)], b.shape)):
+        indices[axis] = indices[axis] // (old // new) if old > new else indices[axis] * (new // old)
+    return Matrix(indices)
+
+
+def get_addr(f: Any, indices: Any) -> Expr:
+    """An element's place in bytes. Only differences within one buffer mean anything."""
+    if isinstance(f, InTree):
+        f = unhidden(f)._as_field() or f  # `x.snode` stands for `x`
+    first = next(leaves(f[indices])) if state.tracer else tracer()
+    if not isinstance(first, PlaceRef):
+        raise TaichiTypeError(f"ti.get_addr takes a field, not {describe(f)}.")
+    return Expr(tracer().b.emit("offset_of", u64, first.coordinates, Access(first.place)))

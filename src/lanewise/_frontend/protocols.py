@@ -1,0 +1,93 @@
+"""What the front end asks of the objects that a kernel names. A class says that it can answer by deriving from these.
+
+A struct's member hides any attribute of the same name, so call these methods through the value's class.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .._ir.dtypes import DType
+    from .._layout.tree import Leaf, Node
+
+
+class Described:
+    __slots__ = ()
+
+    def _description(self) -> str:
+        """What an error calls it, such as "a field"."""
+        raise NotImplementedError
+
+
+class HasElementType:
+    __slots__ = ()
+
+    def _element_type(self) -> DType:
+        raise NotImplementedError
+
+
+class CastTarget:
+    """A type, other than a scalar's, that `ti.cast` takes."""
+
+    __slots__ = ()
+
+    def _cast(self, value: Any) -> Any:
+        raise NotImplementedError
+
+
+class InTree:
+    """A node or a field."""
+
+    __slots__ = ()
+    shape: tuple[int, ...]
+
+    def _use(self) -> Node:
+        """The node that it is or is placed in. A kernel that is being traced learns that it needs the tree."""
+        raise NotImplementedError
+
+    def _as_field(self) -> FieldLike | None:
+        return None
+
+
+class FieldLike(InTree):
+    __slots__ = ()
+
+    def _as_field(self) -> FieldLike:
+        return self
+
+    def _leaves(self) -> list[Leaf]:
+        """For each of its scalars."""
+        raise NotImplementedError
+
+    def __getitem__(self, index: Any) -> Any:
+        raise NotImplementedError
+
+
+class TakesReferences:
+    """A function of which some arguments are not read before the call, so that it may assign them."""
+
+    __slots__ = ()
+
+    def _takes_reference(self, position: int) -> bool:
+        raise NotImplementedError
+
+
+#: The language's own functions that take all of their arguments so.
+_BY_REFERENCE: set[Callable[..., Any]] = set()
+
+
+def by_reference(function: Callable[..., Any]) -> Callable[..., Any]:
+    _BY_REFERENCE.add(function)
+    return function
+
+
+def takes_reference(function: object, position: int | None = None) -> bool:
+    """Without a position, whether it may take any."""
+    if isinstance(function, types.MethodType):
+        return takes_reference(function.__func__, None if position is None else position + 1)
+    if isinstance(function, TakesReferences):
+        return position is None or function._takes_reference(position)
+    return isinstance(function, types.FunctionType) and function in _BY_REFERENCE

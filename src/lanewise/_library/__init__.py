@@ -1,1 +1,0 @@
-"""Code that is written in lanewise itself, and so serves every back end."""

@@ -1,0 +1,1 @@
+"""Maps a lowered task to vector lanes and threads."""

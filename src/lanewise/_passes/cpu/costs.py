@@ -1,0 +1,105 @@
+"""Estimates whether a loop's iterations run faster side by side or one at a time.
+
+Side by side nearly always wins. It loses where each iteration walks through memory of its own in an inner loop, as
+along a matrix's row: every access then gathers, and one at a time LLVM can widen the inner loop in its place.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ..._analysis.strides import strides_of
+from ..._analysis.uniformity import Uniformity
+from ..._ir.analysis import walk
+from ..._ir.bounds import split_constant
+from ..._ir.nodes import Op, Region
+
+# In cycles, as measured on Zen 4.
+_PLAIN = 0.35
+_CYCLES = {"get": 0, "set": 0, "div": 3, "sqrt": 4, "rsqrt": 6, "quot": 4, "rem": 4, "call": 12, "load": 0.5}
+_CYCLES |= {"store": 1, "atomic": 2}
+_MISPREDICTION = 30
+#: For each lane, to reach up to four adjacent elements.
+_SCATTERED = 3
+#: A vector operation against a scalar one.
+_VECTOR = 2
+#: What lanes lose by waiting for the longest of their loops.
+_WAITING = 1.6
+#: The estimates are rough, and being wrong costs far more alone than side by side.
+_MARGIN = 1.4
+#: For a loop whose length is not known, and for one whose length depends on the data.
+_UNKNOWN_TRIPS, _UNEVEN_TRIPS = 64, 8
+#: Elements between neighbouring lanes, up to which an access is a few whole vectors.
+_NEAR = 16
+
+
+def _llvm_can_widen(loop: Op) -> bool:
+    ops = list(walk(loop.regions[0]))
+    if loop.kind != "for" or any(op.kind in ("for", "loop", "break", "atomic") for op in ops):
+        return False
+    strides = strides_of(loop.regions[0], loop.attr.indices[0], {op.attr for op in ops if op.kind == "set"})
+    return all(strides.get(op.args[0], 0) <= 4 for op in ops if op.kind in ("load", "store"))
+
+
+class _Estimate:
+    """Each method gives the cycles for one iteration of the parallel loop: alone, and side by side."""
+
+    def __init__(self, body: Region, loop: Op, lane_index: Op, width: int) -> None:
+        self._uniformity, self._width = Uniformity(body, loop.attr.indices), width
+        self._strides = strides_of(body, lane_index, self._uniformity.varying)
+
+    def region(self, region: Region) -> tuple[float, float]:
+        alone = together = 0.0
+        reached = set()
+        for op in region:
+            cycles = _CYCLES.get(op.kind, _PLAIN)
+            costs = cycles, cycles * _VECTOR / self._width
+            if op.regions:
+                costs = self._branch(op) if op.kind == "if" else self._loop(op)
+            elif op.kind in ("load", "store", "atomic") and self._strides.get(op.args[0], 0) > _NEAR:
+                base, offset = split_constant(op.args[0])
+                reached.add((op.kind, op.attr.buffer, base, offset // 4))
+            alone, together = alone + costs[0], together + costs[1]
+        return alone, together + _SCATTERED * len(reached)
+
+    def _branch(self, op: Op) -> tuple[float, float]:
+        alone, together = map(sum, zip(*map(self.region, op.regions)))
+        if op in self._uniformity.divergent:
+            return alone / 2 + _MISPREDICTION / 4, together
+        return alone / 2, together / 2
+
+    def _loop(self, op: Op) -> tuple[float, float]:
+        alone, together = self.region(op.regions[0])
+        if op.kind == "loop" or any(self._strides.get(bound) == math.inf for bound in op.args):
+            return _UNEVEN_TRIPS * alone + _MISPREDICTION, _UNEVEN_TRIPS * together * _WAITING
+        is_known = all(bound.kind == "const" for bound in op.args)
+        trips = max(1, op.args[1].attr - op.args[0].attr) if is_known else _UNKNOWN_TRIPS
+        if trips >= 2 * self._width and _llvm_can_widen(op):
+            alone *= _WAITING * _VECTOR / self._width
+        return trips * alone, trips * together
+
+
+def best_lane_axis(body: Region, loop: Op, width: int) -> int:
+    """The last, unless memory runs along another one for more accesses."""
+    accesses = [op.args[0] for op in walk(loop.regions[0]) if op.kind in ("load", "store", "atomic")]
+
+    def scattered(axis: int) -> int:
+        strides = strides_of(body, loop.attr.indices[axis], set())
+        return sum(strides.get(index, 0) > _NEAR for index in accesses)
+
+    def is_long(begin: Op, end: Op) -> bool:
+        return not begin.kind == end.kind == "const" or end.attr - begin.attr >= width
+
+    last = len(loop.attr.indices) - 1
+    if last == 0 or not (at_last := scattered(last)):
+        return last
+    others = [(scattered(axis), axis) for axis in range(last) if is_long(*loop.args[2 * axis : 2 * axis + 2])]
+    fewest, axis = min(others, default=(at_last, last))
+    return axis if 2 * fewest < at_last else last
+
+
+def is_faster_alone(body: Region, loop: Op, lane_index: Op, width: int) -> bool:
+    if not any(op.kind in ("for", "loop") for op in walk(loop.regions[0])):
+        return False
+    alone, together = _Estimate(body, loop, lane_index, width).region(loop.regions[0])
+    return _MARGIN * alone < together

@@ -1,0 +1,1 @@
+"""From places and trees to buffers and indices."""

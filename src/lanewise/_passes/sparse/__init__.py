@@ -1,0 +1,1 @@
+"""Sparse trees: their upkeep between tasks, and the walks that lowering builds."""

@@ -1,0 +1,111 @@
+"""What a task does to sparse trees, and the tasks that keep their lists and pools in order around it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from ..._device_library import sparse as runtime
+from ..._device_library.tracing import LibraryTracer
+from ..._errors import TaichiSyntaxError, located
+from ..._frontend.functions import Func
+from ..._ir.analysis import walk_calls
+from ..._ir.nodes import Op, Region, Task
+from ..._layout.tree import Leaf, Node
+
+
+@dataclass
+class Changes:
+    """For each node, an operation that may activate or deactivate its cells."""
+
+    activated: dict[Node, Op] = field(default_factory=dict)
+    deactivated: dict[Node, Op] = field(default_factory=dict)
+
+    @property
+    def collected(self) -> list[Node]:
+        """The pooled nodes that may lose blocks. An emptied dynamic list keeps its own."""
+        nodes = (below for node in self.deactivated for below in node.subtree())
+        kept = {node for node in self.deactivated if node.kind == "dynamic"}
+        freed = {below for node in self.deactivated for child in node.children for below in child.subtree()}
+        return [node for node in dict.fromkeys(nodes) if node.pool and (node not in kept or node in freed)]
+
+
+def own_cell_depth(loop: Op | None, node: Node, coordinates: tuple[Op, ...]) -> int:
+    """How many nodes from the top of the path to this cell are also on the path to the struct-for's own cell."""
+    if loop is None or loop.kind != "cells":
+        return 0
+    visited: Node = loop.attr.node
+    own, given = dict(zip(visited.extents, loop.attr.indices)), dict(zip(node.extents, coordinates))
+    depth = 0
+    for step, other in zip(node.path, visited.path):
+        if step is not other or any(
+            given[axis] is not own[axis] or node.extents[axis] != visited.extents[axis] for axis in step.extents
+        ):
+            break
+        depth += 1
+    return depth
+
+
+def changes_of(body: Region, no_activate: frozenset[Node]) -> Changes:
+    changes = Changes()
+    loop = next((op for op in body if op.kind == "cells" and not op.attr.in_order), None)
+    weak: dict[Node, Op] = {}
+    for op in walk_calls(body):
+        if op.kind == "deactivate":
+            changes.deactivated.setdefault(op.attr, op)
+        elif op.kind in ("activate", "append"):
+            for step in op.attr.path:
+                changes.activated.setdefault(step, op)
+        elif op.kind in ("write", "update") and op.attr.place.is_sparse:
+            leaf: Leaf = op.attr.place
+            depth = own_cell_depth(loop, leaf.node, op.args)
+            for position, step in enumerate(leaf.node.path):
+                if step not in no_activate:
+                    (changes.activated if position >= depth else weak).setdefault(step, op)
+    if changes.deactivated:
+        # A write brings back the loop's own cell under a bitmasked or dynamic node, and is dropped under the others.
+        changes.activated |= {node: op for node, op in weak.items() if node.kind in ("bitmasked", "dynamic")}
+    return changes
+
+
+def listed_node(node: Node, own_list: bool = True) -> Node | None:
+    """The deepest node on the path whose active cells are kept in a list."""
+    return next(
+        (step for step in reversed(node.path) if step.pool or (step.list and (own_list or step is not node))), None
+    )
+
+
+def with_upkeep(
+    task: Task, changes: Changes, library: LibraryTracer, tasks_of: Callable[[Region], list[Task]]
+) -> tuple[list[Task], Task, list[Task]]:
+    """The tasks to run before this one, the task itself, and those to run after it."""
+    loop = next((op for op in task.body if op.kind in ("parallel", "cells")), None)
+    if loop is not None and not loop.attr.in_order:
+        _refuse_racing_changes(changes)
+
+    def library_tasks(kind: str, function: Func, node: Node, refreshes: Node | None = None) -> list[Task]:
+        found = tasks_of(library.kernel(function, node))
+        return [replace(one, kind=f"{kind} ({one.kind})", refreshes=refreshes, is_library=True) for one in found]
+
+    before: list[Task] = []
+    listed = listed_node(loop.attr.node) if loop is not None and loop.kind == "cells" else None
+    while listed is not None:
+        function = runtime.list_blocks if listed.pool else runtime.list_cells
+        before[:0] = library_tasks("list generation", function, listed, listed)
+        listed = None if listed.pool else listed_node(listed, own_list=False)
+
+    after = [one for node in changes.collected for one in library_tasks("collection", runtime.collect, node)]
+    # A collection leaves its pool's list up to date, but a bitmasked node's list is made when it is next needed.
+    dirties = {node for node in changes.activated if node.pool or node.list}
+    dirties |= {below for node in changes.deactivated for below in node.subtree() if below.list}
+    return before, replace(task, dirties=frozenset(dirties)), after
+
+
+def _refuse_racing_changes(changes: Changes) -> None:
+    for node, op in changes.activated.items():
+        if node in changes.deactivated and node.kind in ("pointer", "hash"):
+            error = TaichiSyntaxError(
+                f"This parallel loop both activates and deactivates cells of {node.name}, and the result would depend "
+                "on the order of its iterations. Use two loops, or ti.no_activate if the writes should not activate."
+            )
+            raise located(error, op.where)
