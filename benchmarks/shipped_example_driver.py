@@ -40,17 +40,18 @@ def fix_options(arch: str, seed: int, serial: bool, shared: bool) -> None:
 def order_random_loops() -> None:
     """Make lanewise run the loops that draw random numbers in order. The others keep their lanes and threads."""
     from lanewise._ir.analysis import walk
-    from lanewise._kernel import compilation
+    from lanewise._kernel import kernels
 
-    original = compilation.compile_kernel
+    original = kernels.trace
 
-    def compile_kernel(kernel, *arguments):
-        for op in kernel.body:
+    def trace(*arguments):
+        traced = original(*arguments)
+        for op in traced.program.ops:
             if op.kind in ("parallel", "cells") and any(inner.kind == "random" for inner in walk(op.regions[0])):
                 op.attr.threads = 1
-        return original(kernel, *arguments)
+        return traced
 
-    compilation.compile_kernel = compile_kernel
+    kernels.trace = trace
 
 
 def shared_generators(own_random):

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from lanewise._devices import backend
+from lanewise._compiler.offline import offline_target
 from lanewise._devices.features import describe
 from lanewise._ir.target import Options
 
@@ -12,7 +12,7 @@ ARCHS = {"cpu": "CPU", "cuda": "CUDA", "vulkan": "Vulkan", "metal": "Metal"}
 
 
 def table() -> str:
-    columns = [describe(backend(arch).offline_target(arch, Options()).capabilities) for arch in ARCHS]
+    columns = [describe(offline_target(arch, Options()).capabilities) for arch in ARCHS]
     rows = [["Feature", *ARCHS.values()], ["---"] * (1 + len(ARCHS))]
     rows += [[feature, *[column[feature] for column in columns]] for feature in columns[0]]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)

@@ -4,21 +4,18 @@ With LANEWISE_TEST_NVRTC=1 all go as far as PTX, and a sample of the short ones 
 all do. NVRTC is slow to start, so it gets batches, between tests. Its error names the test that made the kernel.
 """
 
-import dataclasses
 import os
-import warnings
 import zlib
 from collections import defaultdict
-from unittest import mock
 
 import pytest
 
 from lanewise._codegen.cuda.printer import prelude
-from lanewise._compiler.cuda.target import CudaTarget, nvrtc_version, run_nvrtc
-from lanewise._device_library.tracing import LibraryTracer
+from lanewise._compiler.build import after_stages
+from lanewise._compiler.cuda.nvrtc import nvrtc_version, run_nvrtc
+from lanewise._compiler.cuda.target import CudaTarget
+from lanewise._devices import interface
 from lanewise._errors import TaichiCompilationError
-from lanewise._ir import verifier
-from lanewise._kernel import compilation
 
 #: Each kernel gets one: the oldest, the first with `redux.sync`, the first with vector atomics, and the newest.
 ARCHITECTURES = (75 if nvrtc_version() >= (13, 0) else 70, 80, 90, 120)
@@ -46,30 +43,24 @@ def compile_batch(sources, flags, as_ptx):
 
 class NvrtcCheck:
     def __init__(self):
-        self._compile_kernel = compilation.compile_kernel
         self._assembles_all = os.environ["LANEWISE_TEST_NVRTC"] == "machine-code"
         self._seen, self._batches = set(), defaultdict(list)
-        compilation.compile_kernel = self._compile_for_both
+        self._build, interface.build = interface.build, self._build_for_both
 
-    def _compile_for_both(self, kernel, capabilities, options, library, *rest):
-        copy = dataclasses.replace(kernel)
-        program = self._compile_kernel(kernel, capabilities, options, library, *rest)
-        if capabilities.name == "cpu" and options.cpu_lanes is None:
-            description = f"{kernel.name} of {os.environ.get('PYTEST_CURRENT_TEST')}"
+    def _build_for_both(self, traced, own, cache):
+        artifact = self._build(traced, own, cache)
+        if own.capabilities.name == "cpu" and own.options.cpu_lanes is None:
+            description = f"{traced.name} of {os.environ.get('PYTEST_CURRENT_TEST')}"
             turn, choice = divmod(zlib.crc32(description.encode()), len(ARCHITECTURES))
-            target = CudaTarget(options, ARCHITECTURES[choice], shared_memory=capabilities.shared_memory + 1024)
-            # The test has seen the warnings and the stages once.
-            with warnings.catch_warnings(action="ignore"), mock.patch.object(verifier, "_observers", []):
-                source = target.source(
-                    self._compile_kernel(copy, target.capabilities, options, LibraryTracer(target.capabilities), *rest)
-                )
+            target = CudaTarget(own.options, ARCHITECTURES[choice], own.capabilities.shared_memory + 1024)
+            source = target.source(after_stages(traced, target)[0])
             if source not in self._seen:
                 self._seen.add(source)
                 is_sampled = turn % SAMPLE_ONE_IN == 0 and source.count("\n") <= SAMPLE_MOST_LINES
                 as_ptx = not (self._assembles_all or is_sampled)
                 flags = (*target.flags(as_ptx), *(NO_OPTIMISER if as_ptx else []))
                 self._batches[flags, as_ptx].append((description, source))
-        return program
+        return artifact
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, nextitem):

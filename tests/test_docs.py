@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from lanewise._runtime.config import IGNORED_OPTIONS, Config
+from lanewise._compat.options import IGNORED_OPTIONS
+from lanewise._runtime.config import Config
 
 PROJECT = Path(__file__).parent.parent
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]

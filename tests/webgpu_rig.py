@@ -1,18 +1,24 @@
 """Runs IR that was built by hand on a Vulkan device."""
 
+import copy
 import os
 
 import numpy as np
 import pytest
 
-from lanewise._devices import backend
+from lanewise._compiler.artifact import TreePart
+from lanewise._compiler.build import build
+from lanewise._compiler.cache import no_cache
 from lanewise._devices.interface import DeviceRequest
+from lanewise._devices.opening import open_device
 from lanewise._errors import UnavailableError
 from lanewise._ir import dtypes
 from lanewise._ir.builder import Builder
 from lanewise._ir.nodes import Address, Buffer, Loop, Op, Program, Task
 from lanewise._ir.target import Options
 from lanewise._ir.verifier import verify
+from lanewise._layout.tree import Tree
+from lanewise._passes.pipeline import COMMON
 
 PROFILES = ["vulkan", "minimal"]
 
@@ -23,8 +29,8 @@ def open_vulkan(profile=None, **options):
     if archs and "vulkan" not in archs.split(","):
         pytest.skip("LANEWISE_TEST_ARCHS does not name vulkan")
     try:
-        request = DeviceRequest(Options(**options), cache=lambda key, build: build(), profile=profile)
-        return backend("vulkan").open_device("vulkan", request)
+        request = DeviceRequest(Options(**options), no_cache, profile=profile)
+        return open_device("vulkan", request)
     except UnavailableError as error:
         if archs:
             raise
@@ -39,7 +45,7 @@ class Rig(Builder):
         self.device = open_vulkan(profile, **options)
         self.capabilities = self.device.target.capabilities
         self.memories = {}
-        self.params = []
+        self.params, self.tree = [], Tree()
 
     def needs(self, *needed):
         if not self.capabilities.dtypes.issuperset(needed):
@@ -71,9 +77,16 @@ class Rig(Builder):
 
     def compile(self, simt=False):
         verify(self.region, "the test", "lowered")
-        task = Task("test", self.region, simt)
-        program = Program("test", self.params, [task], list(self.memories), [], set(), [], False, False)
-        return self.device.load(program, self.memories)
+        return self.launcher([Task("test", self.region, simt)])
+
+    def launcher(self, tasks):
+        """Gives a function of the parameters' values. The root of `tree` can stand for a list."""
+        target = copy.copy(self.device.target)
+        self.tree.buffers, target.stages = list(self.memories), target.stages[len(COMMON) :]
+        artifact = build(Program("test", self.params, tasks, (self.tree,)), target, no_cache)
+        memories = [self.memories[self.tree.buffers[slot.source.number]] for slot in artifact.buffers]
+        run = self.device.load(artifact).bind(memories, {TreePart(0, 0): self.tree.root})
+        return lambda *values: run(values)
 
     def run(self, *values, simt=False):
         self.compile(simt)(*values)

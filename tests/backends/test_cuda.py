@@ -3,6 +3,7 @@
 import gc
 import re
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -138,7 +139,7 @@ def test_the_users_names_do_not_reach_the_source():
 # Results of the optimisations.
 
 
-def test_an_array_argument_need_not_be_aligned(cuda, monkeypatch):
+def test_an_array_argument_need_not_be_aligned(cuda):
     cuda()
     x = ti.ndarray(ti.f32, 2004)
 
@@ -148,9 +149,9 @@ def test_an_array_argument_need_not_be_aligned(cuda, monkeypatch):
             a[i] = a[i] + i
 
     number(x, 2004)
-    with monkeypatch.context() as patch:  # as a slice of another library's array would be
-        patch.setattr(x._memory, "handle", x._memory.handle + 4)
-        number(x, 2003)
+    interface = x.__cuda_array_interface__
+    shifted = interface | {"data": (interface["data"][0] + 4, False), "shape": (2003,)}
+    number(SimpleNamespace(__cuda_array_interface__=shifted), 2003)
     np.testing.assert_array_equal(x.to_numpy(), np.arange(2004) + np.r_[0, np.arange(2003)])
 
 
@@ -228,7 +229,7 @@ def test_a_bound_that_the_device_computed_is_not_read_by_the_host(gpu, monkeypat
             x[i] = 1
 
     with monkeypatch.context() as patch:
-        patch.setattr("cuda.bindings.driver.cuMemcpyDtoH", None)
+        patch.setattr("cuda.bindings.driver.cuMemcpyDtoHAsync", None)
         mark(2001)
     assert x.to_numpy().sum() == 4002
 
@@ -325,7 +326,7 @@ def test_a_gpu_that_cannot_be_used_names_the_cause(gpu):
 @pytest.mark.parametrize(("name", "value"), [("driver_version", 12020), ("compute_capability", 70)])
 def test_an_older_driver_or_gpu_takes_cuda_12(gpu, monkeypatch, name, value):
     from lanewise._compiler.cuda.installation import BINDINGS
-    from lanewise._compiler.cuda.target import nvrtc_version
+    from lanewise._compiler.cuda.nvrtc import nvrtc_version
 
     assert nvrtc_version()[0] == BINDINGS
     monkeypatch.setattr(gpu, name, value)

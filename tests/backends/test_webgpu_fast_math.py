@@ -8,7 +8,7 @@ import pytest
 from webgpu_rig import open_vulkan
 
 import lanewise as ti
-from lanewise._codegen.wgsl import profiles
+from lanewise._hardware import profiles
 from lanewise._runtime.context import current
 
 _OPERAND = r"(\w+|\(-[\w.+-]+\)|[\d.e+-]+f|bitcast<f32>\(\w+ \^ u32\(args.zero\)\))"

@@ -12,7 +12,7 @@ from webgpu_rig import PROFILES, Rig, open_vulkan
 from lanewise._devices.webgpu.pacing import Cost
 from lanewise._errors import TaichiCompilationError, TaichiRuntimeError
 from lanewise._ir.dtypes import ALL, f32, f64, i8, i32, i64, u1, u8, u16, u32, u64
-from lanewise._ir.nodes import Address, Buffer, Program, Task
+from lanewise._ir.nodes import Address, Buffer, Task
 from lanewise._ir.operations import OPERATIONS
 
 
@@ -147,7 +147,7 @@ def test_a_launch_does_not_keep_its_arrays():
         buffer = weakref.ref(memory.handle.slab.buffer)
         del memory
         assert buffer() is None
-        assert not launch.bound
+        assert not any(binding.bound for binding in b.device._queue.launchers)
     finally:
         gc.enable()
 
@@ -210,10 +210,10 @@ def test_a_list_is_refreshed_only_after_a_task_that_dirties_it():
             with b.inside([]) as body:
                 b.atomic("add", counts, b.int(cell), b.true, b.int(1))
             tasks.append(Task("test", body, **mark))
-        return b.device.load(Program("test", [], tasks, list(b.memories), [], set(), [], False, False), b.memories)
+        return b.launcher(tasks)
 
-    visit = load((0, {"refreshes": "list"}), (1, {"refreshes": "list"}), (2, {}))
-    change = load((2, {"dirties": frozenset({"list"})}))
+    visit = load((0, {"refreshes": b.tree.root}), (1, {"refreshes": b.tree.root}), (2, {}))
+    change = load((2, {"dirties": frozenset({b.tree.root})}))
     for launch in (visit, visit, change, visit, visit):
         launch()
     assert b.fetch(counts).tolist() == [2, 2, 5]

@@ -236,6 +236,6 @@ def test_ctrl_c_in_a_wait_loses_no_array_and_no_output(press_ctrl_c, capsys):
     speak()
     press_ctrl_c()
     with pytest.raises(KeyboardInterrupt):
-        current().report()
+        current().stream.report()
     ti.sync()
     assert capsys.readouterr().out == "said\n"

@@ -75,6 +75,9 @@ class Gpu:
         self.events = {}
         self.allocations = {}
         self.modules = {}
+        #: That of the latest launch or copy.
+        self.last_stream = None
+        self._streams = {CU_STREAM_LEGACY}
         self._machine = machine
         self._pinned = []
         self._functions = {}
@@ -175,6 +178,22 @@ class Gpu:
         _require(limit == CUlimit.CU_LIMIT_STACK_SIZE, "UNSUPPORTED_LIMIT", "only the stack is emulated")
         self._stack_bytes = value
 
+    # Streams
+
+    @_entry_point(POINTER(c_void_p), c_uint)
+    def cuStreamCreate(self, stream, flags):
+        _require(flags == 0, "NOT_SUPPORTED", "only blocking streams are emulated")
+        stream[0] = number = next(self._handles)
+        self._streams.add(number)
+
+    def _use_stream(self, stream):
+        _require(stream in self._streams, "INVALID_HANDLE", "there is no such stream")
+        self.last_stream = stream
+
+    @_entry_point(c_void_p)
+    def cuStreamSynchronize(self, stream):
+        self._use_stream(stream)
+
     # Events
 
     @_entry_point(POINTER(c_void_p), c_uint)
@@ -251,8 +270,9 @@ class Gpu:
         self._machine.forget_memory(address)
         del self.allocations[address]
 
-    @_entry_point(c_uint64, ctypes.c_ubyte, c_size_t)
-    def cuMemsetD8(self, address, value, size):
+    @_entry_point(c_uint64, ctypes.c_ubyte, c_size_t, c_void_p)
+    def cuMemsetD8Async(self, address, value, size, stream):
+        self._use_stream(stream)
         self._check_range(address, size)
         target = np.ctypeslib.as_array(ctypes.cast(address, POINTER(ctypes.c_ubyte)), (size,))
         for start in range(0, size, 1 << 20):
@@ -260,13 +280,22 @@ class Gpu:
             if value or piece.max():  # writing zeros over zeros would commit the pages
                 piece[:] = value
 
-    @_entry_point(c_uint64, c_void_p, c_size_t)
-    def cuMemcpyHtoD(self, target, source, size):
+    @_entry_point(c_uint64, c_void_p, c_size_t, c_void_p)
+    def cuMemcpyHtoDAsync(self, target, source, size, stream):
+        self._use_stream(stream)
         self._check_range(target, size)
         ctypes.memmove(target, source, size)
 
-    @_entry_point(c_void_p, c_uint64, c_size_t)
-    def cuMemcpyDtoH(self, target, source, size):
+    @_entry_point(c_uint64, c_uint64, c_size_t, c_void_p)
+    def cuMemcpyDtoDAsync(self, target, source, size, stream):
+        self._use_stream(stream)
+        self._check_range(target, size)
+        self._check_range(source, size)
+        ctypes.memmove(target, source, size)
+
+    @_entry_point(c_void_p, c_uint64, c_size_t, c_void_p)
+    def cuMemcpyDtoHAsync(self, target, source, size, stream):
+        self._use_stream(stream)
         self._check_range(source, size)
         ctypes.memmove(target, source, size)
 
@@ -315,7 +344,8 @@ class Gpu:
         module = self.modules[handle][0]
         entry = module.entries[name]
         is_flat = grid_y == grid_z == block_y == block_z == 1
-        _require(is_flat and stream == CU_STREAM_LEGACY and not extra, "NOT_SUPPORTED", "not emulated")
+        _require(is_flat and not extra, "NOT_SUPPORTED", "not emulated")
+        self._use_stream(stream)
         _require(0 < blocks < 1 << 31 and 0 < threads <= entry.max_threads, "INVALID_VALUE", "a bad launch shape")
         limit = self._shared_limits.get(function, _PLAIN_SHARED_MEMORY)
         _require(shared <= limit, "INVALID_VALUE", "more shared memory than the function may have")

@@ -80,6 +80,24 @@ def test_a_launch_waits_for_the_owners_stream_and_that_waits_for_the_launch(emul
     assert emulator.synchronisations == synchronisations + 2
 
 
+@pytest.mark.parametrize("share", [lambda x: x.__dlpack__(), lambda x: add_indices(Interface(x))])
+def test_work_has_a_stream_of_its_own_until_memory_is_shared(emulator, share):
+    x = ti.ndarray(ti.i32, (2, 2))
+    add_indices(x)
+    assert emulator.last_stream not in (0, 1, 2)
+    share(x)
+    add_indices(x)
+    assert emulator.last_stream == 1
+
+
+def test_the_grid_that_inspect_names_is_the_one_that_is_launched(emulator):
+    for shape in (3, 2), (40, 50), (300, 300):
+        x = ti.ndarray(ti.i32, shape)
+        (named,) = ti.inspect(add_indices, x).launches
+        add_indices(x)
+        assert emulator.launches[-1][1:] == (named.blocks, named.block_size)
+
+
 def test_a_consumers_stream_waits_for_ours_and_its_capsule_holds_the_memory(emulator):
     gc.collect()
     before = set(emulator.allocations)

@@ -9,15 +9,16 @@ import math
 from typing import NamedTuple
 
 import lanewise as ti
-from lanewise._devices import backend
+from lanewise._compiler.build import compiling
+from lanewise._compiler.offline import offline_target
 from lanewise._ir.analysis import called_functions, walk, walk_calls
 from lanewise._ir.dtypes import i32, u32
 from lanewise._ir.interpreter import ORDERS, CheckFailedError, Interpreter, InterpreterError, Memory, Storage, Trees
 from lanewise._ir.interpreter.trees import cells_under
 from lanewise._ir.nodes import OUTPUT, SCRATCH, STATUS, WARNINGS, Op, Slot, Task
 from lanewise._ir.printer import format_region
-from lanewise._ir.verifier import observing
-from lanewise._kernel.compilation import deep_recursion
+from lanewise._kernel.specialisation import warn_of
+from lanewise._passes import stages as pipeline
 from lanewise._runtime.context import current
 
 BLOCK = 32
@@ -100,22 +101,23 @@ class Compilation:
     """One kernel with its arguments, compiled for `arch`."""
 
     def __init__(self, kernel, *args, arch="cpu", no_activate=()):
-        session = current()
+        context = current()
         self._kernel, self._args, self._no_activate = kernel, args, frozenset(no_activate)
-        self._target = backend(arch).offline_target(arch, session.options)
-        _, prepared, call = kernel._prepare(args, {})
-        self.stages = []
-
-        def keep(name, ir, level):
-            # The library's tasks mean something only among the lowered ones.
-            if name != "library":
-                self.stages.append(Stage(name, _snapshot(ir, {}), level != "symbolic"))
-
-        with deep_recursion(), observing(keep):
-            compiled = kernel._compile(prepared, call, self._target.capabilities, session.options)
-        self._program, self._allocations = compiled.program, compiled.allocations
-        for number in range(len(self._program.tasks)):
-            self._add_rewrites(number)
+        self._target = offline_target(arch, context.options)
+        _, prepared, call = kernel._prepare(args)
+        self.stages, before = [], None
+        with compiling():
+            self._program, _, self._allocations = kernel._trace(prepared, call, self._target)
+            for allocation in self._allocations:
+                allocation.ensure()
+            compilation = pipeline.Compilation(self._program, self._target.capabilities, context.options)
+            for stage, program in pipeline.run_stages(self._target.stages, compilation):
+                self._program = program
+                # The library's tasks mean something only among the lowered ones.
+                if stage.name != "topology" and self._program is not before:
+                    self.stages.append(Stage(stage.name, self._copied(stage), stage.level != "symbolic"))
+                before = self._program
+        warn_of(compilation.warnings)
 
         values = [value for one, argument in zip(kernel._parameters, prepared) for value in one.values(argument)]
         given = dict(zip(self._program.params, values))
@@ -126,19 +128,16 @@ class Compilation:
         self._results = [place for place in writes if getattr(place, "buffer", None) is SCRATCH]
         self._start = self._decoded(self._host_memory())
 
-    def _add_rewrites(self, number):
-        tasks = self._program.tasks
-
-        def keep(name, body, level):
-            body = _snapshot(body, {})
-            if name == "as_subgroups":  # its loop is over blocks and lanes
-                loop = next(op for op in body if op.kind == "parallel")
-                loop.attr = dataclasses.replace(loop.attr, block_dim=self._target.capabilities.subgroup_size)
-            rewritten = dataclasses.replace(tasks[number], body=body)
-            self.stages.append(Stage(name, [*tasks[:number], rewritten, *tasks[number + 1 :]], True))
-
-        with deep_recursion(), observing(keep):
-            self._target.source(dataclasses.replace(self._program, tasks=[tasks[number]]))
+    def _copied(self, stage):
+        tasks = _snapshot(self._program.tasks, {})
+        if tasks and tasks[0].kind == "kernel":
+            return tasks[0].body
+        names = [one.name for one in self._target.stages]
+        if "subgroups" in names[: names.index(stage.name) + 1]:
+            for task in tasks:
+                if task.block_size:  # its loop is over blocks and lanes
+                    task.loop.attr = dataclasses.replace(task.loop.attr, block_dim=task.lanes)
+        return tasks
 
     def _host_memory(self):
         """A copy of what the CPU holds now. Arguments that overlap share a storage."""
@@ -224,13 +223,15 @@ class Compilation:
         names = [stage.name for stage in self.stages]
         # Until dependences have been resolved, a loop means what it does in order.
         unresolved = self.stages[: names.index("dependences")] if "dependences" in names else []
+        is_cut = False
         for stage in self.changing_stages():
             # A gradient is another program, and lowering chooses the random numbers.
             if stage.name == "differentiate" or (draws and stage.name == "lower"):
                 expected = None
             own_orders = ["forward"] if any(stage is one for one in unresolved) else orders
+            is_cut = is_cut or stage.name == "subgroups"
             # The CPU's lanes need no barrier between them, since they are a vector.
-            for order in ["lockstep"] if stage.name == "as_subgroups" else own_orders:
+            for order in ["lockstep"] if is_cut else own_orders:
                 where = f"After {stage.name}, in {order} order"
                 try:
                     found = self.outcome(stage, order)

@@ -13,7 +13,7 @@ from properties.whole_kernels.printer import HEADER, script
 from stages import FAILED, WARNED, Compilation
 
 import lanewise as ti
-from lanewise._devices import backend
+from lanewise._compiler.offline import offline_target
 from lanewise._frontend.intrinsics.sparse import node_of
 from lanewise._ir.target import Options
 from lanewise._passes.scalar import simplify
@@ -178,7 +178,8 @@ def test_guards(arch, count):
             for j in range(count):
                 rows[i, j] = i + j
 
-    assert check(shift, count, arch=arch, changed_by="guards hoist_guards")[1][WARNED] == (count > 20)
+    hoisting = "hoist_guards" if arch == "cpu" else "coarsen"
+    assert check(shift, count, arch=arch, changed_by=f"guards {hoisting}")[1][WARNED] == (count > 20)
 
 
 @pytest.mark.parametrize("overlap", [False, True])
@@ -353,7 +354,7 @@ def test_barriers_in_a_loop_and_a_ragged_block(arch):
                 continue
             y[i] = total + ti.simt.subgroup.inclusive_add(x[i])
 
-    rewrite = {"cpu": "as_subgroups", "cuda": "lower", "vulkan": "flatten_around_barriers"}[arch]
+    rewrite = {"cpu": "subgroups", "cuda": "lower", "vulkan": "barriers"}[arch]
     check_and_run(scan, 100, arch=arch, orders=["reverse", "lockstep"], changed_by=rewrite)
 
 
@@ -365,7 +366,7 @@ def test_lanes_along_memory():
         for j, i in ti.ndrange((1, 12), 9):
             x[i, j] += i - j
 
-    check(columns, changed_by="along_memory")
+    check(columns, changed_by="lane_axis")
 
 
 @pytest.mark.parametrize("arch", GPUS)
@@ -407,7 +408,7 @@ def test_spread_writes(arch, width):
             if p < 16 or place[p] % 3:
                 total[place[p]] += ti.Vector([p + c for c in ti.static(range(width))])
 
-    check(scatter, arch=arch, changed_by="spread_writes")
+    check(scatter, arch=arch, changed_by="spread")
 
 
 @pytest.mark.parametrize("arch", GPUS)
@@ -422,7 +423,7 @@ def test_widened_loops(arch):
                 state = state * 3 + x[i, j]
             hashes[i] = state
 
-    check(digest, 23, arch=arch, changed_by="widen_loops")
+    check(digest, 23, arch=arch, changed_by="unroll")
 
 
 def test_tiles():
@@ -433,7 +434,7 @@ def test_tiles():
         for i, j in ti.ndrange((1, 66), 65):
             x[j, i] = ti.cast(i + 2 * j, ti.u8)
 
-    check(transpose, arch="cuda", orders=["forward"], changed_by="in_tiles")
+    check(transpose, arch="cuda", orders=["forward"], changed_by="tile")
 
 
 #: Their results depend on the order of iterations, they take too long, or they need a layout before lowering.
@@ -441,7 +442,7 @@ LEFT_OUT = {"winners", "tickets", "large", "field_views"}
 
 
 def small_program(seed, arch):
-    features = supported(backend(arch).offline_target(arch, Options()).capabilities) - LEFT_OUT
+    features = supported(offline_target(arch, Options()).capabilities) - LEFT_OUT
     for attempt in range(100):
         program, _ = generate(100 * seed + attempt, Grammar(features))
         is_small = sum(math.prod(array.shape) for array in program.arrays) < 1500

@@ -2,14 +2,28 @@
 
 import pytest
 
-import lanewise as ti
 from lanewise._ir.dtypes import f32, i8, i32, i64, u1, u32, void
-from lanewise._ir.nodes import Access, Address, Buffer, Function, Loop, Message, Op, Slot, Task, Variable, Window
+from lanewise._ir.nodes import (
+    Access,
+    Address,
+    Buffer,
+    Function,
+    Loop,
+    Message,
+    Op,
+    Program,
+    Slot,
+    Task,
+    Variable,
+    Window,
+)
 from lanewise._ir.operations import OPERATIONS
-from lanewise._ir.verifier import InvalidIRError, observing, verified, verify
+from lanewise._ir.target import Capabilities, Options
+from lanewise._ir.verifier import InvalidIRError, verify
 from lanewise._ir.verifier_rules import RULES
 from lanewise._layout.tree import Node, Tree
 from lanewise._passes.gpu import coarsen
+from lanewise._passes.stages import Compilation, Stage, run_stages, with_body
 
 N, X, FLAG = Op("param", i32, attr="n"), Op("param", f32, attr="x"), Op("param", u1, attr="flag")
 V = Variable("v", i32)
@@ -155,27 +169,10 @@ def test_each_task_is_checked_apart_from_the_others():
 
 
 def test_the_environment_turns_it_on(monkeypatch):
-    body = [Op("add", i32, (N,))]
+    broken = Stage("coarsen", lambda program, _: with_body(program, [Op("add", i32, (N,))]))
+    compilation = Compilation(Program("test", [], [Task("kernel", [])]), Capabilities("cpu", False), Options())
     monkeypatch.setenv("LANEWISE_VERIFY", "0")
-    assert verified("coarsen", body) is body
+    assert len(list(run_stages([broken], compilation))) == 1
     monkeypatch.setenv("LANEWISE_VERIFY", "1")
     with pytest.raises(InvalidIRError, match="after coarsen"):
-        verified("coarsen", body)
-
-
-def test_an_observer_sees_the_stages_by_name():
-    ti.init(arch=ti.cpu)
-    x = ti.field(ti.f32, shape=4096)
-
-    @ti.kernel
-    def double():
-        for i in x:
-            x[i] *= 2
-
-    stages = []
-    with observing(lambda stage, ir, level: stages.append((stage, level))):
-        assert "cells a thread" in ti.inspect(double, arch=ti.cuda).ir
-    assert stages[0] == ("trace", "symbolic")
-    assert (
-        stages.index(("split", "symbolic")) < stages.index(("lower", "lowered")) < stages.index(("coarsen", "target"))
-    )
+        list(run_stages([broken], compilation))

@@ -34,7 +34,7 @@ def test_one_thread_keeps_its_lanes_unless_order_is_asked_for():
 
 CTRL_C = """
 import os, signal, socket, sys, threading, time
-from lanewise._backends.cpu import stopping
+from lanewise._devices.cpu import stopping
 
 @ti.real_func
 def depth(n: ti.i32) -> ti.i32:

@@ -12,14 +12,14 @@ from other_machines import APPLE, NEON, WINDOWS, output_of
 
 import lanewise as ti
 from lanewise._compiler.cpu.llvm import Machine
-from lanewise._devices.cpu.linker import Library, imports_of
+from lanewise._devices.cpu.linker import LinkedCode, imports_of
 
 # Leaves only single free pages, 3 GiB apart, above the rest of the free space. Sparse pools leave such gaps by chance.
 PROGRAM = """
 import ctypes, mmap
-from lanewise._backends.cpu.linker import Library
-from lanewise._backends.cpu.llvm import Machine
-from lanewise._runtime.cache import no_cache
+from lanewise._devices.cpu.linker import LinkedCode
+from lanewise._compiler.cpu.llvm import Machine
+from lanewise._compiler.cache import no_cache
 
 source = '''
 declare double @cbrt(double)
@@ -43,7 +43,7 @@ for size in (256 * mmap.PAGESIZE, mmap.PAGESIZE):
         pass
 for k in range(1, count):
     libc.munmap(ctypes.c_long(start + k * gap), ctypes.c_long(mmap.PAGESIZE))
-library = Library(code, {}, ["scale"])
+library = LinkedCode(code, {}, ["scale"])
 print(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(library.address("scale"))(8))
 """
 
@@ -60,7 +60,7 @@ def test_an_import_comes_from_the_caller_or_else_from_the_c_library():
     unary = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
     code, triple = Machine.host().object_code(CALLS.format("llabs")), unary(lambda x: 3 * x)
     own, plain = (
-        Library(code, given, ["run"]) for given in ({"llabs": ctypes.cast(triple, ctypes.c_void_p).value}, {})
+        LinkedCode(code, given, ["run"]) for given in ({"llabs": ctypes.cast(triple, ctypes.c_void_p).value}, {})
     )
     assert [unary(library.address("run"))(-5) for library in (own, plain)] == [-15, 5]
 
@@ -68,18 +68,18 @@ def test_an_import_comes_from_the_caller_or_else_from_the_c_library():
 def test_code_that_cannot_be_linked_is_an_error(monkeypatch):
     host = Machine.host()
     with pytest.raises(ti.TaichiRuntimeError, match="it calls nowhere_to_be_found,"):
-        Library(host.object_code(CALLS.format("nowhere_to_be_found")), {}, ["run"])
+        LinkedCode(host.object_code(CALLS.format("nowhere_to_be_found")), {}, ["run"])
     with pytest.raises(ti.TaichiRuntimeError, match="not in the format"):
-        Library((NEON if host.is_apple else APPLE).object_code(CALLS.format("llabs")), {}, ["run"])
+        LinkedCode((NEON if host.is_apple else APPLE).object_code(CALLS.format("llabs")), {}, ["run"])
     with pytest.raises(ti.TaichiRuntimeError, match="it has no walk"):
-        Library(host.object_code(CALLS.format("llabs")), {}, ["walk"])
+        LinkedCode(host.object_code(CALLS.format("llabs")), {}, ["walk"])
 
     def forbid():
         raise PermissionError(13, "cannot allocate executable memory")
 
     monkeypatch.setattr(llvmlite.binding, "check_jit_execution", forbid)
     with pytest.raises(ti.TaichiRuntimeError, match="executable memory"):
-        Library(host.object_code(CALLS.format("llabs")), {}, ["run"])
+        LinkedCode(host.object_code(CALLS.format("llabs")), {}, ["run"])
 
 
 @pytest.mark.parametrize("machine", [NEON, APPLE, WINDOWS], ids=["neon", "apple", "windows"])
@@ -95,7 +95,7 @@ def test_apples_code_reaches_any_address_without_the_linkers_help():
 
 
 def test_a_library_may_be_collected_as_part_of_a_cycle():
-    library = Library(Machine.host().object_code(CALLS.format("llabs")), {}, ["run"])
+    library = LinkedCode(Machine.host().object_code(CALLS.format("llabs")), {}, ["run"])
     library.itself, watch = library, weakref.ref(library)
     del library
     gc.collect()

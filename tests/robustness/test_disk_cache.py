@@ -7,27 +7,20 @@ from long_runs import needs_posix, output_of, start_python, write_program
 import lanewise as ti
 from lanewise._cli import main
 from lanewise._compiler import cache
-from lanewise._runtime import context as session
+from lanewise._devices import interface
 
 
 @pytest.fixture
 def builds(monkeypatch):
-    """The keys for which a compiler has run."""
-    keys = []
-
-    class Watched(cache.DiskCache):
-        def __call__(self, key, build):
-            return super().__call__(key, lambda: (keys.append(key), build())[1])
-
-    monkeypatch.setattr(session, "DiskCache", Watched)
-    return keys
+    """The kernels whose stages have run."""
+    names, build = [], interface.build
+    monkeypatch.setattr(interface, "build", lambda traced, *rest: (names.append(traced.name), build(traced, *rest))[1])
+    return names
 
 
 @pytest.fixture
 def total(init, tmp_path):
     """As a new run of a program would, it compiles and launches a kernel that uses a global and a function."""
-    if init() not in (ti.cpu, ti.cuda):
-        pytest.skip("the driver keeps its own shaders")
 
     def run(scale=1, shift=1, folder=tmp_path, **options):
         init(offline_cache=True, offline_cache_file_path=folder, **options)
@@ -62,12 +55,12 @@ def test_code_is_used_again_only_while_nothing_has_changed(builds, total):
 
 def test_a_damaged_entry_costs_one_compilation(builds, total, tmp_path):
     total(scale=2)
-    (other,) = entries(tmp_path)
+    others = entries(tmp_path)
     total()
-    (entry,) = set(entries(tmp_path)) - {other}
-    whole = entry.read_bytes()
-    for damaged in (b"", whole[: len(whole) // 2], whole[:-1] + bytes([whole[-1] ^ 1]), other.read_bytes()):
-        entry.write_bytes(damaged)
+    own, other = set(entries(tmp_path)) - set(others), others[0].read_bytes()
+    for damage in (lambda _: b"", lambda whole: whole[:99], lambda whole: whole[:-1] + b"?", lambda _: other):
+        for entry in own:
+            entry.write_bytes(damage(entry.read_bytes()))
         builds.clear()
         assert (total(), total(), len(builds)) == (5050, 5050, 1)
 
@@ -76,11 +69,18 @@ def test_a_folder_that_cannot_be_used_costs_only_compilations(total, tmp_path):
     (tmp_path / "file").touch()
     assert total(folder=tmp_path / "file") == total(folder=tmp_path / "file" / "beneath") == 5050
     total()
-    (entry,) = entries(tmp_path)
-    entry.unlink()
-    entry.mkdir()
+    for entry in entries(tmp_path):
+        entry.unlink()
+        entry.mkdir()
     assert total() == 5050
     assert not list(tmp_path.glob("*.partial"))
+
+
+def test_a_compiler_that_was_replaced_while_it_ran_keeps_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_IMPORTED", 0)
+    monkeypatch.setattr(cache, "_own_digest", cache._own_digest.__wrapped__)
+    assert cache.DiskCache(str(tmp_path), 1 << 20)("key", lambda: b"old") == b"old"
+    assert not entries(tmp_path)
 
 
 @needs_posix

@@ -105,10 +105,9 @@ def small_output(monkeypatch):
     """Formatting 32 MiB of values would take many seconds."""
     from lanewise._device_library import output
     from lanewise._passes.lower import messages
-    from lanewise._runtime import context as session
     from lanewise._runtime import messages as host
 
-    for module in (output, messages, host, session):
+    for module in (output, messages, host):
         monkeypatch.setattr(module, "OUTPUT_ROOM", 20_000)
     monkeypatch.setattr(output._COMPLETE, "start", 20_001)
 
@@ -149,7 +148,7 @@ def counted(n: ti.i32):
     for i in range(ti.cast(n, ti.i64) << 60):
         x[i % 1000] += 1
 
-import lanewise._backends.cpu.stopping as stopping
+import lanewise._devices.cpu.stopping as stopping
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
 stopping.GRACE = 0.2

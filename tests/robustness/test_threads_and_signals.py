@@ -179,7 +179,7 @@ def test_ctrl_c_at_any_line_of_a_launch_runs_all_of_the_kernel_or_none(arch, ctr
                 if count == limit:
                     signal.raise_signal(signal.SIGINT)
             is_cuda_launcher = "function0" in frame.f_globals  # which is generated, and has no file
-            return on_event if is_cuda_launcher or "_backends" in frame.f_code.co_filename else None
+            return on_event if is_cuda_launcher or "_devices" in frame.f_code.co_filename else None
 
         sys.settrace(on_event)
         try:

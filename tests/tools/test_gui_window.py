@@ -1,6 +1,5 @@
 """Windows, on SDL's invisible driver. The tests post the events that a user would cause."""
 
-import importlib.util
 import os
 import runpy
 import subprocess
@@ -25,8 +24,9 @@ def gui(monkeypatch):
 @pytest.mark.parametrize(("missing", "advice"), [("IS_CE", "Uninstall both"), ("Window", "a later pygame-ce")])
 def test_another_pygame_is_named(monkeypatch, missing, advice):
     monkeypatch.delattr(pygame, missing)
+    monkeypatch.delitem(sys.modules, "lanewise._gui.window", raising=False)
     with pytest.raises(RuntimeError, match=rf'{advice}.*-m pip install "lanewise\[gui\]"'):
-        runpy.run_path(importlib.util.find_spec("lanewise._gui.window").origin)
+        runpy.run_module("lanewise._gui.window")
 
 
 def post(gui, kind, **details):

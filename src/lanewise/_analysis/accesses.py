@@ -181,7 +181,7 @@ class Accesses:
     @property
     def synchronises(self) -> bool:
         """Whether threads order their accesses against each other's."""
-        return not self.kinds.isdisjoint(("barrier", "subgroup_barrier", "fence"))
+        return not self.kinds.isdisjoint(("barrier", "block_any", "subgroup_barrier", "fence"))
 
     @cached_property
     def varying(self) -> set[Op]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._ir.nodes import Array, Buffer
-from .._layout.tree import Leaf
+from .._ir.nodes import Array, Buffer, Op
+from .._layout.tree import Leaf, Node
 
 
 def buffer_of(place: Any) -> Buffer | None:
@@ -32,3 +32,12 @@ def are_identical(first: Any, second: Any) -> bool:
     if not (isinstance(first, Array) and isinstance(second, Array)):
         return first is second
     return (first.buffer.same_as or first.buffer) is (second.buffer.same_as or second.buffer)
+
+
+def is_tree_walk(access: Op) -> bool:
+    """Whether a lowered access is to a sparse node's own words: a slot, a bitmask or a length."""
+    return isinstance(owner := access.attr.owner, Node) and owner.is_sparse
+
+
+def is_block_lookup(access: Op) -> bool:
+    return isinstance(owner := access.attr.owner, Node) and owner.is_pooled

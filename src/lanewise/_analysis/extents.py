@@ -47,7 +47,7 @@ def _divisor_of_extent(begin: Op, end: Op) -> int:
     return longest(begin, end) if is_constant(begin, end) else min(alignment(begin), alignment(end))
 
 
-def is_bounded_on_device(loop: Op, params: Iterable[Op]) -> bool:
+def is_bounded_on_device(loop: Op, params: Iterable[object]) -> bool:
     """Whether the host cannot work out the number of iterations from the launch's parameters."""
     names: dict[object, str] = dict.fromkeys(params, "param")
     return any(_in_python(bound, names) is None for bound in loop.args)
@@ -63,6 +63,15 @@ def iterations_in_python(loop: Op, names: Mapping[object, str]) -> str:
         else:
             factors.append(last if first == "0" else f"({last} - {first})")
     return " * ".join(factors if factors and known == 1 else [str(known), *factors])
+
+
+def extents_in_python(loop: Op, names: Mapping[object, str]) -> list[str]:
+    """For each axis. Where only the device knows, it is the most that the bounds allow."""
+    extents = []
+    for begin, end in axes(loop):
+        first, last = _in_python(begin, names), _in_python(end, names)
+        extents.append(f"max({last} - {first}, 0)" if first and last else str(longest(begin, end)))
+    return extents
 
 
 def _in_python(op: Op, names: Mapping[object, str], depth: int = 8) -> str | None:

@@ -7,6 +7,7 @@ import math
 from .._ir.analysis import walk
 from .._ir.nodes import Op, Region
 from .._ir.operations import EFFECT
+from .aliasing import is_block_lookup
 
 #: The stride, in elements, from which a row of lanes leaves the cache before the next row uses the rest of its lines.
 _FAR = 256
@@ -19,7 +20,7 @@ def strides_of(body: Region, index: Op, varying: set) -> dict[Op, float]:
         moves = [strides.get(arg, 0.0) for arg in op.args]
         if op.kind == "for" and op.attr.indices[0] is not index:
             strides[op.attr.indices[0]] = moves[0]
-        elif op.kind == "load" and getattr(op.attr.owner, "pool", None) and moves[0] <= 1:
+        elif op.kind == "load" and is_block_lookup(op) and moves[0] <= 1:
             continue  # neighbours share a few blocks
         elif EFFECT[op.kind] != "pure" or not op.dtype.is_int:
             strides[op] = math.inf if any(moves) or (op.kind == "get" and op.attr in varying) else 0.0

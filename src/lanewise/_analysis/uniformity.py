@@ -8,7 +8,7 @@ from .._ir.analysis import exits, touched, walk
 from .._ir.nodes import Op, Region, Variable
 from .._ir.operations import LOOPS
 
-_SOURCES = frozenset({"lane_id", "thread_id", "atomic", "update", "random", "append", "subgroup_scan"})
+_SOURCES = frozenset({"lane_id", "thread_id", "atomic", "update", "random", "append", "subgroup_scan", "has_iteration"})
 _SUBGROUP_WIDE = frozenset({"ballot", "subgroup_reduce", "block_reduce"})
 
 
@@ -65,6 +65,8 @@ class Uniformity:
             elif kind == "set":
                 if differs or self.is_partial(op.attr, path):
                     varying.add(op.attr)
+            elif kind == "block_any":
+                continue
             elif kind in _SUBGROUP_WIDE:
                 if self._block_wide:
                     varying.add(op)

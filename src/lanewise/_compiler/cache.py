@@ -1,8 +1,8 @@
 """Compiled code on disk. An entry is the SHA-256 of its key and contents, then the contents.
 
-A back end's key holds the printed source, the compiler's version and the machine. The back ends' own source is added
-here, since it says how the compiler is run. So no entry is ever stale. Whatever goes wrong with the folder costs only a
-compilation.
+An artifact is kept under the key of its trace, and machine code also under its printed source, which outlasts a change
+to a comment. A digest of lanewise's own source is added to each key, so no entry is ever stale. Whatever goes wrong
+with the folder costs only a compilation.
 """
 
 from __future__ import annotations
@@ -12,14 +12,22 @@ import functools
 import hashlib
 import os
 import re
+import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 from .._system.files import PARTIAL, replacing
 
 SUFFIX = ".lwc"
 #: Nothing else in the folder is ever counted or removed.
 _OURS = re.compile(rf"[0-9a-f]{{64}}\{SUFFIX}(\.[0-9a-f]+\{PARTIAL})?")
+_IMPORTED = time.time()
+
+
+class Cache(Protocol):
+    def __call__(self, key: str, build: Callable[[], bytes]) -> bytes:
+        """What `build` gave for this key, now or in an earlier process. The key holds all that it depends on."""
 
 
 def default_folder() -> Path:
@@ -33,9 +41,17 @@ def no_cache(key: str, build: Callable[[], bytes]) -> bytes:
 
 
 @functools.cache
-def _own_digest() -> bytes:
-    sources = sorted(Path(__file__).parent.glob("*/*.py"))
-    return hashlib.sha256(b"".join([path.read_bytes() for path in sources])).digest()
+def _own_digest() -> bytes | None:
+    """None if lanewise has been installed anew since this process imported it, and so is not what is running."""
+    digest, now = hashlib.sha256(), time.time()
+    for folder, inner, names in os.walk(Path(__file__).parent.parent):
+        inner[:] = sorted(set(inner) - {"__pycache__", "_examples"})
+        for name in sorted(names):
+            with contextlib.suppress(OSError), open(os.path.join(folder, name), "rb", buffering=0) as file:
+                if _IMPORTED < os.fstat(file.fileno()).st_ctime <= now:
+                    return None
+                digest.update(file.readall())
+    return digest.digest()
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -49,13 +65,16 @@ class DiskCache:
         self._folder, self._limit = folder and os.path.abspath(os.path.expanduser(folder)), limit
         #: What may still be written before the folder's size is looked at again.
         self._allowance = 0
+        self._version = _own_digest()
 
     @functools.cached_property
     def folder(self) -> Path:
         return Path(self._folder) if self._folder else default_folder()
 
     def __call__(self, key: str, build: Callable[[], bytes]) -> bytes:
-        digest = hashlib.sha256(_own_digest() + key.encode(errors="surrogatepass")).digest()
+        if self._version is None:
+            return build()
+        digest = hashlib.sha256(self._version + key.encode(errors="surrogatepass")).digest()
         path = self.folder / (digest.hex() + SUFFIX)
         with contextlib.suppress(OSError), open(path, "rb") as file:
             checksum, code = file.read(32), file.read()

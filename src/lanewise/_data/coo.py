@@ -13,8 +13,9 @@ from .._frontend import language as ti
 from .._frontend.arrays import NdarrayType
 from .._frontend.tracer import state
 from .._kernel.kernels import kernel
-from .._runtime.context import LOCK, current
+from .._runtime.context import current
 from .._runtime.lifecycle import sync
+from .._runtime.stream import LOCK
 from .host_access import as_array
 from .snodes import SNode
 

@@ -2,52 +2,80 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from .._devices.interface import CUDA, DEFAULT_STREAM, HOST, Device, Memory
+from .._devices.interface import CUDA, DEFAULT_STREAM, HOST
+from .._devices.transfers import Slice
 from .._errors import TaichiSyntaxError
+from .._frontend.annotations import MatrixType
 from .._frontend.tracer import state
+from .._ir.nodes import Buffer
+from .._kernel.protocols import OwnArray
+from .._layout.offsets import flat_strides
 from .._runtime import dlpack
-from .._runtime.allocation import flat_strides
-from .._runtime.arrays import exported_fields
-from .._runtime.context import LOCK, Session, current
+from .._runtime.arrays import export
+from .._runtime.commands import Command, Copy, Write
 from .._runtime.foreign import is_tensor
+from .._runtime.stream import LOCK, Stream
 from . import coo, kernels
+
+
+def array_of(place: Slice, is_writable: bool) -> np.ndarray:
+    memory, offset, dtype, shape, strides = place
+    return dlpack.array_at(memory.handle + offset, dtype, shape, strides, is_writable, memory)
 
 
 class _Exchange:
     """A view has the shape of `to_numpy()`, and keeps its memory alive even past `ti.reset`."""
 
-    def _placement(self) -> tuple[Session, Memory, int, tuple[int, ...] | None]:
-        """The session, the memory, the offset and the strides. Raises BufferError if strides cannot describe it."""
+    #: The fields of a struct's members, by name. None for other elements.
+    _members: dict[str, Any] | None = None
+
+    @property
+    def _stream(self) -> Stream:
         raise NotImplementedError
+
+    def _placement(self) -> tuple[Slice, Buffer | None]:
+        """With the buffer, for a field. Raises BufferError if strides cannot describe it."""
+        raise NotImplementedError
+
+    def _packed_copy(self: Any) -> Slice:
+        """In new memory on its device."""
+        shape, dtype = self._array_shape(), self.dtype.numpy
+        target = Slice.packed(self._stream.device.allocate(max(math.prod(shape) * dtype.itemsize, 16)), dtype, shape)
+        try:
+            command: Command = Copy(target, self._placement()[0])
+        except BufferError:
+            command = Write(target, self.to_numpy())
+        self._stream.submit(command)
+        return target
 
     def _array_shape(self) -> tuple[int, ...]:
         raise NotImplementedError
 
-    def _shared(self: Any) -> tuple[np.ndarray, Device]:
+    def _shared(self, is_copied: bool = False) -> np.ndarray:
         """On CUDA the array only describes the memory."""
         if state.tracer:
             raise TaichiSyntaxError("A field or an ndarray is turned into an array in Python, not in a kernel.")
-        shape = self._array_shape()
+        self._array_shape()
         with LOCK:
-            session, memory, offset, strides = self._placement()
-            if not isinstance(memory.handle, int):
+            place, buffer = (self._packed_copy(), None) if is_copied else self._placement()
+            if not isinstance(place.memory.handle, int):
                 raise BufferError("Memory on Metal and Vulkan cannot be shared. Copy it with to_numpy().")
-            session.report()
-            if isinstance(self, FieldExchange):
-                exported_fields.add(memory)
-        return dlpack.array_at(memory.handle + offset, self.dtype.numpy, shape, strides, True, memory), session.device
+            self._stream.report()
+            export(place.memory, buffer)
+        return array_of(place, is_writable=True)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         self._array_shape()
         if copy is not True:
             try:
-                if not current().device.is_host:
+                if not self._stream.device.is_host:
                     raise BufferError("Its memory is on a GPU.")
-                return np.asarray(self._shared()[0], dtype, copy=copy)
+                return np.asarray(self._shared(), dtype, copy=copy)
             except BufferError as error:
                 if copy is False:
                     raise ValueError(f"This needs a copy. {error}") from None
@@ -57,7 +85,7 @@ class _Exchange:
         return result
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return current().device.dlpack_device
+        return self._stream.device.dlpack_device
 
     def __dlpack__(
         self: Any,
@@ -73,12 +101,7 @@ class _Exchange:
             raise BufferError(f"It is on the DLPack device {own}, and can only be copied from there to the host.")
         if wanted != own or (copy and own[0] != CUDA):
             return dlpack.capsule_of(np.array(self), HOST, max_version)
-        if copy:
-            from .ndarrays import ScalarNdarray  # which builds on this module
-
-            original, self = self, ScalarNdarray(self.dtype, self._array_shape())
-            self.from_numpy(original.to_numpy())
-        array, device = self._shared()
+        array, device = self._shared(bool(copy)), self._stream.device
         if own[0] == CUDA and stream not in (None, -1, 0, DEFAULT_STREAM):
             with LOCK:
                 device.order_streams(DEFAULT_STREAM, stream)
@@ -89,7 +112,7 @@ class _Exchange:
         try:
             if self.__dlpack_device__()[0] != CUDA:
                 raise BufferError("It is not on a CUDA GPU.")
-            interface = self._shared()[0].__array_interface__
+            interface = self._shared().__array_interface__
         except (BufferError, TypeError) as error:  # consumers ask with hasattr
             raise AttributeError(f"There is no __cuda_array_interface__. {error}") from None
         return {**interface, "stream": DEFAULT_STREAM}
@@ -98,7 +121,7 @@ class _Exchange:
         """A copy, as `to_numpy` gives it. From a GPU to the same GPU, it does not pass through the host."""
         import torch
 
-        if hasattr(self, "field_dict"):
+        if self._members is not None:
             return {name: member.to_torch(device, keep_dims) for name, member in self._members.items()}
         shape = self._array_shape()
         if torch.device(device or "cpu").type == "cpu":
@@ -106,11 +129,14 @@ class _Exchange:
         else:
             result = torch.zeros(shape, dtype=getattr(torch, self.dtype.numpy.name), device=device)
             self._copy_to_tensor(result)
-        return result.reshape(*self.shape, self.n, self.m) if keep_dims and hasattr(self, "m") else result
+        return result.reshape(*self.shape, *self._kept_dims()) if keep_dims else result
+
+    def _kept_dims(self: Any) -> tuple[int, ...]:
+        return self._array_shape()[len(self.shape) :]
 
     def from_torch(self: Any, arr: Any) -> None:
         """Set every active element, as `from_numpy` does."""
-        if hasattr(self, "field_dict"):
+        if self._members is not None:
             if missing := [name for name in self.field_dict if name not in arr]:
                 raise ValueError(f"There is no tensor for {', '.join(missing)}.")
             for name, member in self._members.items():
@@ -129,15 +155,25 @@ class _Exchange:
 
 
 class FieldExchange(_Exchange):
+    @property
+    def _stream(self: Any) -> Stream:
+        first = self._scalars[0]
+        first._placed()
+        return first._allocation.context.stream
+
     def _array_shape(self: Any) -> tuple[int, ...]:
-        if hasattr(self, "field_dict"):
+        if self._members is not None:
             raise TypeError("A field of structs is not one array. Use one of its members.")
         return (*self.shape, *self._element_shape())
 
-    def _element_shape(self: Any) -> tuple[int, ...]:
-        return () if not hasattr(self, "m") else (self.n,) if self.m == 1 else (self.n, self.m)
+    def _kept_dims(self: Any) -> tuple[int, ...]:
+        return (self.n, self.m) if isinstance(self._type, MatrixType) else ()
 
-    def _placement(self: Any) -> tuple[Session, Memory, int, tuple[int, ...]]:
+    def _element_shape(self: Any) -> tuple[int, ...]:
+        shape = self._type.get_shape() if isinstance(self._type, MatrixType) else ()
+        return shape[:1] if shape[1:] == (1,) else shape
+
+    def _placement(self: Any) -> tuple[Slice, Buffer]:
         self._use()
         first, size = self._scalars[0], self.dtype.size
         if first._leaf.is_sparse:
@@ -151,7 +187,8 @@ class FieldExchange(_Exchange):
         offset, strides = found
         element = self._element_shape()
         strides += (element[1] * size, size) if len(element) == 2 else (size,) * len(element)
-        return first._allocation.session, first._allocation.memories[0], offset + first._component * size, strides
+        memory, offset = first._allocation.memories[0], offset + first._component * size
+        return Slice(memory, offset, self.dtype.numpy, self._array_shape(), strides), first._leaf.node.buffer
 
     def _copy_to_tensor(self: Any, tensor: Any) -> None:
         kernels.to_array(self, tensor.view(*self.shape, len(self._scalars)))
@@ -172,8 +209,8 @@ class NdarrayExchange(_Exchange):
     def _array_shape(self: Any) -> tuple[int, ...]:
         return self._whole_shape
 
-    def _placement(self: Any) -> tuple[Session, Memory, int, None]:
-        return self._session, self._memory, 0, None
+    def _placement(self: Any) -> tuple[Slice, None]:
+        return self._slice(), None
 
     def _copy_to_tensor(self: Any, tensor: Any) -> None:
         kernels.copy_array(tensor, self._as_scalars())
@@ -184,5 +221,7 @@ class NdarrayExchange(_Exchange):
     def _as_scalars(self: Any) -> Any:
         """The same memory, with the axes of its elements among its own."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), shape=self._whole_shape, element_shape=(), grad=None)
+        vars(twin).update(
+            vars(self), shape=self._whole_shape, element_shape=(), grad=None, dual=None, _summary=OwnArray._summary
+        )
         return twin

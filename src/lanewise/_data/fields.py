@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import copy
 import functools
-import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._compat import unsupported as _unsupported
+from .._devices.transfers import Slice
 from .._errors import TaichiIndexError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
 from .._frontend.annotations import MatrixType, StructType, converted
 from .._frontend.intrinsics import sparse as sparse_ops
@@ -25,26 +24,25 @@ from .._frontend.values import Expr, leaves, load
 from .._frontend.variables import PlaceRef, assign, check_index, index_op
 from .._ir.dtypes import DType, i32, i64
 from .._ir.nodes import Op
+from .._layout.offsets import byte_offset, flat_strides, split_strides
 from .._layout.tree import Leaf, Node, leaves_of
-from .._runtime.allocation import Allocation, byte_offset, flat_strides, strided_view
-from .._runtime.context import LOCK
+from .._runtime.allocation import Allocation
+from .._runtime.commands import Fill, Read, ReadScalars, Write, WriteScalars
 from .._runtime.recording import recording
 from . import kernels
 from .exchange import FieldExchange
 from .host_access import (
-    HostElements,
+    EvenElements,
     StoredMembers,
     as_array,
     as_scalars,
     checked_index,
-    read_scalars,
+    layout_of,
     scalars_of,
     stored_matrix,
 )
+from .ndarrays import ScalarNdarray
 from .snodes import Placeable, Placement, SNode, use
-
-#: From this many cells, a fill is worth compiling a kernel for on the CPU.
-_LARGE = 1 << 14
 
 
 def _unwrapped(index: Any) -> Any:
@@ -60,8 +58,6 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
     #: The type of an element, and the fields of its scalars in order.
     _type: Any
     _scalars: Sequence[ScalarField]
-    #: The fields of a struct's members, by name. None for other elements.
-    _members: dict[str, Field] | None = None
     grad: Any = None
     dual: Any = None
     to_paddle, from_paddle = _unsupported.to_paddle, _unsupported.from_paddle
@@ -144,84 +140,60 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         raise NotImplementedError
 
     @functools.cached_property
-    def _host_elements(self) -> HostElements | None:
+    def _even_elements(self) -> EvenElements | None:
         first = self._scalars[0]
         leaf = first._placed()
         if leaf.is_sparse or not (len(self._scalars) == 1 or self._is_whole_leaf()):
             return None
-        with first._locked(False) as memory:
-            found = None if memory.host is None else flat_strides(leaf)
-        if found is None:
+        first._allocation.ensure()
+        if (found := flat_strides(leaf)) is None:
             return None
         axes = zip(first._offset, leaf.node.shape, found[1])
-        return HostElements(leaf.dtype, len(self._scalars), found[0] + first._component * leaf.dtype.size, axes)
+        return EvenElements(leaf.dtype, len(self._scalars), found[0] + first._component * leaf.dtype.size, axes)
 
     def _fixed(self, index: Any) -> Any:
         """A checked copy of an index, for a view to keep."""
-        if (elements := self._host_elements) and elements.offset(index) is not None:
+        if (elements := self._even_elements) and elements.offset(index) is not None:
             self._scalars[0]._allocation.check_alive()
             return index
         shape, offset = self._use().shape, self._scalars[0]._offset
         return tuple([item + start for item, start in zip(checked_index(index, shape, offset), offset)])
 
     def _read_scalars(self, index: Any) -> list[Any]:
-        if (elements := self._host_elements) and (offset := elements.offset(index)) is not None:
-            with LOCK:
-                return list(elements.read(self._scalars[0]._memory(True).host, offset))
+        if (elements := self._even_elements) and (offset := elements.offset(index)) is not None:
+            allocation = self._scalars[0]._allocation
+            memories = allocation.memories or allocation.ensure()
+            return allocation.context.stream.submit(ReadScalars(memories[0], offset, elements.layout))
         values: list[Any] = []
         for first, part in self._pieces():
-            leaf, count = first._placed(), part.stop - part.start
+            leaf, count, allocation = first._placed(), part.stop - part.start, first._allocation
             position = checked_index(index, leaf.node.shape, first._offset)
-            allocation = first._allocation
-            with LOCK:
-                allocation.ensure()
-                allocation.session.report()
-                if leaf.is_sparse:
-                    launch, data = self._sparse_access(kernels.read, first, part, position)
-                    launch()
-                    values += (data.view(np.uint8) if leaf.dtype.bits == 1 else data).tolist()
-                else:
-                    offset = byte_offset(leaf, first._component, position)
-                    values += read_scalars(allocation.memories[0], offset, leaf.dtype, count)
-        return values
-
-    def _sparse_access(
-        self, kernel: Any, first: ScalarField, part: slice, position: tuple[int, ...]
-    ) -> tuple[Callable[[], None], np.ndarray]:
-        """A launch that reads into or writes from the array. On the host it is prepared only once. Hold the lock."""
-        allocation, leaf, count = first._allocation, first._placed(), part.stop - part.start
-        key = kernel, leaf, first._component, count
-        if key in allocation.accessors:
-            launch, cell, data = allocation.accessors[key]
-        else:
-            cell, data = np.zeros(8, leaf.node.coordinate_type.numpy), np.zeros(count, leaf.dtype.numpy)
-            arguments = self, part.start, cell, data
-            if allocation.session.device.is_host:
-                launch = kernel._repeatable(*arguments)
-                allocation.accessors[key] = launch, cell, data
+            if leaf.is_sparse:
+                data = np.zeros(count, leaf.dtype.numpy)
+                kernels.read(self, part.start, np.array(position, leaf.node.coordinate_type.numpy), data)
+                values += (data.view(np.uint8) if leaf.dtype.bits == 1 else data).tolist()
             else:
-                launch = functools.partial(kernel, *arguments)
-        cell[: len(position)] = position
-        return launch, data
+                place = allocation.ensure()[0], byte_offset(leaf, first._component, position)
+                values += allocation.context.stream.submit(ReadScalars(*place, layout_of(leaf.dtype, count)))
+        return values
 
     def _write(self, index: Any, value: Any) -> None:
         values = scalars_of(self._type, value)
-        if (elements := self._host_elements) and (offset := elements.offset(index)) is not None:
-            with LOCK:
-                elements.write(self._scalars[0]._memory(False).host, offset, values)
+        if (elements := self._even_elements) and (offset := elements.offset(index)) is not None:
+            allocation, scalars = self._scalars[0]._allocation, list(map(elements.dtype.convert, values))
+            memories = allocation.memories or allocation.ensure()
+            allocation.context.stream.submit(WriteScalars(memories[0], offset, elements.layout, scalars))
             return
         for first, part in self._pieces():
-            leaf = first._placed()
+            leaf, allocation = first._placed(), first._allocation
             position = checked_index(index, leaf.node.shape, first._offset)
-            data = as_scalars(values[part], leaf.dtype)
-            with LOCK:
-                memory = first._memory(False)
-                if leaf.is_sparse:
-                    launch, passed = self._sparse_access(kernels.write, first, part, position)
-                    passed[:] = data
-                    launch()
-                else:
-                    memory.write(byte_offset(leaf, first._component, position), data.view(np.uint8))
+            scalars = list(map(leaf.dtype.convert, values[part]))
+            if leaf.is_sparse:
+                cell = np.array(position, leaf.node.coordinate_type.numpy)
+                kernels.write(self, part.start, cell, np.array(scalars, leaf.dtype.numpy))
+            else:
+                place = allocation.ensure()[0], byte_offset(leaf, first._component, position)
+                allocation.context.stream.submit(WriteScalars(*place, layout_of(leaf.dtype, len(scalars)), scalars))
 
     def __iter__(self) -> Iterator[Any]:
         if state.tracer:
@@ -258,35 +230,39 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         for first, part in self._pieces():
             leaf = first._placed()
             data = as_scalars(values[part], leaf.dtype)
-            if leaf.is_sparse or math.prod(leaf.node.shape) >= _LARGE or recording.recorder:
+            if leaf.is_sparse or recording.recorder:  # a kernel has a gradient
                 kernels.fill(self, part.start, part.stop, data)
             else:
-                with first._dense_view(len(data), True) as view:
-                    view[...] = data
+                first._stream.submit(Fill(first._slice(len(data)), data))
+
+    def _is_sparse(self) -> bool:
+        self._use()
+        return any(leaf.is_sparse for leaf in self._leaves())
 
     def _gather(self) -> np.ndarray:
         """With the scalars along the last axis."""
         outside_kernels("to_numpy")
-        shape, count = self.shape, len(self._scalars)
-        if self._use().is_sparse or any(scalar._placed().is_sparse for scalar in self._scalars):
-            result = np.zeros((*shape, count), self._scalars[0].dtype.numpy)
-            kernels.to_array(self, result)
-            self._scalars[0]._allocation.session.synchronize()
+        shape, dtype, stream = (*self.shape, len(self._scalars)), self._scalars[0].dtype, self._scalars[0]._stream
+        if not self._is_sparse():
+            result = np.empty(shape, dtype.numpy)
+            for first, part in self._pieces():
+                source = first._slice(part.stop - part.start)
+                stream.submit(Read(source, result.reshape(*source.shape[:-1], shape[-1])[..., part]))
             return result
-        result = np.empty((*shape, count), self._scalars[0].dtype.numpy)
-        for first, part in self._pieces():
-            with first._dense_view(part.stop - part.start, False) as view:
-                result.reshape(*view.shape[:-1], count)[..., part] = view
-        return result
+        if stream.device.is_host:
+            kernels.to_array(self, result := np.zeros(shape, dtype.numpy))
+            return result
+        kernels.to_array(self, on_device := ScalarNdarray(dtype, shape))  # so that the zeros need not be sent
+        return on_device.to_numpy()
 
     def _scatter(self, values: np.ndarray) -> None:
         outside_kernels("from_numpy")
-        if self._use().is_sparse or any(scalar._placed().is_sparse for scalar in self._scalars):
+        if self._is_sparse():
             kernels.from_array(self, np.ascontiguousarray(values))
             return
         for first, part in self._pieces():
-            with first._dense_view(part.stop - part.start, True) as view:
-                view[...] = values[..., part].reshape(view.shape)
+            target = first._slice(part.stop - part.start)
+            first._stream.submit(Write(target, values[..., part].reshape(target.shape)))
 
     def copy_from(self, other: Field) -> None:
         """Take the values of another field. Cells that are active there become active here."""
@@ -312,7 +288,7 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         return copy.deepcopy(self)
 
     def __getstate__(self) -> tuple[dict[str, Any], bool]:
-        attributes = {name: value for name, value in vars(self).items() if name != "_host_elements"}
+        attributes = {name: value for name, value in vars(self).items() if name != "_even_elements"}
         if leaf := attributes.get("_leaf"):
             attributes["_leaf"] = leaves_of(leaf.node.tree).index(leaf)
         return attributes, any(one._leaf and one._allocation.fields.get(one._leaf) is self for one in self._scalars[:1])
@@ -342,7 +318,7 @@ class ScalarField(Field):
 
     def __init__(self, dtype: DType, name: str) -> None:
         self.dtype = self._type = dtype
-        self._name = name or "field"
+        self._name = str(name or "field")
         self._leaf: Leaf | None = None
         self._component = 0
         self._offset: tuple[int, ...] = ()
@@ -374,7 +350,7 @@ class ScalarField(Field):
                 f"components. These have {ours[0]} at {ours[1]} and {theirs[0]} at {theirs[1]}."
             )
         use(twin._allocation)
-        setattr(leaf, kind, twin._leaf)
+        tracer().derivatives[leaf] = twin._leaf
 
     def _coordinates(self, indices: list[Any]) -> list[Op]:
         b, leaf = tracer().b, self._placed()
@@ -395,32 +371,11 @@ class ScalarField(Field):
     def _read(self, index: Any) -> Any:
         return self._read_scalars(index)[0]
 
-    def _memory(self, reports: bool) -> Any:
-        """For a caller that holds the lock."""
-        self._allocation.ensure()
-        if reports:
-            self._allocation.session.report()
-        return self._allocation.memories[0]
-
-    @contextmanager
-    def _locked(self, reports: bool = True) -> Iterator[Any]:
-        with LOCK:
-            yield self._memory(reports)
-
-    @contextmanager
-    def _dense_view(self, count: int, is_overwritten: bool) -> Iterator[np.ndarray]:
-        """This scalar and those after it in its leaf, as `strided_view` has them."""
-        leaf = self._placed()
-        with self._locked(not is_overwritten) as memory:
-            data = memory.host
-            if data is None:
-                data = np.zeros(memory.size, np.uint8)
-                is_alone = count == leaf.components and sum(len(n.leaves) for n in leaf.node.tree.root.subtree()) == 1
-                if not (is_overwritten and is_alone):
-                    memory.read(0, data)
-            yield strided_view(leaf, data)[..., self._component : self._component + count]
-            if is_overwritten and memory.host is None:
-                memory.write(0, data)
+    def _slice(self, count: int) -> Slice:
+        """Of a dense field: this scalar and those after it in its leaf, which are the last axis."""
+        leaf, memory, size = self._placed(), self._allocation.ensure()[0], self.dtype.size
+        offset, shape, strides = split_strides(leaf)
+        return Slice(memory, offset + self._component * size, self.dtype.numpy, (*shape, count), (*strides, size))
 
     def to_numpy(self, dtype: Any = None) -> np.ndarray:
         """A copy, with 0 for inactive cells."""

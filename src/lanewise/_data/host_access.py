@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import struct
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from .._devices.interface import Memory
 from .._errors import OutOfRangeError
 from .._frontend.annotations import MatrixType, converted
 from .._frontend.matrix import Matrix, flat_indices
@@ -40,14 +40,17 @@ def checked_index(index: Any, shape: Sequence[int], offset: Sequence[int]) -> tu
     return position
 
 
-class HostElements:
-    """The short way to one element in the host's memory, for a loop in Python that visits many."""
+@functools.cache
+def layout_of(dtype: DType, count: int) -> struct.Struct:
+    return struct.Struct(f"={count}{dtype.struct_code}")
+
+
+class EvenElements:
+    """The short way to one of evenly spaced elements, for a loop in Python that visits many."""
 
     def __init__(self, dtype: DType, count: int, first: int, axes: Iterable[tuple[int, int, int]]) -> None:
         """Each axis is its lowest index, its extent and its stride in bytes."""
-        self._dtype, self._first, self._axes = dtype, first, tuple(axes)
-        self._layout = struct.Struct(f"={count}{dtype.struct_code}")
-        self.read = self._layout.unpack_from
+        self.dtype, self.layout, self._first, self._axes = dtype, layout_of(dtype, count), first, tuple(axes)
 
     def offset(self, index: Any) -> int | None:
         """None unless the index is of Python's integers, and in range."""
@@ -60,15 +63,6 @@ class HostElements:
                 return None
             offset += (item - start) * stride
         return offset
-
-    def write(self, data: Any, offset: int, values: Iterable[Any]) -> None:
-        self._layout.pack_into(data, offset, *map(self._dtype.convert, values))
-
-
-def read_scalars(memory: Memory, offset: int, dtype: DType, count: int) -> list[Any]:
-    values = np.empty(count, dtype.numpy)
-    memory.read(offset, values.view(np.uint8))
-    return (values.view(np.uint8) if dtype.bits == 1 else values).tolist()
 
 
 def scalars_of(element_type: Any, value: Any) -> Sequence[Any]:

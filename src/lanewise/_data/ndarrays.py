@@ -11,23 +11,31 @@ from typing import Any
 import numpy as np
 
 from .._devices.interface import Memory
+from .._devices.transfers import Slice
 from .._errors import TaichiRuntimeError, TaichiSyntaxError
 from .._frontend.annotations import MatrixType, converted
 from .._frontend.arrays import ArrayDescription
 from .._frontend.tracer import state
 from .._frontend.values import leaves, scalar_type
 from .._ir.dtypes import DType
-from .._kernel.protocols import OwnArray
-from .._runtime.arrays import ArrayView
-from .._runtime.context import LOCK, current
+from .._kernel.protocols import OwnArray, form_number
+from .._runtime.arrays import ArrayView, form_of
+from .._runtime.commands import Copy, Fill, Read, ReadScalars, Write, WriteScalars
+from .._runtime.context import current
 from .._runtime.recording import paused, recording
+from .._runtime.stream import LOCK, Stream
 from . import kernels
 from .exchange import NdarrayExchange
-from .host_access import as_array, as_scalars, checked_index, read_scalars, scalars_of, stored_matrix
+from .host_access import as_array, as_scalars, checked_index, layout_of, scalars_of, stored_matrix
 
 
 class Ndarray(NdarrayExchange, OwnArray):
     """A dense array on the device. A kernel takes it as an argument, and is not compiled again for another shape."""
+
+    grad: Ndarray | None = None
+    dual: Ndarray | None = None
+    #: Whether it is or has been another array's `grad` or `dual`.
+    _is_derivative = False
 
     def __init__(self, element: DType | MatrixType, shape: Any) -> None:
         extents = tuple(shape) if hasattr(shape, "__len__") else (shape,)
@@ -37,21 +45,35 @@ class Ndarray(NdarrayExchange, OwnArray):
         self.shape = tuple(map(operator.index, extents))
         self.dtype: DType = element if isinstance(element, DType) else element.dtype
         self.element_shape = () if isinstance(element, DType) else element.get_shape()
-        self.grad: Ndarray | None = None
-        self.dual: Ndarray | None = None
-        self._session, self._ended = current(), ""
+        self._context, self._ended = current(), ""
         self._whole_shape = (*self.shape, *self.element_shape)
         with LOCK:
-            self._held: Memory | None = self._session.device.allocate(
+            self._held: Memory | None = self._context.device.allocate(
                 max(math.prod(self._whole_shape) * self.dtype.size, 16)
             )
-        self._session.dependents.add(self)
+        self._context.dependents.add(self)
+        self._summarise()
+
+    def _summarise(self) -> None:
+        if self._held is None or any(one and one._held is None for one in (self.grad, self.dual)):
+            self._summary = OwnArray._summary
+            return
+        view, is_linked = self._view(), self.grad or self.dual or self._is_derivative
+        self._summary = form_number(None if is_linked else form_of(view)), view.handle, tuple(view.values[1:])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("grad", "dual"):
+            if isinstance(value, Ndarray):
+                value._is_derivative = True
+                value._summarise()
+            self._summarise()
 
     def get_type(self) -> ArrayDescription:
         return ArrayDescription(self._type, self.shape, self.grad is not None)
 
     def release(self, reason: str) -> None:
-        self._held, self._ended = None, reason
+        self._held, self._ended, self._summary = None, reason, OwnArray._summary
 
     @property
     def _memory(self) -> Memory:
@@ -62,13 +84,24 @@ class Ndarray(NdarrayExchange, OwnArray):
         return self._held
 
     def _view(self) -> ArrayView:
-        memory = self._memory
+        view = self._own_view()
+        view.grad = self.grad._own_view() if self.grad else None
+        view.dual = self.dual._own_view() if self.dual else None
+        return view
+
+    def _own_view(self) -> ArrayView:
+        memory = self._held or self._memory
         view = ArrayView(self.dtype, self._whole_shape, None, memory.handle, memory, len(self.element_shape))
         if isinstance(memory.handle, int):
             view.span = memory.handle, memory.handle + memory.size - 1
-        view.grad = self.grad._view() if self.grad else None
-        view.dual = self.dual._view() if self.dual else None
         return view
+
+    @property
+    def _stream(self) -> Stream:
+        return self._context.stream
+
+    def _slice(self) -> Slice:
+        return Slice.packed(self._memory, self.dtype.numpy, self._whole_shape)
 
     def _offset(self, index: Any) -> int:
         self._memory  # noqa: B018  # raises in a kernel, before a run-time index is looked at
@@ -78,14 +111,12 @@ class Ndarray(NdarrayExchange, OwnArray):
         return position * math.prod(self.element_shape) * self.dtype.size
 
     def _store(self, offset: int, values: Sequence[Any]) -> None:
-        with LOCK:
-            self._memory.write(offset, as_scalars(values, self.dtype).view(np.uint8))
+        scalars = list(map(self.dtype.convert, values))
+        self._stream.submit(WriteScalars(self._memory, offset, layout_of(self.dtype, len(scalars)), scalars))
 
     def _load(self, offset: int) -> list[Any]:
-        with LOCK:
-            memory = self._memory
-            self._session.report()
-            return read_scalars(memory, offset, self.dtype, math.prod(self.element_shape))
+        layout = layout_of(self.dtype, math.prod(self.element_shape))
+        return self._stream.submit(ReadScalars(self._memory, offset, layout))
 
     def __getitem__(self, index: Any) -> Any:
         offset = self._offset(index)
@@ -105,46 +136,45 @@ class Ndarray(NdarrayExchange, OwnArray):
 
     def fill(self, val: Any) -> None:
         values, memory = as_scalars(list(leaves(converted(self._type, val))), self.dtype), self._memory
-        if memory.host is None or recording.recorder:
+        if recording.recorder:  # a kernel has a gradient
             kernels.fill_array(self, values)
-            return
-        with LOCK:
-            count = math.prod(self._whole_shape)
-            memory.host[: count * self.dtype.size].view(self.dtype.numpy).reshape(-1, len(values))[...] = values
+        else:
+            self._stream.submit(Fill(Slice.packed(memory, values.dtype, (math.prod(self.shape), len(values))), values))
 
     def to_numpy(self) -> np.ndarray:
         """A copy."""
-        result = np.empty(self._whole_shape, self.dtype.numpy)
-        with LOCK:
-            memory = self._memory
-            self._session.report()
-            if result.size:
-                memory.read(0, result.reshape(-1).view(np.uint8))
+        self._stream.submit(Read(self._slice(), result := np.empty(self._whole_shape, self.dtype.numpy)))
         return result
 
     def from_numpy(self, arr: Any) -> None:
-        values = as_array(arr, self._whole_shape, self.dtype)
-        with LOCK:
-            if values.size:
-                self._memory.write(0, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+        self._stream.submit(Write(self._slice(), as_array(arr, self._whole_shape, self.dtype)))
 
     def copy_from(self, other: Ndarray) -> None:
         if not isinstance(other, Ndarray):
             raise TypeError(f"An ndarray can be copied only from an ndarray, not from {type(other).__name__}.")
         if (self.shape, self.element_shape) != (other.shape, other.element_shape):
             raise ValueError(f"The shapes differ: {self._whole_shape} and {other._whole_shape}.")
-        kernels.copy_array(self, other)
+        # A kernel converts, has a gradient, and uses all of the CPU's threads.
+        if self.dtype is not other.dtype or recording.recorder or self._stream.device.is_host:
+            kernels.copy_array(self, other)
+        elif other is not self:
+            self._stream.submit(Copy(self._slice(), other._slice()))
 
     def _other_attributes(self) -> dict[str, Any]:
         """All but its memory."""
-        return {name: value for name, value in vars(self).items() if name not in ("_session", "_held", "_ended")}
+        own = "_context", "_held", "_ended", "_summary", "_is_derivative"
+        return {name: value for name, value in vars(self).items() if name not in own}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        for name, value in attributes.items():
+            setattr(self, name, value)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Ndarray:
         """The numbers stay on the device."""
         result = memo[id(self)] = new_ndarray(self._type, self.shape)
         with paused():
             result.copy_from(self)
-        vars(result).update(copy.deepcopy(self._other_attributes(), memo))
+        result.__setstate__(copy.deepcopy(self._other_attributes(), memo))
         return result
 
     def __copy__(self) -> Ndarray:

@@ -37,10 +37,12 @@ def axes(*numbers: int) -> list[Axis]:
 
 
 def use(allocation: Allocation) -> None:
-    """Allocate a tree if that has not happened, and tell the kernel that is being compiled."""
-    allocation.ensure()
+    """In Python, allocates the tree. In a kernel, only tells the tracer."""
     if state.tracer:
-        state.tracer.allocations[allocation] = None
+        allocation.check_usable()
+        state.tracer.trees[allocation] = None
+    else:
+        allocation.ensure()
 
 
 def _sizes(given: Any, dimensions: Any) -> dict[int, int]:

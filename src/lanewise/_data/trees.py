@@ -10,8 +10,8 @@ import numpy as np
 from .._frontend.annotations import MatrixType
 from .._layout.tree import Leaf
 from .._runtime.allocation import Allocation
-from .._runtime.context import LOCK
 from .._runtime.recording import paused
+from .._runtime.stream import LOCK
 from . import coo
 from .fields import Field, MatrixField, ScalarField
 from .snodes import SNode
@@ -105,7 +105,7 @@ def _sparse_nodes_and_fields(allocation: Allocation) -> tuple[list[SNode], list[
 def contents_of(allocation: Allocation) -> Contents:
     nodes, fields = _sparse_nodes_and_fields(allocation)
     with LOCK, paused():
-        allocation.session.synchronize()
+        allocation.context.stream.synchronize()
         cells = {node: coo.active_cells(node) for node in nodes}
         values = [
             blocks_of(field, cells[above[-1]]) if (above := coo.sparse_nodes(field._scalars[0])) else field._gather()
@@ -126,4 +126,4 @@ def fill_new(allocation: Allocation, contents: Contents) -> None:
                 set_blocks(field, cells[above[-1]], values)
             else:
                 field._scatter(values)
-        allocation.session.synchronize()
+        allocation.context.stream.synchronize()

@@ -22,8 +22,9 @@ class LibraryTracer:
         self._real_functions: dict[Any, Any] = {}
 
     def _tracer(self, depth: int) -> Tracer:
+        # Its literals keep their types, whatever `ti.init` says.
         options = Options(fast_math=False, guards=False)
-        return Tracer(self._capabilities, options, depth=depth, is_library=True, real_functions=self._real_functions)
+        return Tracer(self._capabilities, options, depth=depth, real_functions=self._real_functions)
 
     def function(self, callee: Func, *arguments: object) -> Function:
         """A DType stands for a run-time scalar, and a tuple of them for a vector."""

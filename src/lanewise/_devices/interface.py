@@ -1,28 +1,35 @@
-"""What the runtime asks of a back end. A back end knows the lowered IR, and nothing of fields or trees.
+"""What the runtime asks of a device. A device knows artifacts, and nothing of fields or trees.
 
 The runtime holds one lock around every call, and every call takes effect in the order in which it was made.
 """
 
 from __future__ import annotations
 
+import pickle
 import time
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._ir.nodes import Buffer, Program, Task
-from .._ir.target import Capabilities, Options
+from .._compiler.artifact import Artifact, TreePart
+from .._compiler.build import build
+from .._compiler.cache import Cache
+from .._compiler.keys import key_of
+from .._compiler.target import Target
+from .._ir.nodes import Program
+from .._ir.target import Options
 
 #: DLPack's numbers: for the host as a device, for two kinds of GPU, and for CUDA's legacy default stream.
 HOST, CUDA, WEBGPU, DEFAULT_STREAM = (1, 0), 2, 15, 1
 
 
-class Cache(Protocol):
-    def __call__(self, key: str, build: Callable[[], bytes]) -> bytes:
-        """What `build` gave for this key, now or in an earlier process. The key holds all that it depends on."""
+#: The executables that stay loaded when no kernel uses them, for the next instance of a class.
+_KEPT = 64
 
 
 @dataclass(frozen=True)
@@ -35,27 +42,14 @@ class DeviceRequest:
     profile: str | None = None
     #: Whether a driver that runs on the CPU will do.
     allow_software: bool = True
-
-
-class Target(ABC):
-    """Prints code. It needs no device."""
-
-    capabilities: Capabilities
-
-    @abstractmethod
-    def source(self, program: Program) -> str: ...
-
-    @abstractmethod
-    def assembly(self, program: Program) -> str: ...
-
-    @abstractmethod
-    def launch_shape(self, task: Task) -> str:
-        """In words, for `ti.inspect`."""
+    #: The CPU threads. Unlike with `cpu_max_num_threads`, one does not mean that iterations run in order.
+    threads: int | None = None
 
 
 class Memory(ABC):
     """An allocation, zeroed at first and aligned to 64 bytes. It is freed with this object."""
 
+    device: Device
     size: int
     #: What a launch takes for an argument buffer. On the CPU and CUDA it is the address.
     handle: Any
@@ -70,8 +64,44 @@ class Memory(ABC):
     def write(self, offset: int, data: np.ndarray) -> None:
         """Copy in a contiguous array of bytes, which the caller may change as soon as this returns."""
 
+    @abstractmethod
+    def copy(self, offset: int, source: Memory, source_offset: int, size: int) -> None:
+        """From another memory of the same device. On Metal and Vulkan, all three numbers are multiples of 4."""
+
     def keep_pages_small(self) -> None:  # noqa: B027
         """A hint that it will be touched only here and there."""
+
+
+class TaskLaunch(NamedTuple):
+    """How one task is launched. On the CPU a block is a thread, and its size is the vector's lanes."""
+
+    kind: str
+    blocks: int
+    block_size: int
+    #: If not, the loop's bounds are in the device's memory, and `blocks` is the most that it may get.
+    is_exact: bool
+
+
+#: Launches all tasks. It takes a value for each of the artifact's parameters: a handle for a buffer, a number for a
+#: float, and an int within the type's range for an integer. No parameter is an f16 or narrower than 32 bits.
+Launcher = Callable[[tuple[Any, ...]], None]
+
+
+class Executable(ABC):
+    """An artifact that a device has loaded. Kernels whose traces agree share one."""
+
+    artifact: Artifact
+
+    @abstractmethod
+    def bind(self, memories: Sequence[Memory], lists: Mapping[TreePart, object]) -> Launcher:
+        """Takes a memory for each of the artifact's buffers, and a name for each list of active cells.
+
+        The result keeps the memories and the executable alive.
+        """
+
+    @abstractmethod
+    def launches(self, values: tuple[Any, ...]) -> list[TaskLaunch]:
+        """What a launch with these values would be."""
 
 
 class Device(ABC):
@@ -84,17 +114,33 @@ class Device(ABC):
     #: Prints the output while a kernel waits. The runtime sets it, and only the host's own device calls it.
     drain_output: Callable[[], None]
 
+    def __init__(self, request: DeviceRequest) -> None:
+        self._cache = request.cache
+        self._executables: weakref.WeakValueDictionary[str, Executable] = weakref.WeakValueDictionary()
+        self._kept: deque[Executable] = deque(maxlen=_KEPT)
+        #: The artifacts that were found in no cache.
+        self.compilations = 0
+
     @abstractmethod
     def allocate(self, size: int, is_pool: bool = False) -> Memory:
         """Raises TaichiRuntimeError, and goes on working, if there is no room."""
 
-    @abstractmethod
-    def load(self, program: Program, memories: Mapping[Buffer, Memory]) -> Callable[..., None]:
-        """Compile, and bind `program.buffers`. The result launches all tasks, and keeps the memories alive.
+    def executable_for(self, traced: Program) -> Executable:
+        """It is compiled only if neither this device nor the cache has it."""
 
-        It takes a value for each of `program.params`: a handle for a buffer, a float for a float parameter, and an
-        int within the type's range for an integer one. No parameter is an f16 or narrower than 32 bits.
-        """
+        def compiled() -> bytes:
+            self.compilations += 1
+            return pickle.dumps(build(traced, self.target, self._cache))
+
+        key = key_of(traced, self.target)
+        executable = self._executables.get(key)
+        if executable is None:
+            executable = self._executables[key] = self.load(pickle.loads(self._cache(key, compiled)))
+            self._kept.append(executable)
+        return executable
+
+    @abstractmethod
+    def load(self, artifact: Artifact) -> Executable: ...
 
     @abstractmethod
     def synchronize(self) -> None: ...
@@ -117,6 +163,9 @@ class Device(ABC):
         """The kind of device and its number."""
         return HOST if self.is_host else (WEBGPU, 0)
 
+    def share(self) -> None:  # noqa: B027
+        """Memory is about to be shared with another library, whose work must be ordered with ours from now on."""
+
     def order_streams(self, first: int, then: int) -> None:
         """Make later work on the stream `then` wait for the work so far on `first`. Only CUDA has streams."""
         raise NotImplementedError
@@ -125,6 +174,6 @@ class Device(ABC):
         """The number of the CUDA GPU that holds this address."""
         raise NotImplementedError
 
-    @abstractmethod
     def close(self) -> None:
         """End the device's use. Memories that live on can still be freed."""
+        self._kept.clear()

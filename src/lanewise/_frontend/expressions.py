@@ -25,7 +25,6 @@ from .._errors import (
 )
 from .._ir.dtypes import DType, promote, u1, void
 from .._ir.nodes import Op, Region
-from .._runtime.config import cfg
 from . import operators, scalars
 from .builtins import REPLACEMENTS, static
 from .matrix import Matrix
@@ -34,7 +33,7 @@ from .protocols import takes_reference
 from .source import Source
 from .strings import Text, formatted, percent_formatted
 from .struct import Struct, methods_of
-from .tracer import Tracer
+from .tracer import Tracer, default_fp
 from .values import NUMBERS, Compound, Expr, Ref, describe, dtype_of, is_runtime, leaves, load, mapped, paired, to_op
 from .variables import declare
 
@@ -73,7 +72,7 @@ def _is_constant(value: Any) -> bool:
 
 
 def _is_real_literal(value: Any, dtype: DType) -> bool:
-    return dtype is cfg.default_fp and not isinstance(value, Expr)
+    return dtype is default_fp() and not isinstance(value, Expr)
 
 
 def common_form(values: Sequence[Any]) -> tuple[Any, list[DType], list[list[Any]]]:

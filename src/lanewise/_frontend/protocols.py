@@ -6,12 +6,12 @@ A struct's member hides any attribute of the same name, so call these methods th
 from __future__ import annotations
 
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .._ir.dtypes import DType
-    from .._layout.tree import Leaf, Node
+    from .._layout.tree import Leaf, Node, Tree
 
 
 class Described:
@@ -91,3 +91,11 @@ def takes_reference(function: object, position: int | None = None) -> bool:
     if isinstance(function, TakesReferences):
         return position is None or function._takes_reference(position)
     return isinstance(function, types.FunctionType) and function in _BY_REFERENCE
+
+
+class TreeOwner:
+    """Holds a tree and its memory, for as long as any of its fields or nodes lives."""
+
+    tree: Tree
+    #: The fields that are placed in it and still alive.
+    fields: Mapping[Leaf, Any]

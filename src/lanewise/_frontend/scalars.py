@@ -14,8 +14,7 @@ from .._ir.builder import Builder
 from .._ir.dtypes import UNSIGNED, DType, i32, promote, u1, u32, void
 from .._ir.nodes import Op
 from .._ir.operations import OPERATIONS
-from .._runtime.config import cfg
-from .tracer import state, tracer
+from .tracer import default_fp, default_ip, state, tracer
 from .values import NUMBERS, Expr, dtype_of, to_op
 
 _COMPARISONS = {"eq": "eq", "ne": "ne", "lt": "lt", "le": "le", "gt": "lt", "ge": "le"}
@@ -36,10 +35,10 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "not": operator.not_,
     "raw_div": _raw_div,
     "raw_mod": lambda a, b: math.fmod(a, b) if isinstance(a + b, float) else a - b * _raw_div(a, b),
-    "bit_shr": lambda a, b: a % (1 << cfg.default_ip.bits) >> b,
+    "bit_shr": lambda a, b: a % (1 << default_ip().bits) >> b,
     "fma": lambda a, b, c: a * b + c,
-    "popcnt": lambda a: (a % (1 << max(32, cfg.default_ip.bits))).bit_count(),
-    "clz": lambda a: cfg.default_ip.bits - (a % (1 << cfg.default_ip.bits)).bit_length(),
+    "popcnt": lambda a: (a % (1 << max(32, default_ip().bits))).bit_count(),
+    "clz": lambda a: default_ip().bits - (a % (1 << default_ip().bits)).bit_length(),
 }
 
 
@@ -64,7 +63,7 @@ def _counting(dtype: DType) -> DType:
 
 
 def _real(dtype: DType) -> DType:
-    return dtype if dtype.is_float else cfg.default_fp
+    return dtype if dtype.is_float else default_fp()
 
 
 def _operand(value: Any, dtype: DType) -> Op:

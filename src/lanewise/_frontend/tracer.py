@@ -11,8 +11,11 @@ from typing import Any
 
 from .._errors import TaichiAssertionError, TaichiSyntaxError, located
 from .._ir.builder import Builder
-from .._ir.nodes import Function, Loop, Message, Op, Region, Slot
+from .._ir.dtypes import DType
+from .._ir.nodes import Function, Loop, Message, Op, Place, Region, Slot
 from .._ir.target import Capabilities, Options
+from .._layout.tree import Node
+from .protocols import TreeOwner
 
 
 @dataclass
@@ -43,10 +46,10 @@ class Tracer:
     loop_config: LoopConfig = field(default_factory=LoopConfig)
     #: Within `ti.static(...)`.
     is_static: bool = False
-    #: Whether it is code that the passes ask for, whose literals keep their types whatever `ti.init` says.
-    is_library: bool = False
     #: "grad" or "dual", if the kernel is going to be differentiated.
     derivative: str | None = None
+    #: Those of the fields and arrays that it has used.
+    derivatives: dict[Place, Place] = field(default_factory=dict)
     inlining_depth: int = 0
     #: The real functions that are being inlined.
     inlined_real_functions: tuple[Any, ...] = ()
@@ -55,9 +58,9 @@ class Tracer:
     warned: set[tuple[str, str, int]] = field(default_factory=set)
     #: Whether a Python container or function has had the chance to keep a run-time value.
     may_leak: bool = False
-    no_activate: set[Any] = field(default_factory=set)
-    #: The memory of every field and node that has been used.
-    allocations: dict[Any, None] = field(default_factory=dict)
+    no_activate: dict[Node, None] = field(default_factory=dict)
+    #: The trees of the fields and nodes that have been used.
+    trees: dict[TreeOwner, None] = field(default_factory=dict)
     #: Each with its template arguments, which are kept alive since the key holds their ids.
     real_functions: dict[Any, tuple[Function, Any]] = field(default_factory=dict)
 
@@ -118,6 +121,19 @@ class _State(threading.local):
 
 
 state = _State()
+
+
+class PythonScope:
+    #: Those of `ti.init`, for the arithmetic of vectors and the declarations outside kernels.
+    options = Options()
+
+
+def default_fp() -> DType:
+    return (state.tracer or PythonScope).options.default_fp
+
+
+def default_ip() -> DType:
+    return (state.tracer or PythonScope).options.default_ip
 
 
 def tracer() -> Tracer:

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from .._errors import TaichiTypeError
-from .._ir.dtypes import FROM_NUMPY, DType, i32, u1
+from .._ir.dtypes import FROM_NUMPY, DType, u1
 from .._ir.nodes import Op
-from .._runtime.config import cfg
 from .protocols import Described, HasElementType
-from .tracer import state, tracer
+from .tracer import default_fp, default_ip, state, tracer
 
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 PYTHON_NUMBERS = frozenset((int, float))
@@ -153,7 +152,7 @@ def scalar_type(annotation: Any) -> DType:
     if isinstance(annotation, DType):
         return annotation
     if annotation is float or annotation is int or annotation is bool:
-        return cfg.default_fp if annotation is float else cfg.default_ip if annotation is int else u1
+        return default_fp() if annotation is float else default_ip() if annotation is int else u1
     is_numpy = isinstance(annotation, np.dtype) or (isinstance(annotation, type) and issubclass(annotation, np.generic))
     if is_numpy and np.dtype(annotation) in FROM_NUMPY:
         return FROM_NUMPY[np.dtype(annotation)]
@@ -168,8 +167,8 @@ def dtype_of(value: Any) -> DType:
         return u1
     if isinstance(value, NUMBERS):
         if isinstance(value, int | np.integer):
-            return i32 if state.tracer and state.tracer.is_library else cfg.default_ip
-        return cfg.default_fp
+            return default_ip()
+        return default_fp()
     if isinstance(value, HasElementType):
         return value._element_type()
     hint = " Index it first." if hasattr(value, "shape") else ""

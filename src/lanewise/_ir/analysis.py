@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .nodes import WARNINGS, Buffer, Function, Op, Region, Variable
+from .nodes import WARNINGS, Array, Buffer, Function, Op, Program, Region, Variable, Window
 from .operations import EFFECT, LOOPS, THREAD_QUERIES
 
 
@@ -84,7 +84,7 @@ def uses_simt(region: Iterable[Op], counts_fences: bool = True) -> bool:
 
 
 def _space(place: Any) -> str | None:
-    return place.buffer.space if hasattr(place, "buffer") else None
+    return place.buffer.space if isinstance(place, Window | Array) else None
 
 
 def is_private(thing: Any) -> bool:
@@ -101,3 +101,21 @@ def touched(op: Op) -> Any:
     if op.kind in ("load", "store", "atomic"):
         return op.attr.owner
     return None
+
+
+def device_buffers(program: Program) -> list[Buffer]:
+    """Of a lowered program, in order of first use."""
+    return [buffer for buffer in resources(program.ops)[0] if buffer.space == "device"]
+
+
+def shared_buffers(region: Iterable[Op]) -> list[Buffer]:
+    buffers = dict.fromkeys(op.attr.buffer for op in walk_calls(region) if op.kind in ("load", "store", "atomic"))
+    return [buffer for buffer in buffers if buffer.space == "shared"]
+
+
+def may_recurse(function: Function) -> bool:
+    return function in called_functions(function.body)
+
+
+def has_barrier(op: Op) -> bool:
+    return any(inner.kind == "barrier" for inner in walk([op]))

@@ -143,8 +143,6 @@ class Array(Place):
     index_type: DType
     #: Whether coordinates outside the array go to its nearest edge.
     clamp: bool = False
-    grad: Array | None = None
-    dual: Array | None = None
 
     def __post_init__(self) -> None:
         self.rank = len(self.extents)
@@ -227,26 +225,12 @@ class Message:
 
 
 @dataclass(eq=False)
-class Kernel:
-    """What the front end makes of one specialisation of a kernel."""
-
-    name: str
-    #: What a launch supplies, in order: `param` operations and argument buffers.
-    params: list[Op | Buffer]
-    body: Region
-    #: The bytes at the start of the scratch buffer that hold the results.
-    result_size: int = 0
-    no_activate: frozenset[Any] = frozenset()
-    #: Whether it is the product's own, and orders its accesses itself.
-    is_trusted: bool = False
-
-
-@dataclass(eq=False)
 class Task:
     """One dispatch. A task starts when the one before it has ended.
 
     Without a `parallel` operation, one thread runs the body. With one, which is then at the top level, every thread
-    runs the whole body, and the threads share out the iterations.
+    runs the whole body, and the threads share out the iterations. Until a kernel is split, it is one task of the kind
+    "kernel", in which each parallel loop ends before the next statement starts.
     """
 
     kind: str
@@ -259,29 +243,50 @@ class Task:
     dirties: frozenset[object] = frozenset()
     #: Whether it keeps the runtime's tables in order, so that it must run even after a failed check.
     is_library: bool = False
+    #: Tells its random numbers from those of the kernel's other tasks.
+    random_stream: int = 0
 
     @property
     def loop(self) -> Op | None:
         return parallel_loop(self.body)
 
+    @property
+    def launch_shape(self) -> str:
+        """In words, once a target's stages have chosen it."""
+        return ""
+
+
+#: What is made of a kernel in its place: see `_passes/autodiff`.
+Mode = Literal["reverse", "forward", "validate", "validate_reverse"]
+
 
 @dataclass(eq=False)
 class Program:
-    """A kernel after lowering: all that a back end sees."""
+    """One specialisation of a kernel. The front end makes it, and each stage gives a new one."""
 
     name: str
+    #: What a launch supplies, in order: `param` operations and argument buffers.
     params: list[Op | Buffer]
     tasks: list[Task]
-    #: The `device` buffers that it uses, in order of first use.
-    buffers: list[Buffer]
-    functions: list[Function]
-    #: The buffers that it may write.
-    written: set[Buffer]
-    messages: list[Message]
-    #: Whether a launch supplies a u32 random seed, as the last parameter.
-    seeded: bool
-    #: The most words that one launch prints.
-    most_printed: float = 0
+    #: The trees that it uses.
+    trees: tuple[Any, ...] = ()
+    #: The bytes at the start of the scratch buffer that hold the results.
+    result_size: int = 0
+    #: The nodes that its writes do not activate.
+    no_activate: tuple[Any, ...] = ()
+    #: Whether it is the product's own, which keeps its indices in range and orders its accesses itself.
+    is_trusted: bool = False
+    mode: Mode | None = None
+    #: For each field and array that has one: its gradient buffer, or in forward mode its duals.
+    derivatives: dict[Place, Place] = field(default_factory=dict)
+    #: From lowering on: what it may print, raise or warn of, and whether the last parameter is a u32 random seed.
+    messages: tuple[Message, ...] = ()
+    is_seeded: bool = False
+
+    @property
+    def ops(self) -> Region:
+        """The bodies of its tasks, one after another."""
+        return [op for task in self.tasks for op in task.body]
 
 
 #: Bytes that can be read without harm before and after each `device` buffer, at the least.

@@ -141,6 +141,9 @@ OPERATIONS: dict[str, Definition] = {
     "block_reduce": Definition("same", "collective"),  # attr: the operator; thread 0 gets the result
     # Orders this thread's accesses; attr: "block" or "device".
     "fence": Definition("own", "collective", changes="memory"),
+    # On a GPU, where threads with no iteration go through a loop's body to meet its barriers.
+    "has_iteration": Definition("own", "reads"),
+    "block_any": Definition("own", "collective", changes="memory"),  # (u1); a barrier with a vote
 }
 
 EFFECT = {kind: definition.effect for kind, definition in OPERATIONS.items()}

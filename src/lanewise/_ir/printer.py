@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .analysis import called_functions
 from .dtypes import void
 from .nodes import Access, Address, Loop, Message, Op, Program, Region, Variable
 
@@ -52,14 +53,14 @@ def format_region(region: Region) -> str:
     return "\n".join(printer.lines) + "\n"
 
 
-def format_program(program: Program, shapes: list[str]) -> str:
-    """`shapes` says how the back end launches each task."""
+def format_program(program: Program) -> str:
     printer = _Printer()
     printer.lines.append(f"kernel {program.name}")
-    for number, (task, shape) in enumerate(zip(program.tasks, shapes)):
-        printer.lines.append(f"task {number}: {task.kind}, {shape}")
+    for number, task in enumerate(program.tasks):
+        if task.kind != "kernel":
+            printer.lines.append(f"task {number}: {', '.join(filter(None, (task.kind, task.launch_shape)))}")
         printer.region(task.body, 1)
-    for function in program.functions:
+    for function in called_functions(program.ops):
         printer.lines.append(f"function {function.name}({', '.join(map(printer.name, function.params))})")
         printer.region(function.body, 1)
     return "\n".join(printer.lines) + "\n"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .dtypes import ALL, DType
+from .dtypes import ALL, DType, f32, i32
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,16 @@ class Capabilities:
     most_slack: int = 0
     #: Whether `fma` is sure to round once, and a division to round correctly.
     has_exact_fma: bool = True
+    #: The kinds of operation that all threads of a block must come to together.
+    barriers: frozenset[str] = frozenset({"barrier", "block_reduce"})
 
 
 @dataclass(frozen=True)
 class Options:
     """The options of `ti.init` that change generated code or its launch."""
 
+    default_fp: DType = f32
+    default_ip: DType = i32
     debug: bool = False
     #: Whether accesses are kept in range. Under `debug` they are checked instead.
     guards: bool = True
@@ -55,8 +59,6 @@ class Options:
     ad_stack_size: int = 0
     cpu_lanes: int | None = None
     cpu_max_num_threads: int | None = None
-    #: Unlike with `cpu_max_num_threads`, one thread does not mean that iterations run in order.
-    cpu_num_threads: int | None = None
     default_cpu_block_dim: int = 32
     #: 0 leaves these two to the back end.
     default_gpu_block_dim: int = 0

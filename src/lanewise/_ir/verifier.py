@@ -1,11 +1,8 @@
-"""Checks the IR's invariants after each pass and rewrite, when LANEWISE_VERIFY=1, as in the tests."""
+"""Checks the IR's invariants. The pipeline calls it after each stage when LANEWISE_VERIFY=1, as in the tests."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from .nodes import Function, Op, Region, Task, Variable
 from .operations import FLOATING, LOOPS
@@ -13,33 +10,11 @@ from .printer import format_region
 from .verifier_rules import Level, problem_of
 
 #: A kernel's or a task's body, a task, all the tasks of a kernel, or a function.
-IR = TypeVar("IR", Region, Task, list[Task], Function)
-Observer = Callable[[str, Any, Level], None]
-
-_observers: list[Observer] = []
+IR = Region | Task | list[Task] | Function
 
 
 class InvalidIRError(AssertionError):
     """A fault in the compiler, never in the user's program."""
-
-
-def verified(stage: str, ir: IR, level: Level = "symbolic") -> IR:
-    """Every pass and rewrite hands its result through here, under its name."""
-    if os.environ.get("LANEWISE_VERIFY", "0") not in ("", "0"):
-        verify(ir, stage, level)
-    for observer in _observers:
-        observer(stage, ir, level)
-    return ir
-
-
-@contextmanager
-def observing(observer: Observer) -> Iterator[None]:
-    """Show `observer` the arguments of each call of `verified`. A later pass may change that IR in place."""
-    _observers.append(observer)
-    try:
-        yield
-    finally:
-        _observers.remove(observer)
 
 
 def verify(ir: IR, stage: str, level: Level = "symbolic") -> None:
@@ -73,6 +48,7 @@ class _Verifier:
         self._part, self._level = part, level
         self._function = part if isinstance(part, Function) else None
         self.body = part if isinstance(part, list) else part.body
+        self._is_split = isinstance(part, Task) and part.kind != "kernel"
         self.called: dict[Function, None] = {}
         #: The values that may be used here, and the variables that have been set.
         self._visible: set[Op | Variable] = set()
@@ -85,7 +61,7 @@ class _Verifier:
             if not self.body or self.body[-1].kind != "return":
                 raise InvalidIRError("it does not end in a `return`")
         loops = [op for op in self.body if op.kind in ("parallel", "cells")]
-        if len(loops) > 1 and (isinstance(self._part, Task) or self._level != "symbolic"):
+        if len(loops) > 1 and (self._is_split or self._level != "symbolic"):
             raise _error(loops[1], "is a second parallel loop in one task")
         self._region(self.body, None)
 

@@ -236,7 +236,7 @@ RULES: dict[str, Rule] = {
     ),
     **dict.fromkeys(("subgroup_barrier", "barrier"), Rule(_fixed(void))),
     "fence": Rule(_fixed(void), _among("block", "device")),
-    # The WebGPU back end's own
+    # From the GPUs' handling of barriers
     "has_iteration": Rule(_fixed(u1), levels=("target",)),
     "block_any": Rule(_fixed(u1, u1), levels=("target",)),
 }

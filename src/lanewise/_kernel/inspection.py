@@ -3,55 +3,91 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
-from .._devices import backend
-from .._devices.interface import Target
-from .._errors import TaichiRuntimeTypeError
+from .._compiler.build import after_stages, compiling
+from .._compiler.offline import offline_target
+from .._compiler.target import Target
+from .._devices.interface import Device, TaskLaunch
+from .._errors import TaichiRuntimeError, TaichiRuntimeTypeError
 from .._ir.nodes import Program
 from .._ir.printer import format_program
-from .._runtime.config import Arch, backend_name, cfg
-from .._runtime.context import LOCK, current
-from .compilation import deep_recursion
+from .._runtime.config import Arch, backend_name, cfg, served_by
+from .._runtime.context import current
+from .._runtime.stream import LOCK
 from .kernels import unbound
 from .raw_kernels import RawKernel
+from .specialisation import warn_of
 
 
 class Inspection:
-    def __init__(self, program: Program, target: Target) -> None:
-        self._program, self._target = program, target
+    def __init__(self, traced: Program, target: Target, device: Device | None, values: Callable[[], list[Any]]) -> None:
+        self._traced, self._target, self._device, self._values = traced, target, device, values
+        self._program, found = after_stages(traced, target)
+        warn_of(found)
+
+    @property
+    def stages(self) -> list[str]:
+        """The names of the target's stages, in order."""
+        return [stage.name for stage in self._target.stages]
+
+    def after(self, stage: str) -> str:
+        """The IR as this stage leaves it."""
+        if stage not in self.stages:
+            raise TaichiRuntimeError(f"There is no stage {stage!r}. Choose from: {', '.join(self.stages)}.")
+        with LOCK, compiling():
+            return format_program(after_stages(self._traced, self._target, stage)[0])
 
     @functools.cached_property
     def ir(self) -> str:
-        """The tasks, each with its kind and launch shape."""
-        return format_program(self._program, [self._target.launch_shape(task) for task in self._program.tasks])
+        """What is printed: the tasks after the last stage, each with its kind and launch shape."""
+        with compiling():
+            return format_program(self._program)
 
     @functools.cached_property
     def source(self) -> str:
         """LLVM IR, CUDA C++ or WGSL."""
-        with LOCK, deep_recursion():
+        with LOCK, compiling():
             return self._target.source(self._program)
 
     @functools.cached_property
     def assembly(self) -> str:
         """Machine assembly or PTX."""
-        with LOCK, deep_recursion():
+        with LOCK, compiling():
             return self._target.assembly(self._program)
+
+    @functools.cached_property
+    def launches(self) -> list[TaskLaunch]:
+        """For each task, the blocks and their size that a call with these arguments gets."""
+        if self._device is None:
+            raise TaichiRuntimeError("Only a device can say what it would launch. Open this arch with ti.init.")
+        with LOCK, compiling():
+            executable = self._device.executable_for(self._traced)
+            return executable.launches((*self._values(), *[0] * executable.artifact.is_seeded))
 
 
 def inspect(kernel: Any, /, *args: Any, arch: Arch | None = None, **named: Any) -> Inspection:
     """Compile a kernel for these arguments without running it. The machine need not have the arch."""
     if isinstance(kernel, RawKernel):
         raise TaichiRuntimeTypeError(f"Inspect a raw kernel with its shape, as {kernel.__name__}[grid, block].")
-    if isinstance(kernel, functools.partial) and not kernel.keywords:  # as a raw kernel that is a method is
+    if type(kernel) is functools.partial and not kernel.keywords:  # as a raw kernel that is a method is
         kernel, args = kernel.func, (*kernel.args, *args)
     kernel, bound = unbound(kernel, "ti.inspect")
     if arch is not None and not isinstance(arch, Arch):
         raise TaichiRuntimeTypeError(f"arch must be one arch, such as ti.cuda, not {arch!r}.")
-    with LOCK, deep_recursion():
-        session = current()
-        target = session.device.target
-        if arch is not None and arch is not cfg.arch:
-            target = backend(backend_name(arch)).offline_target(backend_name(arch), session.options)
-        _, prepared, call = kernel._prepare((*bound, *args), named)
-        return Inspection(kernel._compile(prepared, call, target.capabilities, session.options).program, target)
+    with LOCK, compiling():
+        context = current()
+        is_open = arch is None or served_by(arch) is cfg.arch
+        target = (
+            context.device.target if arch is None or is_open else offline_target(backend_name(arch), context.options)
+        )
+        _, prepared, call = kernel._prepare(list(kernel._bind((*bound, *args), named).values()))
+        traced = kernel._trace(prepared, call, target)
+        for allocation in traced.allocations:
+            allocation.lay_out()
+
+        def values() -> list[Any]:
+            return [value for one, argument in zip(kernel._parameters, prepared) for value in one.values(argument)]
+
+        return Inspection(traced.program, target, context.device if is_open else None, values)

@@ -5,70 +5,41 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import inspect
+import types
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+from .._compiler.build import after_stages, compiling
+from .._compiler.target import Target
 from .._errors import ArrayArgumentError, TaichiCompilationError, TaichiRuntimeTypeError, TaichiSyntaxError
 from .._frontend.annotations import Template
 from .._frontend.functions import Decorated
 from .._frontend.statements import Statements
 from .._frontend.tracer import state
-from .._ir.nodes import Buffer
+from .._ir.nodes import Mode
 from .._ir.printer import format_program
-from .._ir.target import Capabilities, Options
-from .._passes.autodiff import Mode
-from .._runtime.arrays import exported_fields, staged
-from .._runtime.config import cfg
-from .._runtime.context import LOCK, current
+from .._runtime.commands import Launch
+from .._runtime.context import Context, current
 from .._runtime.recording import recording
-from .compilation import Compiled, compile_source, deep_recursion
-from .launcher import make_launcher
-from .parameters import Call, Parameter, TemplateParameter, parameter
+from .._runtime.staging import staged
+from .._runtime.stream import LOCK
+from .entry import Route, is_storable, write_entry
+from .parameters import Call, Parameter, parameter
 from .protocols import TemplateIdentity
-from .validation import MarksParameter, MarkStore, mark_handles
+from .specialisation import Specialisation
+from .tracing import Trace, trace
+from .validation import MarksParameter, mark_handles
 
-#: Usual template values, such as a multigrid level, of which Python keeps one object each.
-_LASTING = {id(value): value for value in (*range(-5, 257), False, True, None)}
-
-
-class Specialisation:
-    """It is dropped when one of its template arguments is collected, or when the memory that it uses goes."""
-
-    def __init__(self, kernel: Kernel, key: Any, compiled: Compiled, call: Call) -> None:
-        session, program = current(), compiled.program
-        marks = [MarksParameter("marks", None)] if kernel._mode in ("validate", "validate_reverse") else []
-        self.launch = make_launcher(session, compiled, [*kernel._parameters, *marks])
-        self.session, self.device = session, session.device
-        self.memories = [(buffer, session.memory(buffer)) for buffer in program.buffers]
-        self.buffers = [p for p in program.params if isinstance(p, Buffer)]
-        #: For each of a call's arrays.
-        self.writes = [buffer in program.written for buffer in self.buffers]
-        self._kernel, self.key = weakref.ref(kernel), key
-        own = weakref.ref(self)
-
-        def on_collected(_: object) -> None:
-            if found := own():
-                found.release("")
-
-        self._watched = [_watch(thing, on_collected) for thing in call.objects]
-        session.dependents.add(self)
-        for allocation in compiled.allocations:
-            allocation.users.add(self)
-
-    def release(self, reason: str) -> None:
-        kernel = self._kernel()
-        if kernel is not None and kernel._specialisations.get(self.key) is self:
-            del kernel._specialisations[self.key]
-            kernel._plain, kernel._by_identity = None, {}
-
-
-def _watch(thing: object, callback: Callable[[Any], Any]) -> object:
-    """What cannot be watched is kept alive, so that its id is not used again."""
-    return weakref.ref(thing, callback) if type(thing).__weakrefoffset__ else thing
+#: A kernel forgets its routes when it has this many, as when each call brings a new array with a gradient.
+_MOST_ROUTES = 1024
 
 
 class Kernel(Decorated):
+    # Python finds `__call__` on the class. As a slot, it leads to each kernel's own entry with no call between.
+    __slots__ = ("__call__",)
+    __call__: Callable[..., Any]
     #: What runs the body.
     _statements = Statements
     #: What is made of the source, if not the kernel itself.
@@ -80,13 +51,18 @@ class Kernel(Decorated):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._specialisations: dict[Hashable, Specialisation] = {}
-        #: The launcher, if one serves all calls.
-        self._plain: Callable[..., Any] | None = None
-        #: The launchers of a kernel that takes only values and objects, by the ids of the objects.
-        self._by_identity: dict[tuple[int, ...], Callable[..., Any]] = {}
-        self._templates: list[int] = []
-        self._arity = -1
+        #: By the entry's keys.
+        self._routes: dict[Hashable, Route] = {}
+        self.__call__ = functools.partial(_first_call, weakref.ref(self))
+
+    def __copy__(self) -> Self:
+        result = super().__copy__()
+        result._start_afresh()
+        return result
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else BoundKernel(self, instance)
@@ -96,9 +72,10 @@ class Kernel(Decorated):
             raise TaichiSyntaxError(f"The gradient of {self.__name__} cannot be differentiated again.")
         variant = copy.copy(self)
         variant._mode, variant._is_recorded = mode, mode == "reverse"
-        variant._specialisations, variant._plain, variant._by_identity = {}, None, {}
         for cached in ("grad", "_with_duals", "_validating", "_validating_grad"):
             vars(variant).pop(cached, None)
+        if mode in ("validate", "validate_reverse"):
+            vars(variant)["_parameters"] = [*self._parameters, MarksParameter("[marks]", None)]
         return variant
 
     @functools.cached_property
@@ -112,6 +89,7 @@ class Kernel(Decorated):
 
     @functools.cached_property
     def _validating(self) -> Kernel:
+        """This and the next take a `MarkStore` as a further argument."""
         return self._variant("validate")
 
     @functools.cached_property
@@ -125,120 +103,123 @@ class Kernel(Decorated):
             if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
                 raise TaichiSyntaxError(f"A kernel cannot take *{name}. Name each argument.")
             found.append(parameter(name, Template if self._takes_self(name) else declared.annotation))
-        self._templates = [position for position, one in enumerate(found) if not one.is_plain]
-        self._arity = len(found)
+            found[-1].default = declared.default
         return found
 
-    def __call__(self, /, *args: Any, **named: Any) -> Any:
-        launch = self._plain
-        if launch is None and self._by_identity and len(args) == self._arity:
-            launch = self._by_identity.get(tuple([id(args[position]) for position in self._templates]))
-        if launch is None or named or len(args) != self._arity or state.tracer or recording.recorder:
-            try:
-                if recording.recorder and self._is_recorded and not state.tracer:
-                    return recording.recorder.launch(self, self._positional(args, named))
-                return self._launch(args, named)
-            except TaichiCompilationError as error:
-                raise error.with_traceback(None) from None  # the message has the user's lines, and ours are no help
-        return launch(*args)
+    def _context(self) -> Context:
+        return current()
 
-    def _positional(self, args: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
-        is_complete = not named and len(args) == len(self._parameters)
-        return args if is_complete else list(self._bind(tuple(args), named).values())
+    # What the entry calls
 
-    def _prepare(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Hashable, list[Any], Call]:
-        call, keys, prepared = Call(), [], []
-        for one, arg in zip(self._parameters, self._positional(args, named)):
-            key, value = one.prepare(arg, call)
-            keys.append(key)
-            prepared.append(value)
-        return (*keys, len(call.arrays) > 1 and call.overlaps), prepared, call
+    def _refuse(self, args: tuple[Any, ...], named: dict[str, Any]) -> None:
+        """The arguments do not match the parameters, and Python can say how."""
+        try:
+            self._bind(tuple([arg for arg in args if arg is not inspect.Parameter.empty]), named)
+        except TaichiSyntaxError as error:
+            raise error.with_traceback(None) from None
+        raise TaichiSyntaxError(f"The arguments do not match those of {self.__name__}.")
 
-    def _find(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Specialisation, list[Any], Call]:
-        key, prepared, call = self._prepare(args, named)
-        found = self._specialisations.get(key) or self._specialise(key, prepared, call)
-        if call.arrays and exported_fields:  # only now is it known which fields the kernel names
-            arrays = enumerate(view for _, view in call.arrays)
-            call.in_fields = tuple(
-                (number, buffer) for number, view in arrays for buffer, memory in found.memories if view.lies_in(memory)
-            )
-            if call.in_fields:
-                key = key, call.in_fields
-                found = self._specialisations.get(key) or self._specialise(key, prepared, call)
-        return found, prepared, call
-
-    def _written_arrays(self, args: Sequence[Any]) -> list[str]:
-        """The names of the array arguments that this call would write."""
-        found, _, call = self._find(args, {})
-        return [name for (name, _), is_written in zip(call.arrays, found.writes) if is_written]
-
-    def _launch(self, args: Sequence[Any], named: dict[str, Any], marks: MarkStore | None = None) -> Any:
+    def _stand_in(self) -> Callable[..., Any] | None:
         if state.tracer:
             raise TaichiSyntaxError(f"A kernel cannot call the kernel {self.__name__}. Make that a ti.func.")
-        found, prepared, call = self._find(args, named)
-        if self._templates and not call.arrays:
-            self._remember(found, prepared)
-        if marks is not None:
-            with LOCK:
-                prepared.append(mark_handles(found.device, found.buffers, [view for _, view in call.arrays], marks))
-        copied, gives_results = [], False
+        return recording.recorder.stand_in(self) if recording.recorder and self._is_recorded else None
+
+    def _launch(self, args: tuple[Any, ...], key: tuple[Any, ...] | None) -> Any:
+        try:
+            found, prepared, call = self._find(args)
+        except TaichiCompilationError as error:
+            raise error.with_traceback(None) from None  # the message has the user's lines, and ours are no help
+        stream = found.context.stream
+        lent, gives_results = [], False
         for (name, view), is_written in zip(call.arrays, found.writes):
             if is_written and not view.is_writable:
                 raise ArrayArgumentError(f"The array {name} is read-only, and {self.__name__} writes to it.")
             if is_written and view.on_write:
                 view.on_write()
-            gives_results = gives_results or (is_written and view.is_on_host(found.device))
+            gives_results = gives_results or (is_written and view.is_on_host(stream.device))
             if view.handle is None or view.stream:
-                copied.append((view, is_written))
-        if not (copied or gives_results):
-            return found.launch(*prepared)
+                lent.append((view, is_written))
         with LOCK:
-            with staged(found.device, copied) if copied else contextlib.nullcontext():
-                result = found.launch(*prepared)
+            if call.is_repeatable and is_storable(key) and not lent:
+                self._add_route(key, found, (stream.launch, found.bound, stream.report if gives_results else None))
+            with staged(stream, lent) if lent else contextlib.nullcontext():
+                values = [value for one, argument in zip(self._parameters, prepared) for value in one.values(argument)]
+                if self._mode in ("validate", "validate_reverse"):
+                    values += mark_handles(found, [view for _, view in call.arrays], args[-1])
+                result = stream.submit(Launch(found.bound, tuple(values), args))
             if gives_results:
-                found.session.report()
+                stream.report()
         return result
 
-    def _repeatable(self, *args: Any) -> Callable[[], Any]:
-        """Launches on the host with the same arrays, which are checked only now. It keeps no template alive."""
-        found, prepared, _ = self._find(args, {})
-        is_template = [isinstance(one, TemplateParameter) for one in self._parameters]
-        return functools.partial(found.launch, *[None if skip else arg for skip, arg in zip(is_template, prepared)])
+    # Specialisations
 
-    def _remember(self, found: Specialisation, prepared: list[Any]) -> None:
-        """An id is safe if its object lasts, or while the specialisation watches that very object."""
-        for position in self._templates:
-            identity = id(prepared[position])
-            if identity not in _LASTING and found.key[position] != (object, identity):
-                return
-        with LOCK:
-            if self._specialisations.get(found.key) is found:
-                self._by_identity[tuple([id(prepared[position]) for position in self._templates])] = found.launch
+    def _prepare(self, args: Sequence[Any]) -> tuple[Hashable, list[Any], Call]:
+        call, keys, prepared = Call(self._context().device), [], []
+        for one, arg in zip(self._parameters, args):
+            key, value = one.prepare(arg, call)
+            keys.append(key)
+            prepared.append(value)
+        return (*keys, len(call.arrays) > 1 and call.overlaps, bool(call.arrays) and call.in_fields()), prepared, call
 
-    def _compile(self, prepared: list[Any], call: Call, capabilities: Capabilities, options: Options) -> Compiled:
+    def _find(self, args: Sequence[Any]) -> tuple[Specialisation, list[Any], Call]:
+        key, prepared, call = self._prepare(args)
+        return self._specialisations.get(key) or self._specialise(key, prepared, call), prepared, call
+
+    def _written_arrays(self, args: Sequence[Any]) -> list[str]:
+        """The names of the array arguments that this call would write."""
+        found, _, call = self._find(args)
+        return [name for (name, _), is_written in zip(call.arrays, found.writes) if is_written]
+
+    @property
+    def _name(self) -> str:
+        return f"{self.__name__}.grad" if self._mode in ("reverse", "validate_reverse") else self.__name__
+
+    def _trace(self, prepared: list[Any], call: Call, target: Target) -> Trace:
         parameters = self._parameters
-        if parameters and self._takes_self(parameters[0].name) and not getattr(prepared[0], "_data_oriented", False):
+        if parameters and self._takes_self(parameters[0].name) and not is_data_oriented(prepared[0]):
             raise TaichiSyntaxError(f"The class of the kernel {self.__name__} needs the decorator @ti.data_oriented.")
         variant = self._mode, self._statements, self._is_trusted
-        return compile_source(self._source, parameters, prepared, call, capabilities, options, *variant)
+        return trace(
+            self._name, self._source, parameters, prepared, call, target.capabilities, target.options, *variant
+        )
 
     def _specialise(self, key: Hashable, prepared: list[Any], call: Call) -> Specialisation:
-        with LOCK, deep_recursion():
+        with LOCK, compiling():
             if key in self._specialisations:  # another thread was first
                 return self._specialisations[key]
-            session = current()
-            target = session.device.target
-            name = f"{self.__name__}.grad" if self._mode in ("reverse", "validate_reverse") else self.__name__
-            with session.timings.compiling(name, "tasks"):
-                compiled = self._compile(prepared, call, target.capabilities, session.options)
-            compiled.program.name = name
-            found = Specialisation(self, key, compiled, call)
-            if cfg.print_ir:
-                print(format_program(compiled.program, [target.launch_shape(task) for task in compiled.program.tasks]))
-            self._specialisations[key] = found
-            if all(one.is_plain for one in self._parameters):
-                self._plain = found.launch
+            context = self._context()
+            device, times = context.device, context.timings.compilations[self._name]
+            with times.tracing.timing():
+                traced = self._trace(prepared, call, device.target)
+            with times.loading.timing():
+                before = device.compilations
+                found = self._specialisations[key] = Specialisation(context, weakref.ref(self), key, traced, call)
+                times.compilations += device.compilations - before
+            if context.prints_ir:
+                print(format_program(after_stages(traced.program, device.target)[0]))
+            del traced  # before the garbage collector wakes
             return found
+
+    def _add_route(self, key: Hashable, found: Specialisation, route: Route) -> None:
+        if len(self._routes) >= _MOST_ROUTES:
+            self._routes.clear()
+        if self._specialisations.get(found.key) is found:
+            self._routes[key] = route
+
+    def _forget(self, found: Specialisation) -> None:
+        if self._specialisations.get(found.key) is found:
+            del self._specialisations[found.key]
+            self._routes.clear()
+
+
+def _first_call(reference: Callable[[], Any], /, *args: Any, **named: Any) -> Any:
+    """Annotations may name what is defined after the kernel, so its entry is written only now."""
+    kernel = reference()
+    try:
+        entry = kernel.__call__ = write_entry(kernel._parameters, reference, kernel._routes)
+        return entry(*args, **named)
+    except TaichiCompilationError as error:
+        raise error.with_traceback(None) from None
 
 
 class BoundKernel(functools.partial, TemplateIdentity):
@@ -274,7 +255,9 @@ class BoundKernel(functools.partial, TemplateIdentity):
 
 def unbound(kernel: Any, taker: str) -> tuple[Kernel, tuple[Any, ...]]:
     """The kernel itself, and the arguments that it is bound to."""
-    kernel, bound = (kernel.__func__, (kernel.__self__,)) if hasattr(kernel, "__func__") else (kernel, ())
+    kernel, bound = (
+        (kernel.__func__, (kernel.__self__,)) if isinstance(kernel, BoundKernel | types.MethodType) else (kernel, ())
+    )
     if not isinstance(kernel, Kernel):
         raise TaichiRuntimeTypeError(f"{taker} takes a kernel, not {type(kernel).__name__}.")
     return kernel, bound
@@ -290,5 +273,9 @@ def kernel(fn: Callable[..., Any]) -> Kernel:
 
 def data_oriented(cls: _Class) -> _Class:
     """Lets a class have kernels as methods. Each instance gets code of its own."""
-    cls._data_oriented = True  # type: ignore[attr-defined]
+    cls._data_oriented = True  # type: ignore[attr-defined]  # a class that is pickled by value keeps it
     return cls
+
+
+def is_data_oriented(thing: object) -> bool:
+    return bool(getattr(thing, "_data_oriented", False))

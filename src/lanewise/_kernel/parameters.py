@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import inspect
 import itertools
-import math
 import types
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from .._devices.interface import Device
 from .._errors import ArrayArgumentError, TaichiRuntimeTypeError, TaichiSyntaxError
 from .._frontend.annotations import MatrixType, StructType, built, dtypes_of, is_template, is_value_type
 from .._frontend.argpacks import ArgPack, ArgPackType
@@ -21,25 +21,28 @@ from .._frontend.protocols import FieldLike
 from .._frontend.struct import Struct, members_of, type_of
 from .._frontend.tracer import tracer
 from .._frontend.triplets import BUILDER_ARRAYS, HoldsTriplets, SparseMatrixBuilderType, TracedBuilder
-from .._frontend.values import PYTHON_NUMBERS, Expr, leaves, scalar_type
+from .._frontend.values import Expr, leaves, scalar_type
 from .._ir.dtypes import DType, f16, f32, i32, i64, u32
-from .._ir.nodes import Array, Buffer, Op
-from .._runtime.arrays import ArrayView, view_of_numpy
-from .._runtime.context import current
+from .._ir.nodes import Array, Buffer, Op, Program
+from .._runtime.arrays import ArrayView, export_at, exports, form_of, short_axes, view_of_numpy
 from .._runtime.foreign import view_of_foreign
 from .protocols import OwnArray, TemplateIdentity
+
+#: Usual template values, such as a multigrid level, of which Python keeps one object each.
+_LASTING = {id(value): value for value in (*range(-5, 257), False, True, None)}
 
 
 @dataclass
 class Call:
     """What the arguments of one call bring with them."""
 
+    device: Device
     #: Each array with its parameter's name, in the order of their buffers.
     arrays: list[tuple[str, ArrayView]] = field(default_factory=list)
     #: The objects that the key names by their id.
     objects: list[object] = field(default_factory=list)
-    #: For each array that lies in a field which the kernel also names: its number, and that field's buffer.
-    in_fields: tuple[tuple[int, Buffer], ...] = ()
+    #: Whether the entry may take a later call that looks the same to it straight to this one's specialisation.
+    is_repeatable: bool = True
 
     @property
     def overlaps(self) -> tuple[tuple[int, int, bool], ...]:
@@ -48,18 +51,29 @@ class Call:
         pairs = itertools.combinations(range(len(views)), 2)
         return tuple([(j, k, views[j].is_same(views[k])) for j, k in pairs if views[j].overlaps(views[k])])
 
-    def mark_overlaps(self, buffers: Sequence[Buffer]) -> None:
-        """Takes a buffer for each array."""
+    def in_fields(self) -> tuple[tuple[int, Buffer], ...]:
+        """The number of each array that is a view of a field, with that field's buffer."""
+        found = []
+        for number, (_, view) in enumerate(self.arrays if exports else ()):
+            if view.span and (export := export_at(view.span[0])) and export.buffer:
+                found.append((number, export.buffer))
+                self.objects.append(export.memory())
+        return tuple(found)
+
+    def mark_overlaps(self, program: Program) -> None:
+        buffers = [param for param in program.params if isinstance(param, Buffer)]
         for first, second, is_same in self.overlaps:
             buffers[second].overlaps |= {buffers[first]}
             buffers[second].same_as = buffers[second].same_as or (buffers[first] if is_same else None)
-        for number, field_buffer in self.in_fields:
-            buffers[number].overlaps |= {field_buffer}
+        for number, field_buffer in self.in_fields():
+            if any(field_buffer in tree.buffers for tree in program.trees):
+                buffers[number].overlaps |= {field_buffer}
 
 
 class Parameter:
-    #: Whether one specialisation takes any argument.
-    is_plain = False
+    #: Whether `prepare` gives the argument itself, and adds nothing to the call.
+    is_by_value = False
+    default: Any = inspect.Parameter.empty
 
     def __init__(self, name: str, annotation: Any) -> None:
         self.name, self.annotation = name, annotation
@@ -81,8 +95,6 @@ class Parameter:
 
 
 class ValueParameter(Parameter):
-    is_plain = True
-
     def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
         scalars: list[Expr] = []
         for dtype in dtypes_of(self.annotation):
@@ -92,16 +104,7 @@ class ValueParameter(Parameter):
         return built(self.annotation, iter(scalars))
 
     def values(self, value: Any) -> list[Any]:
-        annotation = self.annotation
-        if type(annotation) is MatrixType and annotation.ndim == 1:  # the usual case, which is worth a short way
-            entries = value._entries if isinstance(value, Matrix) and value.m == 1 else value
-            if (
-                type(entries) in (list, tuple)
-                and len(entries) == annotation.n
-                and PYTHON_NUMBERS.issuperset(map(type, entries))
-            ):
-                return [self.scalar(annotation.dtype, entry) for entry in entries]
-        return list(self._flattened(annotation, value))
+        return list(self._flattened(self.annotation, value))
 
     def _flattened(self, annotation: Any, value: Any) -> Iterator[Any]:
         if isinstance(annotation, StructType):
@@ -160,44 +163,36 @@ class TemplateParameter(Parameter):
             raise TaichiRuntimeTypeError(
                 f"The argument {self.name} is an ndarray. Annotate it with ti.types.ndarray()."
             )
-        return template_key(value, call.objects), value
+        key = template_key(value, call.objects)
+        # The entry goes by the id, which is safe if the object lasts, or while the specialisation watches it.
+        call.is_repeatable &= id(value) in _LASTING or key == (object, id(value))
+        return key, value
 
     def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
         return value
 
 
-def _short_axes(view: ArrayView) -> tuple[int, ...]:
-    """The last extents of a large array where they look like components, as in (n, 3). They are compiled in."""
-    shape = view.shape[: len(view.shape) - view.element_rank]
-    if len(shape) < 2 or shape[-1] > 4 or math.prod(shape) < 4096:
-        return ()
-    return shape[-2:] if len(shape) > 2 and shape[-2] <= 4 else shape[-1:]
-
-
 class ArrayParameter(Parameter):
     annotation: NdarrayType
 
-    def _view(self, value: Any) -> ArrayView:
+    def _view(self, value: Any, device: Device) -> ArrayView:
         if isinstance(value, np.ndarray):
-            return view_of_numpy(value, current().device)
+            return view_of_numpy(value, device)
         if isinstance(value, OwnArray):
             return value._view()
         # A field speaks DLPack too, but as in Taichi it is passed as a template.
-        view = (
-            None
-            if isinstance(value, FieldLike)
-            else view_of_foreign(value, current().device, self.annotation.needs_grad)
-        )
+        view = None if isinstance(value, FieldLike) else view_of_foreign(value, device, self.annotation.needs_grad)
         if view is None:
             raise self.refusal("a ti.ndarray, or an array of NumPy, PyTorch, CuPy or JAX", value)
         return view
 
     def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
-        view, wanted = self._view(value), self.annotation
-        if wanted.element_shape:
+        view, wanted = self._view(value, call.device), self.annotation
+        if wanted.element_shape and view.element_rank != len(wanted.element_shape):
             view.element_rank = len(wanted.element_shape)
-        if wanted.needs_grad is False:
-            view.grad = None
+            call.is_repeatable &= not isinstance(value, OwnArray)
+        if wanted.needs_grad is False and view.grad:
+            view.grad, call.is_repeatable = None, False
         call.arrays.append((self.name, view))
         if view.grad:
             view.grad.element_rank = view.element_rank
@@ -205,11 +200,7 @@ class ArrayParameter(Parameter):
         if view.dual:
             view.dual.element_rank = view.element_rank
             call.arrays.append((f"{self.name}.dual", view.dual))
-        return (self._key(view), view.grad and self._key(view.grad), view.dual is None), view
-
-    def _key(self, view: ArrayView) -> Hashable:
-        element = view.shape[len(view.shape) - view.element_rank :] if view.element_rank else ()
-        return view.dtype, len(view.shape), element, view.strides is None, view.is_large, _short_axes(view)
+        return (form_of(view), view.grad and form_of(view.grad), view.dual and form_of(view.dual)), view
 
     def _check(self, view: ArrayView) -> None:
         wanted, rank = self.annotation, len(view.shape) - view.element_rank
@@ -232,9 +223,9 @@ class ArrayParameter(Parameter):
         array = self._traced(self.name, value, params)
         if value.grad:
             array._grad = self._traced(f"{self.name}.grad", value.grad, params)
-            array._place.grad = array._grad._place
-        if value.dual:
-            array._place.dual = self._traced(f"{self.name}.dual", value.dual, params)._place
+        dual = self._traced(f"{self.name}.dual", value.dual, params) if value.dual else None
+        if derivative := {"grad": array._grad, "dual": dual, None: None}[tracer().derivative]:
+            tracer().derivatives[array._place] = derivative._place
         return array
 
     def _traced(self, name: str, view: ArrayView, params: list[Op | Buffer]) -> TracedArray:
@@ -243,36 +234,32 @@ class ArrayParameter(Parameter):
         extents = [Op("param", dtype, attr=f"{name}.shape{axis}").within(0, dtype.high) for axis in range(rank)]
         strides = [Op("param", dtype, attr=f"{name}.stride{axis}") for axis in range(len(view.strides or ()))]
         params += [buffer, *extents, *strides]
-        varying = rank - len(_short_axes(view))
+        varying = rank - len(short_axes(view))
         extents[varying:] = [tracer().b.const(dtype, extent) for extent in view.shape[varying:]]
         clamps = self.annotation.boundary == "clamp"
         place = Array(name, view.dtype, buffer, tuple(extents), tuple(strides) or None, dtype, clamps)
         return TracedArray(place, view.shape[rank:], None)
 
     def values(self, value: ArrayView) -> list[Any]:
-        own = [value.handle, *value.shape[: len(value.shape) - value.element_rank], *(value.strides or ())]
-        for twin in (value.grad, value.dual):
-            if twin:
-                own += self.values(twin)
-        return own
+        return value.values
 
 
 class PackParameter(Parameter):
     def __init__(self, name: str, annotation: ArgPackType) -> None:
         super().__init__(name, annotation)
-        self._members = {key: parameter(f"{name}.{key}", member) for key, member in annotation.members.items()}
+        self.members = {key: parameter(f"{name}.{key}", member) for key, member in annotation.members.items()}
 
     def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
-        if not isinstance(value, ArgPack) or vars(value).keys() != self._members.keys():
-            raise self.refusal(f"an argpack of {', '.join(self._members)}", value)
-        prepared = [member.prepare(value[key], call) for key, member in self._members.items()]
+        if not isinstance(value, ArgPack) or vars(value).keys() != self.members.keys():
+            raise self.refusal(f"an argpack of {', '.join(self.members)}", value)
+        prepared = [member.prepare(value[key], call) for key, member in self.members.items()]
         return tuple([key for key, _ in prepared]), [one for _, one in prepared]
 
     def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
-        return ArgPack(**{key: member.declare(one, params) for (key, member), one in zip(self._members.items(), value)})
+        return ArgPack(**{key: member.declare(one, params) for (key, member), one in zip(self.members.items(), value)})
 
     def values(self, value: Any) -> list[Any]:
-        return [item for member, one in zip(self._members.values(), value) for item in member.values(one)]
+        return [item for member, one in zip(self.members.values(), value) for item in member.values(one)]
 
 
 class BuilderParameter(PackParameter):

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Hashable
+from typing import Any
+
 from .._runtime.arrays import ArrayView
 
 
@@ -15,10 +19,22 @@ class TemplateIdentity:
         raise NotImplementedError
 
 
+_numbers: dict[Hashable, int] = {}
+_unused = itertools.count()
+
+
+def form_number(form: Hashable | None) -> int:
+    """Stands for a `form_of`, and is quicker to hash. For None, it is one that nothing else gets."""
+    return next(_unused) if form is None else _numbers.setdefault(form, next(_unused))
+
+
 class OwnArray:
     """An array argument that describes itself, such as a `ti.ndarray`."""
 
     __slots__ = ()
+    #: For a kernel's entry: a `form_number`, the handle, and the rest of the view's values. Two arrays with a number
+    #: overlap only if they are one object, or if each has a number of its own. With None, each call is looked into.
+    _summary: tuple[int | None, Any, tuple[Any, ...]] = (None, None, ())
 
     def _view(self) -> ArrayView:
         raise NotImplementedError

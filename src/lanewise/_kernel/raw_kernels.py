@@ -42,6 +42,8 @@ def _extents(given: Any, name: str, least: int) -> tuple[int, ...]:
 class _ShapeParameter(Parameter):
     """A kernel is compiled for each block shape, and for which of the grid's last two axes are in use."""
 
+    is_by_value = True
+
     def prepare(self, value: _Shape, call: Call) -> tuple[Hashable, Any]:
         return (value.block, *self._axes(value)), value
 

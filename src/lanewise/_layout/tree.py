@@ -101,8 +101,6 @@ class Leaf(Place):
         self.node = node
         self.rank = len(node.shape) + 1
         self.is_sparse = node.is_sparse
-        self.grad: Leaf | None = None
-        self.dual: Leaf | None = None
         node.leaves.append(self)
 
 

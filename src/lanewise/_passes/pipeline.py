@@ -1,92 +1,141 @@
-"""The passes, in order. Each is linear in the kernel's size."""
+"""The stages of each target, in order. There is no other list of passes, and each is linear in the kernel's size."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from .._analysis.accesses import is_write
-from .._device_library.tracing import LibraryTracer
-from .._ir.analysis import called_functions, resources, walk_calls
-from .._ir.nodes import OUTPUT, Kernel, Program, Region, Task
-from .._ir.target import Capabilities, Options
-from .._ir.verifier import verified
+from .._hardware.processors import Processor
+from .._hardware.profiles import Profile
+from .._ir.nodes import Program, Task
+from .autodiff import differentiate
+from .cpu import schedule as cpu
+from .gpu import schedule as gpu
+from .gpu.cuda import CudaModel
+from .gpu.model import GpuModel
+from .gpu.webgpu import WebGpuModel
 from .lower.divergent_barriers import refuse_divergent_barriers
 from .lower.guard_removal import remove_guards
-from .lower.lowering import Lowering
-from .lower.messages import most_printed
+from .lower.lowering import lower
 from .lower.support import refuse_unsupported
 from .parallel.dependences import has_contention, resolve_dependences
 from .parallel.ordering import order_accesses
 from .parallel.ownership import drop_needless_atomics
 from .parallel.reductions import privatise_reductions
-from .parallel.split import LIBRARY_SCRATCH, split
+from .parallel.split import split
 from .scalar.prune import prune
 from .scalar.simplify import simplify
-from .sparse.topology import Changes, changes_of, with_upkeep
+from .sparse.topology import add_upkeep
+from .stages import Compilation, Stage, each_task, with_body
 
 
-def _simplified(body: Region, flatten: bool = True) -> Region:
-    return verified("prune", prune(verified("simplify", simplify(body, flatten))))
+def _traced(program: Program, compilation: Compilation) -> Program:
+    return program
 
 
-def _library_tasks(body: Region) -> list[Task]:
-    return verified("library", split(prune(simplify(body)), LIBRARY_SCRATCH))
+def _simplify(program: Program, compilation: Compilation) -> Program:
+    # Differentiation needs the branches as they were written.
+    return with_body(program, simplify(program.ops, flatten=program.mode is None))
 
 
-def compile_kernel(
-    kernel: Kernel,
-    capabilities: Capabilities,
-    options: Options,
-    library: LibraryTracer,
-    differentiate: Callable[[Kernel], Kernel] | None = None,
-) -> Program:
-    traced, flatten = verified("trace", kernel.body), differentiate is None
-    kernel.body = verified("simplify", simplify(traced, flatten))
-    if kernel.is_trusted or not has_contention(kernel.body):
-        verified("prune", prune(kernel.body))
-    else:
-        body = resolve_dependences(traced, capabilities, options, differentiates=not flatten)
-        kernel.body = _simplified(verified("dependences", body), flatten)
-    if differentiate:
-        kernel = differentiate(kernel)
-        kernel.body = _simplified(verified("differentiate", kernel.body))
-    body = verified("ownership", drop_needless_atomics(kernel.body))
-    if body is not kernel.body:
-        body = _simplified(body)
-    tasks = verified("split", split(body, kernel.result_size))
-    if not kernel.is_trusted:
-        tasks = verified("ordering", [order_accesses(task, capabilities) for task in tasks])
-    if options.make_thread_local:
-        tasks = [new for task in tasks for new in privatise_reductions(task, capabilities, options)]
-        verified("reductions", tasks)
-
-    lowering = Lowering(capabilities, options, library, kernel.no_activate)
-    lowered: list[Task] = []
-    for number, task in enumerate(tasks):
-        changes = changes_of(task.body, kernel.no_activate)
-        before, task, after = with_upkeep(task, changes, library, _library_tasks)
-        lowered += [
-            lowering.task(one, number, changes if one is task else Changes()) for one in (*before, task, *after)
-        ]
-    for task in verified("lower", lowered, "lowered"):
-        refuse_unsupported(task, capabilities)
-        refuse_divergent_barriers(task, capabilities.subgroup_size)
-    lowered = verified("guards", [replace(task, body=remove_guards(task.body)) for task in lowered], "lowered")
-    return _program(kernel, [task for task in lowered if task.body], lowering)
+def _dependences(program: Program, compilation: Compilation) -> Program:
+    if program.is_trusted or not has_contention(program.ops):
+        return program
+    return with_body(program, simplify(resolve_dependences(compilation), flatten=program.mode is None))
 
 
-def _program(kernel: Kernel, tasks: list[Task], lowering: Lowering) -> Program:
-    ops = [op for task in tasks for op in task.body]
-    written = {op.attr.buffer for op in walk_calls(ops) if is_write(op) and op.kind != "set"}
-    return Program(
-        kernel.name,
-        params=[*kernel.params, *([lowering.seed] if lowering.seed else [])],
-        tasks=tasks,
-        buffers=[buffer for buffer in resources(ops)[0] if buffer.space == "device"],
-        functions=called_functions(ops),
-        written=written,
-        messages=list(lowering.messages),
-        seeded=lowering.seed is not None,
-        most_printed=most_printed(ops) if OUTPUT in written and lowering.capabilities.is_gpu else 0,
-    )
+def _prune(program: Program, compilation: Compilation) -> Program:
+    return with_body(program, prune(program.ops))
+
+
+def _differentiate(program: Program, compilation: Compilation) -> Program:
+    if program.mode is None:
+        return program
+    program = differentiate(program, compilation.options.ad_stack_size)
+    return with_body(program, prune(simplify(program.ops)))
+
+
+def _ownership(program: Program, compilation: Compilation) -> Program:
+    before = program.ops
+    body = drop_needless_atomics(before)
+    return program if body is before else with_body(program, prune(simplify(body)))
+
+
+def _split(program: Program, compilation: Compilation) -> Program:
+    return replace(program, tasks=split(program.ops, program.result_size))
+
+
+def _ordering(task: Task, compilation: Compilation) -> Task:
+    return task if compilation.traced.is_trusted else order_accesses(task, compilation.capabilities)
+
+
+def _reductions(program: Program, compilation: Compilation) -> Program:
+    capabilities, options = compilation.capabilities, compilation.options
+    if not options.make_thread_local:
+        return program
+    tasks = [new for task in program.tasks for new in privatise_reductions(task, capabilities, options)]
+    return replace(program, tasks=tasks)
+
+
+def _support(task: Task, compilation: Compilation) -> Task:
+    refuse_unsupported(task, compilation.capabilities)
+    refuse_divergent_barriers(task, compilation.capabilities.subgroup_size)
+    return task
+
+
+def _guards(program: Program, compilation: Compilation) -> Program:
+    tasks = [replace(task, body=remove_guards(task.body)) for task in program.tasks]
+    return replace(program, tasks=[task for task in tasks if task.body])
+
+
+#: From the traced kernel to tasks of loads and stores.
+COMMON = [
+    Stage("trace", _traced),
+    Stage("simplify", _simplify),
+    Stage("dependences", _dependences),
+    Stage("prune", _prune),
+    Stage("differentiate", _differentiate),
+    Stage("ownership", _ownership),
+    Stage("split", _split),
+    each_task("ordering", _ordering, "symbolic"),
+    Stage("reductions", _reductions),
+    Stage("topology", add_upkeep),
+    Stage("lower", lower, "lowered"),
+    each_task("support", _support, "lowered"),
+    Stage("guards", _guards, "lowered"),
+]
+
+
+def cpu_stages(processor: Processor) -> list[Stage]:
+    return [
+        *COMMON,
+        each_task("lane_axis", cpu.choose_lane_axis),
+        each_task("lanes", partial(cpu.choose_lanes, processor)),
+        each_task("subgroups", cpu.cut_at_barriers),
+        each_task("hoist_guards", cpu.hoist_guards),
+        each_task("schedule", cpu.share_out),
+    ]
+
+
+def _gpu_stages(model: GpuModel, *own: Stage) -> list[Stage]:
+    return [
+        *COMMON,
+        each_task("blocks", partial(gpu.choose_blocks, model)),
+        each_task("barriers", gpu.reach_barriers),
+        each_task("privatise", gpu.privatise),
+        each_task("coarsen", partial(gpu.coarsen, model)),
+        each_task("tile", gpu.tile),
+        each_task("unroll", partial(gpu.unroll, model)),
+        each_task("spread", partial(gpu.spread, model)),
+        *own,
+        each_task("vectorise", model.vectorise),
+        each_task("schedule", model.schedule),
+    ]
+
+
+def cuda_stages(has_wide_adds: bool) -> list[Stage]:
+    return _gpu_stages(CudaModel(has_wide_adds), each_task("hoist_guards", gpu.hoist_guards))
+
+
+def webgpu_stages(profile: Profile) -> list[Stage]:
+    return _gpu_stages(WebGpuModel(profile))

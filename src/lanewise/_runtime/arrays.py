@@ -1,25 +1,24 @@
-"""Array arguments at a launch: where their bytes are, and copies for a device that cannot reach them there."""
+"""Array arguments at a launch: where their bytes are, and which of them overlap."""
 
 from __future__ import annotations
 
-import itertools
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._devices.interface import DEFAULT_STREAM, Device, Memory
+from .._devices.interface import Device, Memory
 from .._errors import ArrayArgumentError
 from .._ir.dtypes import FROM_NUMPY, INDEX_MARGIN, DType, i32
+from .._ir.nodes import Buffer
 
 #: For an array on the GPU whose owner does not say which stream it uses. The host waits before and after the launch.
 UNKNOWN_STREAM = -1
-#: The memories of fields that have been exported, so that an array argument may lie in them.
-exported_fields: weakref.WeakSet[Memory] = weakref.WeakSet()
+#: The memories that other libraries have views of, so that any array argument may lie in them. By their addresses.
+exports: dict[range, _Export] = {}
 #: Stands for an empty array. On the CPU, a read that is out of range reads an array's start in its place.
 _NOWHERE = np.zeros(64, np.uint64)
 
@@ -53,6 +52,13 @@ class ArrayView:
             count = sum(abs(stride) * extent for stride, extent in zip(self.strides, self.shape))
         self.is_large = max(count, *self.shape, 0) > i32.high - INDEX_MARGIN
 
+    @property
+    def values(self) -> list[Any]:
+        """What a launch passes for it, and for its derivatives."""
+        parts = [view for view in (self, self.grad, self.dual) if view]
+        rank = len(self.shape) - self.element_rank
+        return [value for view in parts for value in (view.handle, *view.shape[:rank], *(view.strides or ()))]
+
     def overlaps(self, other: ArrayView) -> bool:
         if self.span and other.span:
             return self.span[0] <= other.span[1] and other.span[0] <= self.span[1]
@@ -63,12 +69,26 @@ class ArrayView:
         own, others = ((view.span, view.dtype, view.shape, view.strides, view.handle) for view in (self, other))
         return own == others
 
-    def lies_in(self, memory: Memory) -> bool:
-        return self.span is not None and memory in exported_fields and 0 <= self.span[0] - memory.handle < memory.size
-
     def is_on_host(self, device: Device) -> bool:
         """Whether the program can read it without our help, as soon as a launch returns."""
         return isinstance(self.owner, Copied) or (device.is_host and not isinstance(self.owner, Memory))
+
+
+class _Export(NamedTuple):
+    memory: weakref.ref[Memory]
+    #: None for an ndarray's.
+    buffer: Buffer | None
+
+
+def export(memory: Memory, buffer: Buffer | None) -> None:
+    memory.device.share()
+    addresses = range(memory.handle, memory.handle + memory.size)
+    if addresses not in exports:
+        exports[addresses] = _Export(weakref.ref(memory, lambda _: exports.pop(addresses, None)), buffer)
+
+
+def export_at(address: int) -> _Export | None:
+    return next((found for addresses, found in exports.copy().items() if address in addresses), None)
 
 
 def byte_span(address: int, shape: Sequence[int], byte_strides: Sequence[int], size: int) -> tuple[int, int]:
@@ -119,69 +139,22 @@ class Copied:
     def elements(self) -> np.ndarray:
         return self.array
 
-    def take_back(self, memory: Memory) -> None:
-        array = self.array
-        result = array if array.flags.c_contiguous else np.empty(array.shape, array.dtype)
-        memory.read(0, result.reshape(-1).view(np.uint8))
-        if result is not array:
-            array[...] = result
+    def room_for_result(self) -> np.ndarray:
+        return self.array
+
+    def take_back(self, result: np.ndarray) -> None:
+        """Takes that array, filled."""
 
 
-@contextmanager
-def staged(device: Device, views: Sequence[tuple[ArrayView, bool]]) -> Iterator[None]:
-    """Around one launch, for arrays that have no handle or have a stream. Each comes with whether it is written."""
-    streams = {view.stream for view, _ in views if view.stream is not None}
-    copies = _copy_in(device, [(view, is_written) for view, is_written in views if view.handle is None])
-    _order(device, [(stream, DEFAULT_STREAM) for stream in streams])
-    try:
-        yield
-    finally:  # a kernel that fails has stored what it has, as it would in place
-        _order(device, [(DEFAULT_STREAM, stream) for stream in streams])
-        try:
-            _copy_out(copies)
-        except KeyboardInterrupt:  # the kernel runs whole, so only a second Ctrl-C gives up on its results
-            _copy_out(copies)
-            raise
+def short_axes(view: ArrayView) -> tuple[int, ...]:
+    """The last extents of a large array where they look like components, as in (n, 3). They are compiled in."""
+    shape = view.shape[: len(view.shape) - view.element_rank]
+    if len(shape) < 2 or shape[-1] > 4 or math.prod(shape) < 4096:
+        return ()
+    return shape[-2:] if len(shape) > 2 and shape[-2] <= 4 else shape[-1:]
 
 
-def _copy_out(copies: Sequence[_Copy]) -> None:
-    for copy in copies:
-        if copy.is_written and copy.owner.array.size:
-            copy.owner.take_back(copy.memory)
-
-
-def _order(device: Device, pairs: Sequence[tuple[int, int]]) -> None:
-    for first, then in pairs:
-        if UNKNOWN_STREAM in (first, then):
-            device.synchronize()
-        else:
-            device.order_streams(first, then)
-
-
-@dataclass
-class _Copy:
-    owner: Copied
-    memory: Memory
-    is_written: bool
-
-
-def _copy_in(device: Device, views: Sequence[tuple[ArrayView, bool]]) -> list[_Copy]:
-    """Arguments that are the same array share a copy."""
-    copies: dict[object, _Copy] = {}
-    for view, is_written in views:
-        array = view.owner.array
-        key = view.span, array.shape, array.strides, array.dtype
-        if key not in copies:
-            copies[key] = _Copy(view.owner, device.allocate(max(array.nbytes, 16)), False)
-            if array.size:
-                copies[key].memory.write(0, np.ascontiguousarray(view.owner.elements()).reshape(-1).view(np.uint8))
-        view.handle = copies[key].memory.handle
-        if is_written:
-            copies[key].owner, copies[key].is_written = view.owner, True
-    for one, other in itertools.combinations(copies.values(), 2):
-        if (one.is_written or other.is_written) and np.shares_memory(one.owner.array, other.owner.array):
-            raise ArrayArgumentError(
-                "Two array arguments are different views of the same memory, and one is written. That works only "
-                "where arrays are used in place. Pass a copy of one."
-            )
-    return list(copies.values())
+def form_of(view: ArrayView) -> Hashable:
+    """What a kernel is specialised on."""
+    element = view.shape[len(view.shape) - view.element_rank :] if view.element_rank else ()
+    return view.dtype, len(view.shape), element, view.strides is None, view.is_large, short_axes(view)

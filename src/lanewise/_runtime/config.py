@@ -9,6 +9,7 @@ import platform
 from dataclasses import dataclass
 from typing import Any
 
+from .._compat.options import IGNORED_OPTIONS
 from .._errors import TaichiRuntimeError
 from .._ir.dtypes import DType, f32, f64, i32, i64
 from .._ir.target import Options
@@ -72,28 +73,9 @@ class Config:
         values: dict[str, Any] = {field.name: getattr(self, field.name, None) for field in dataclasses.fields(Options)}
         values["debug"] = self.debug or bool(self.check_out_of_bound)
         values["guards"] = self.check_out_of_bound is None and not self.debug
-        values |= {name: values[name] or None for name in ("cpu_lanes", "cpu_max_num_threads", "cpu_num_threads")}
+        values |= {name: values[name] or None for name in ("cpu_lanes", "cpu_max_num_threads")}
         return Options(**values)
 
-
-#: Taichi's options that have no meaning here. They are accepted, and do nothing.
-IGNORED_OPTIONS = frozenset(
-    """
-    advanced_optimization allow_nv_shader_extension auto_mesh_local auto_mesh_local_default_occupacy
-    cache_loop_invariant_global_vars
-    cfg_optimization cpu_block_dim_adaptive cuda_stack_limit default_ad_stack_size default_up demote_dense_struct_fors
-    demote_no_access_mesh_fors detect_read_only device_memory_fraction experimental_auto_mesh_local
-    external_optimization_level flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg half2_vectorization
-    kernel_profiler_toolkit lower_access make_block_local make_cpu_multithreading_loop make_mesh_block_local
-    max_block_dim mesh_localize_all_attr_mappings mesh_localize_from_end_mapping mesh_localize_to_end_mapping
-    move_loop_invariant_outside_if num_compile_threads offline_cache_cleaning_factor offline_cache_cleaning_policy
-    opt_level optimize_mesh_reordered_mapping print_accessor_ir print_full_traceback print_ir_dbg_info
-    print_kernel_amdgcn print_kernel_asm print_kernel_llvm_ir print_kernel_llvm_ir_optimized print_preprocessed_ir
-    print_struct_llvm_ir quant_opt_atomic_demotion quant_opt_store_fusion real_matrix_scalarize require_version
-    short_circuit_operators simplify_after_lower_access simplify_before_lower_access timeline unrolling_limit
-    use_llvm verbose verbose_kernel_launches vk_api_version
-    """.split()
-)
 
 #: The options in force. `ti.init` changes this object in place.
 cfg = Config()

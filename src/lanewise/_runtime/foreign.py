@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .._devices.interface import CUDA, DEFAULT_STREAM, HOST, Device, Memory
+from .._devices.interface import CUDA, DEFAULT_STREAM, HOST, Device
 from .._errors import ArrayArgumentError
 from . import dlpack
 from .arrays import UNKNOWN_STREAM, ArrayView, Copied, view_in_place, view_of_numpy
@@ -70,7 +70,7 @@ def _view_of_tensor(tensor: Any, device: Device) -> ArrayView:
     if place.type == "cpu":
         view = view_of_numpy(array, device)
     elif place.type == "cuda" and (CUDA, place.index) == device.dlpack_device:
-        view = _view_on_gpu(array, torch.cuda.current_stream(place).cuda_stream or DEFAULT_STREAM)
+        view = _view_on_gpu(device, array, torch.cuda.current_stream(place).cuda_stream or DEFAULT_STREAM)
     else:
         view = _RemoteTensor(array, tensor).view()
     # Otherwise autograd would go on with a tensor that it had saved, and give a wrong gradient.
@@ -101,9 +101,10 @@ class _RemoteTensor(Copied):
     def elements(self) -> np.ndarray:
         return self._tensor.cpu().numpy()
 
-    def take_back(self, memory: Memory) -> None:
-        result = np.empty(self.array.shape, self.array.dtype)
-        memory.read(0, result.reshape(-1).view(np.uint8))
+    def room_for_result(self) -> np.ndarray:
+        return np.empty(self.array.shape, self.array.dtype)
+
+    def take_back(self, result: np.ndarray) -> None:
         self._tensor.copy_(sys.modules["torch"].from_numpy(result))
 
 
@@ -118,7 +119,7 @@ def _view_of_dlpack(value: Any, device: Device) -> ArrayView:
     # Only the other protocol says which stream the owner will go on with, and whether an old capsule is writable.
     interface = getattr(value, "__cuda_array_interface__", None) or {}
     array = dlpack.array_in(_capsule(value, DEFAULT_STREAM), bool(interface) and not interface["data"][1])
-    return _view_on_gpu(array, interface.get("stream") or UNKNOWN_STREAM)
+    return _view_on_gpu(device, array, interface.get("stream") or UNKNOWN_STREAM)
 
 
 def _capsule(value: Any, stream: int | None) -> Any:
@@ -137,7 +138,7 @@ def _view_of_cuda_interface(value: Any, interface: dict[str, Any], device: Devic
         _require_our_gpu((CUDA, device.ordinal_of(address) if is_on_cuda else 0), device)
     shape, strides = interface["shape"], interface.get("strides")
     array = dlpack.array_at(address, interface["typestr"], shape, strides, not is_read_only, value)
-    return _view_on_gpu(array, interface.get("stream") or UNKNOWN_STREAM)
+    return _view_on_gpu(device, array, interface.get("stream") or UNKNOWN_STREAM)
 
 
 def _require_our_gpu(place: tuple[int, int], device: Device) -> None:
@@ -150,9 +151,10 @@ def _require_our_gpu(place: tuple[int, int], device: Device) -> None:
         )
 
 
-def _view_on_gpu(array: np.ndarray, stream: int) -> ArrayView:
+def _view_on_gpu(device: Device, array: np.ndarray, stream: int) -> ArrayView:
     if not array.flags.aligned:
         raise BufferError("Its elements are not aligned to their size.")
+    device.share()
     view = view_in_place(array)
     view.stream = None if stream == DEFAULT_STREAM else stream
     return view

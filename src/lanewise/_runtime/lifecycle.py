@@ -7,7 +7,7 @@ from typing import Any
 
 from .._frontend.tracer import outside_kernels, state
 from .._logging import set_logging_level
-from . import context as session
+from . import context
 
 
 def init(
@@ -19,18 +19,18 @@ def init(
         log_level = os.environ.get("TI_LOG_LEVEL", "").strip() or None
     if log_level is not None:
         set_logging_level(log_level)
-    session.start(arch, {"default_fp": default_fp, "default_ip": default_ip, **options})
+    context.start(arch, {"default_fp": default_fp, "default_ip": default_ip, **options})
     is_in_environment = bool(os.environ.get("TI_RANDOM_SEED", "").strip())
-    session.current().has_chosen_seed = options.get("random_seed") is not None or is_in_environment
+    context.current().stream.random.is_chosen = options.get("random_seed") is not None or is_in_environment
 
 
 def reset() -> None:
     """Free all fields, ndarrays and compiled code, and let go of the device."""
     outside_kernels("ti.reset")
-    session.stop()
+    context.stop()
 
 
 def sync() -> None:
     """Wait for the kernels launched so far, show what they printed, and raise the first error that one met."""
     if not state.tracer:  # in a kernel, each loop has ended before the next statement starts
-        session.current().synchronize()
+        context.current().stream.synchronize()

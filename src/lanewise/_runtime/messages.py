@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from .._devices.interface import Memory
-from .._ir.nodes import OUTPUT, OUTPUT_ROOM, STATUS, WARNINGS, Message, Slot
+from .._devices.interface import Device, Memory
+from .._ir.nodes import OUTPUT, OUTPUT_ROOM, STATUS, WARNINGS, Buffer, Message, Slot
 from .._logging import warn
 
 _ALL_CLEAR = bytes(STATUS.size)
@@ -88,3 +89,53 @@ def report_status(memory: Memory, messages: dict[int, Message]) -> None:
             message = messages[words[0]]
             assert message.error is not None
             raise message.error(_text(message, iter(words[1:])))
+
+
+class Reports:
+    """What the kernels of one device have left to print and to raise. Whatever reads their results looks here first."""
+
+    _output: Memory
+    _status: Memory
+
+    def __init__(self, device: Device) -> None:
+        self._device, self.is_on_host = device, device.is_host
+        #: Whether a kernel that may print, or one that may fail, has been launched since the last look.
+        self.may_have_printed = self.may_have_failed = False
+        #: The most words that launches on a GPU have printed since then.
+        self._most_printed = 0.0
+        self._messages: dict[int, Message] = {}
+
+    def listen(self, messages: Iterable[Message], memories: Mapping[Buffer, Memory]) -> None:
+        """For a kernel that is being bound to these memories."""
+        self._messages.update((message.number, message) for message in messages)
+        if STATUS in memories:
+            self._status = memories[STATUS]
+        if OUTPUT in memories:
+            self._output = memories[OUTPUT]
+            self._device.drain_output = functools.partial(drain_output, self._output, self._messages)
+
+    def expect_output(self, words: float) -> None:
+        """A GPU's output can be emptied only between launches. That waits for the device, so it is put off."""
+        if self._most_printed and self._most_printed + words > OUTPUT_ROOM:
+            self.flush()
+        self._most_printed += words
+        self.may_have_printed = True
+
+    def report(self) -> None:
+        if self.may_have_printed:
+            self.flush()
+        if self.may_have_failed:
+            self.may_have_failed = False
+            try:
+                report_status(self._status, self._messages)
+            except KeyboardInterrupt:
+                self.may_have_failed = True
+                raise
+
+    def flush(self) -> None:
+        self.may_have_printed, self._most_printed = False, 0
+        try:
+            flush_output(self._output, self._messages)
+        except KeyboardInterrupt:
+            self.may_have_printed = True
+            raise

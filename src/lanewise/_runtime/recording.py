@@ -1,18 +1,22 @@
-"""Lets a tape or forward mode stand between a kernel and its calls."""
+"""Lets a tape read a thread's commands, and forward mode or validation put another kernel in the place of each."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
 from .._errors import TaichiRuntimeError
+from .commands import Command
 
 
 class Recorder(Protocol):
-    def launch(self, kernel: Any, args: Sequence[Any]) -> Any:
-        """Run the kernel, or one that stands in for it."""
+    def stand_in(self, kernel: Any) -> Callable[..., Any] | None:
+        """What is to be called in the kernel's place, if anything."""
+
+    def read(self, command: Command) -> None:
+        """Is shown each command that this thread submits, before it runs."""
 
 
 class _Recording(threading.local):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, Self
 
 from .._data.fields import Field, has_derivative
@@ -10,6 +10,7 @@ from .._data.ndarrays import Ndarray
 from .._data.snodes import root
 from .._errors import TaichiRuntimeError
 from .._frontend.member_names import unhidden
+from .._runtime.commands import Command
 from .._runtime.recording import recording
 
 
@@ -29,7 +30,7 @@ def clear_fields(kind: str) -> None:
 
 
 class Block:
-    """While it is open, this thread's kernels are launched through it."""
+    """While it is open, it is this thread's `Recorder`."""
 
     def __enter__(self) -> Self:
         if recording.recorder is not None:
@@ -48,5 +49,8 @@ class Block:
     def _end(self, is_complete: bool) -> None:
         raise NotImplementedError
 
-    def launch(self, kernel: Any, args: Sequence[Any]) -> Any:
+    def stand_in(self, kernel: Any) -> Callable[..., Any] | None:
         raise NotImplementedError
+
+    def read(self, command: Command) -> None:
+        pass

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,8 +39,8 @@ class FwdMode(Block):
                 result.fill(0)
         self._dual.from_numpy(self.seed)
 
-    def launch(self, kernel: Any, args: Sequence[Any]) -> Any:
-        return kernel._with_duals(*args)
+    def stand_in(self, kernel: Any) -> Callable[..., Any]:
+        return kernel._with_duals
 
     def _end(self, is_complete: bool) -> None:
         self._dual.fill(0)

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._data.fields import MatrixField, StructField
+from .._data.ndarrays import Ndarray
 from .._errors import TaichiRuntimeError
 from .._frontend.annotations import is_value_type
 from .._frontend.argpacks import ArgPack, ArgPackType
 from .._frontend.member_names import unhidden
 from .._frontend.values import mapped
 from .._kernel.validation import MarkStore, check_tallies
+from .._runtime.commands import Command, Launch
 from .._runtime.foreign import is_tensor
 from .._runtime.lifecycle import sync
 from .._runtime.recording import paused
@@ -51,12 +54,14 @@ class Tape(Block):
             raise TaichiRuntimeError("A tensor that is the loss must be a leaf, made with requires_grad=True.")
         elif grad_check:
             raise TaichiRuntimeError("grad_check takes no tensors. Use torch_function and torch.autograd.gradcheck.")
-        if math.prod(loss.shape) != 1 or getattr(loss, "n", None) is not None or hasattr(loss, "field_dict"):
+        if math.prod(loss.shape) != 1 or _has_parts(loss):
             raise TaichiRuntimeError(f"The loss must hold one number, and this is {loss!r} of the shape {loss.shape}.")
         self.loss, self.clear_gradients, self.validation = loss, clear_gradients, validation
         self._check = GradientCheck(loss, grad_check) if grad_check else None
         self._steps: list[_Step] = []
         self._marks: MarkStore = {}
+        #: The kernel that each validating one stands for.
+        self._validated: dict[Any, Any] = {}
 
     def _begin(self) -> None:
         if self.clear_gradients:
@@ -65,17 +70,26 @@ class Tape(Block):
         if self._check:
             self._check.begin()
 
-    def launch(self, kernel: Any, args: Sequence[Any]) -> Any:
+    def stand_in(self, kernel: Any) -> Callable[..., Any] | None:
+        if kernel._mode or not self.validation:
+            return None
+        self._validated[kernel._validating] = kernel
+        return lambda *args: kernel._validating(*args, self._marks)
+
+    def read(self, command: Command) -> None:
+        if not isinstance(command, Launch):
+            return
+        kernel, marks = command.bound.kernel(), self._marks
+        if kernel in self._validated:
+            kernel = self._validated[kernel]
+            backward = lambda *args: kernel._validating_grad(*args, marks)  # noqa: E731
+        elif kernel._is_recorded and not kernel._mode:  # a gradient that the user calls is no step
+            backward = kernel.grad
+        else:
+            return
         with paused():
-            if kernel._mode:  # a gradient that the user calls is no step
-                return kernel(*args)
-            kept = [_kept(one.annotation, arg) for one, arg in zip(kernel._parameters, args)]
-            if not self.validation:
-                self.record(kernel, kernel.grad, kept, {})
-                return kernel(*args)
-            marks = self._marks
-            self.record(kernel, lambda *same: kernel._validating_grad._launch(same, {}, marks), kept, {})
-            return kernel._validating._launch(args, {}, marks)
+            kept = [_kept(one.annotation, arg) for one, arg in zip(kernel._parameters, command.arguments)]
+            self.record(kernel, backward, kept, {})
 
     def record(
         self,
@@ -91,7 +105,7 @@ class Tape(Block):
 
     def _end(self, is_complete: bool) -> None:
         steps, marks = self._steps, self._marks
-        self._steps, self._marks = [], {}
+        self._steps, self._marks, self._validated = [], {}, {}
         if not is_complete:
             return
         if self.validation:
@@ -105,6 +119,10 @@ class Tape(Block):
         check_tallies(marks)
         if self._check:
             self._check.compare(lambda: [step.forward(*step.args, **step.named) for step in steps])
+
+
+def _has_parts(loss: Any) -> bool:
+    return isinstance(loss, MatrixField | StructField) or (isinstance(loss, Ndarray) and bool(loss.element_shape))
 
 
 def _fill(thing: Any, value: float) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._errors import TaichiRuntimeError, TaichiRuntimeTypeError
 from .._kernel.kernels import unbound
+from .._kernel.parameters import ArrayParameter
 from .._kernel.protocols import OwnArray
 from .._runtime.arrays import ArrayView
 from .._runtime.context import current
@@ -46,7 +47,7 @@ def torch_function(kernel: Any, outputs: str | Sequence[str], validation: bool =
     # PyTorch follows a change to a view only if that view is the first operand.
     operands = [*wanted, *(name for name in names if name not in wanted)]
     # An annotation may ask for a gradient, though only the way back uses it.
-    asking = {one.name for one in kernel._parameters if getattr(one.annotation, "needs_grad", None)}
+    asking = {one.name for one in kernel._parameters if isinstance(one, ArrayParameter) and one.annotation.needs_grad}
 
     def lent(args: dict[str, Any], grads: dict[str, Any]) -> list[Any]:
         return [_Lent(args[name], grads.get(name)) if torch.is_tensor(args[name]) else args[name] for name in names]
@@ -61,7 +62,7 @@ def torch_function(kernel: Any, outputs: str | Sequence[str], validation: bool =
             if name not in wanted and torch.is_tensor(args.get(name)):  # no gradient would pass through it
                 raise TaichiRuntimeError(f"{kernel.__name__} writes to the tensor {name}, so outputs must name it.")
         if validation:
-            kernel._validating._launch(arguments, {}, {})
+            kernel._validating(*arguments, {})
             sync()
         else:
             kernel(*arguments)

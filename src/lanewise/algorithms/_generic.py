@@ -40,6 +40,8 @@ class Elements(ArrayParameter):
 class Count(Parameter):
     """Annotates a number of elements."""
 
+    is_by_value = True
+
     def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
         return count_type(value), value
 

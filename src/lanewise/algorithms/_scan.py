@@ -7,7 +7,7 @@ from typing import Any
 
 from .._ir.dtypes import DType, Number, i32, u1, u64
 from .._ir.operations import COMBINING, identity
-from .._runtime import context as session
+from .._runtime import context
 from . import _scan_kernels as kernels
 from ._cpu_scan_kernels import TILE_BYTES, scan_in_cache
 from ._generic import count_type
@@ -31,7 +31,7 @@ def _chunk_totals(x: Any, count: int, dtype: DType, op: str, level: int, counts_
 
 def scan_on_device(x: Any, out: Any, count: int, dtype: DType, op: str, exclusive: bool, level: int = 0) -> None:
     lanes, block_dim = subgroup_shape()
-    back_end = session.current().device.target.capabilities.name
+    back_end = context.current().device.target.capabilities.name
     if back_end == "cpu" and dtype.is_int:
         length = TILE_BYTES // dtype.size
         tiles = -(-count // length)

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from .._data.declarations import ndarray
+from .._data.exchange import array_of
 from .._data.fields import MatrixField, ScalarField, has_derivative
 from .._data.ndarrays import Ndarray
 from .._errors import TaichiRuntimeError
 from .._frontend.annotations import MatrixType
 from .._ir.dtypes import FROM_NUMPY, DType
-from .._runtime import context as session
-from .._runtime.dlpack import array_at
+from .._runtime import context
 from .._runtime.recording import paused, recording
 from ..simt._lanes import MOST_LANES
 
@@ -77,13 +77,12 @@ class Sequence:
         data = self.data
         if isinstance(data, np.ndarray):
             return data
-        if not session.current().device.is_host:
+        if not context.current().device.is_host:
             return np.empty(0)
         try:
-            _, memory, offset, strides = data._placement()
+            return array_of(data._placement()[0], is_writable=False)
         except BufferError:
             return np.empty(0)
-        return array_at(memory.handle + offset, self.dtype.numpy, data._array_shape(), strides, False, memory)
 
     def require_no_derivative(self) -> None:
         for kind in ("grad", "dual"):
@@ -97,7 +96,7 @@ class Sequence:
 def scratch(role: str, element_type: Any, length: int) -> Ndarray:
     """At least this many elements, with any contents. They are kept for the next call, until `ti.reset`."""
     found = _scratch.get((role, element_type))
-    if found is None or found._session is not session.current() or found.shape[0] < length:
+    if found is None or found._context is not context.current() or found.shape[0] < length:
         found = _scratch[role, element_type] = ndarray(element_type, length)
     return found
 
@@ -111,12 +110,12 @@ def on_device(*sequences: Sequence) -> Iterator[list[Any]]:
     if recording.recorder:
         for each in sequences:
             each.require_no_derivative()
-    with session.LOCK, paused():
+    with context.LOCK, paused():
         copies: dict[int, Ndarray] = {}
         for each in sequences:
             if (
                 isinstance(each.data, np.ndarray)
-                and not session.current().device.is_host
+                and not context.current().device.is_host
                 and id(each.data) not in copies
             ):
                 copies[id(each.data)] = copy = ndarray(each.dtype, each.length)
@@ -129,6 +128,6 @@ def on_device(*sequences: Sequence) -> Iterator[list[Any]]:
 
 def subgroup_shape() -> tuple[int, int]:
     """The most lanes that a subgroup may have, and a good block size for work in which subgroups do not meet."""
-    capabilities = session.current().device.target.capabilities
+    capabilities = context.current().device.target.capabilities
     lanes = capabilities.subgroup_size or MOST_LANES
     return lanes, _GPU_BLOCK_DIM if capabilities.is_gpu else lanes

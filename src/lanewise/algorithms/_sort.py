@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._runtime import context as session
+from .._runtime import context
 from ..simt import subgroup_size
 from . import _sort_kernels as kernels
 from ._generic import count_type
@@ -18,7 +18,7 @@ _MOST_ROWS = 32
 
 
 def _tiling(pair_bytes: int) -> kernels.Tiling:
-    capabilities, lanes = session.current().device.target.capabilities, subgroup_size()
+    capabilities, lanes = context.current().device.target.capabilities, subgroup_size()
     if capabilities.is_gpu and (capabilities.subgroup_size or 0) >= 32:
         tables = 4 * kernels.DIGITS * (kernels.DIGITS // lanes + 2) + 256
         half = min(capabilities.shared_memory // 2 - 1024, _MOST_SHARED_BYTES)

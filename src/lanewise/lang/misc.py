@@ -2,7 +2,7 @@
 
 import enum
 
-from .._devices import backend
+from .._compiler.offline import offline_target
 from .._ir.dtypes import f64, i64
 from .._runtime.config import CPU, GPU, Arch, backend_name, cfg
 from .._runtime.context import current
@@ -17,6 +17,6 @@ def is_extension_supported(arch: Arch, ext: Extension) -> bool:
         return False
     if ext.name != "data64":
         return ext.name in ("sparse", "adstack", "bls", "assertion")
-    session, name = current(), backend_name(arch)
-    target = session.device.target if arch is cfg.arch else backend(name).offline_target(name, session.options)
+    context, name = current(), backend_name(arch)
+    target = context.device.target if arch is cfg.arch else offline_target(name, context.options)
     return {f64, i64} <= target.capabilities.dtypes

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from .._errors import TaichiRuntimeError
 from .._runtime.config import cfg
-from .._runtime.context import LOCK, current
+from .._runtime.context import current
+from .._runtime.stream import LOCK
 from .._runtime.timings import Tally, Timings
 from ._table import print_table
 
@@ -49,6 +50,7 @@ def clear_kernel_profiler_info() -> None:
     with LOCK:
         current().timings.launches.clear()
         current().timings.trace.clear()
+        current().timings.transfers.clear()
 
 
 def print_kernel_profiler_info(mode: str = "count") -> None:
@@ -61,25 +63,32 @@ def print_kernel_profiler_info(mode: str = "count") -> None:
         if mode == "trace":
             print_table(title, ["ms", "kernel"], [[*_milliseconds(seconds), name] for name, seconds in timings.trace])
             return
-        rows = [
-            [f"{one.total / (total or 1):.1%}", f"{one.count:,}"]
-            + _milliseconds(one.total, one.least, one.total / one.count, one.most)
-            + [name]
-            for name, one in sorted(timings.launches.items(), key=lambda item: -item[1].total)
-        ]
-        print_table(title, ["share", "launches", "total ms", "min", "avg", "max", "kernel"], rows)
+        headings = ["total ms", "min", "avg", "max"]
+        print_table(title, ["share", "launches", *headings, "kernel"], _rows(timings.launches))
+        if timings.transfers:
+            print_table("Transfers", ["share", "commands", *headings, "kind"], _rows(timings.transfers))
+
+
+def _rows(tallies: dict[str, Tally]) -> list[list[str]]:
+    total = sum(one.total for one in tallies.values())
+    return [
+        [f"{one.total / (total or 1):.1%}", f"{one.count:,}"]
+        + _milliseconds(one.total, one.least, one.total / one.count, one.most)
+        + [name]
+        for name, one in sorted(tallies.items(), key=lambda item: -item[1].total)
+    ]
 
 
 def print_scoped_profiler_info() -> None:
-    """The time spent compiling each kernel: to its tasks, and from those to machine code. It is always measured."""
+    """The time spent tracing each kernel, and getting its code from the compiler or a cache. It is always measured."""
     with LOCK:
-        found = [
-            (name, stages.get("tasks", Tally()), stages.get("code", Tally()))
-            for name, stages in current().timings.compilations.items()
-        ]
-    found.sort(key=lambda row: -row[1].total - row[2].total)
-    rows = [[str(code.count), *_milliseconds(tasks.total, code.total), name] for name, tasks, code in found]
-    print_table("Compilation", ["times", "ms to tasks", "ms to code", "kernel"], rows)
+        found = list(current().timings.compilations.items())
+    found.sort(key=lambda item: -item[1].tracing.total - item[1].loading.total)
+    rows = [
+        [str(one.loading.count), str(one.compilations), *_milliseconds(one.tracing.total, one.loading.total), name]
+        for name, one in found
+    ]
+    print_table("Compilation", ["traces", "compilations", "ms to trace", "ms to code", "kernel"], rows)
 
 
 def clear_scoped_profiler_info() -> None:

@@ -4,10 +4,10 @@ import weakref
 
 from .._frontend import language as ti
 from .._kernel.kernels import kernel
-from .._runtime import context as session
+from .._runtime import context
 from . import subgroup
 
-_measured: weakref.WeakKeyDictionary[session.Session, int] = weakref.WeakKeyDictionary()
+_measured: weakref.WeakKeyDictionary[context.Context, int] = weakref.WeakKeyDictionary()
 
 
 @kernel
@@ -20,7 +20,7 @@ def _ask_the_device() -> ti.i32:  # type: ignore[valid-type]
 
 def subgroup_size() -> int:
     """The number of lanes in a subgroup on the current device."""
-    current = session.current()
+    current = context.current()
     if current not in _measured:
         _measured[current] = current.device.target.capabilities.subgroup_size or _ask_the_device()
     return _measured[current]

@@ -4,26 +4,20 @@ CUDA does not promise that lanes which took the same path run together, so `__ac
 region holds a collective, its mask comes from a ballot of the lanes that entered the construct. In a loop that lanes
 leave at different times, `break` and `continue` only set a flag and skip the rest, so that all the lanes of a trip
 meet again for the next ballot.
-
-A barrier needs every thread of the block. Where some might not come, because the last block is ragged or a thread has
-left its iteration, all threads go through the control flow around the barriers and skip only what lies between them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from itertools import groupby
 
 from ..._analysis.extents import fills_groups
 from ..._analysis.uniformity import thread_uniformity
 from ..._ir.analysis import exits, walk, walk_calls
 from ..._ir.nodes import Op, Region
 from ..._ir.operations import LOOPS
-from ..._passes.gpu.wide import wide_accesses
+from ..._passes.gpu.cuda import CudaTask
 from .iteration import iterate
-from .plan import Plan
 from .statements import StatementPrinter, Unit
 
 _WARP_OPERATIONS = frozenset({"ballot", "shuffle", "subgroup_reduce", "subgroup_scan", "subgroup_barrier"})
@@ -32,15 +26,15 @@ _RUNNING, _CONTINUED, _BROKEN = 0, 1, 2
 
 
 class BodyPrinter(StatementPrinter):
-    """Prints the body of a task, which has a plan, or of a function."""
+    """Prints the body of a task, or of a function."""
 
-    def __init__(self, unit: Unit, body: Region, plan: Plan | None, params: list[Op]) -> None:
-        super().__init__(unit, body, plan.read_only if plan else set(), f"{plan.block_size}u" if plan else "blockDim.x")
-        self._body, self._plan = body, plan
+    def __init__(self, unit: Unit, body: Region, task: CudaTask | None, params: list[Op]) -> None:
+        super().__init__(unit, body, task.read_only if task else (), f"{task.block_size}u" if task else "blockDim.x")
+        self._body, self._task = body, task
         self._need_lanes: set[Op] = set()
         self._find_warp_operations(body)
-        self._uniformity = partial(thread_uniformity, body, plan.loop.attr.indices if plan and plan.loop else params)
-        self._divergent = self._uniformity(self.read_only).divergent if self._need_lanes else set()
+        varying = task.loop.attr.indices if task and task.loop else params
+        self._divergent = thread_uniformity(body, varying, self.read_only).divergent if self._need_lanes else set()
 
     def _find_warp_operations(self, region: Region) -> bool:
         for op in region:
@@ -72,9 +66,7 @@ class BodyPrinter(StatementPrinter):
 
     def _region(self, region: Region, lanes: str, flag: str | None) -> None:
         """`flag` belongs to the innermost loop, if its exits have to set one."""
-        aligned_arguments = self._plan is not None and region is self._plan.lockstep
-        pieces = wide_accesses(region, self.used, self.unit.has_wide_adds, aligned_arguments)
-        depth = self.depth
+        pieces, depth = self.unit.wide, self.depth
         for position, op in enumerate(region):
             if op in pieces:
                 if pieces[op].anchor is op:
@@ -129,25 +121,24 @@ class BodyPrinter(StatementPrinter):
             self._region(op.regions[0], inside, flag)
 
     def _parallel(self, op: Op, lanes: str) -> None:
-        assert self._plan is not None
-        plan, body = self._plan, op.regions[0]
-        iteration = iterate(op, plan.block_size, self.name)
-        has_idle_threads = plan.in_step and (not fills_groups(op, plan.block_size) or self._may_skip_barrier(body))
-        polls_lanes = op in self._need_lanes and not (fills_groups(op, 32) and plan.block_size % 32 == 0)
+        assert self._task is not None
+        task, body = self._task, op.regions[0]
+        iteration = iterate(op, task.block_size, self.name)
+        polls_lanes = op in self._need_lanes and not (fills_groups(op, 32) and task.block_size % 32 == 0)
         # Lanes that have waited for each other in a call, as to activate a block, stay apart until a ballot joins them.
         polls_lanes |= any(inner.kind == "call" and not inner.attr.is_pure for inner in walk(body))
         setup, step, queries = iteration.setup, iteration.step, self.thread_queries
         total = " * ".join(f"extent{axis}" for axis in range(len(iteration.offsets)))
-        if plan.reports_size:
-            setup = [*setup, f"if (thread == 0) *wanted_blocks = to_u32(ceilf((f32){total} / {plan.block_size}));"]
-        if plan.simt:  # each trip stands for another block
+        if task.reports_size:
+            setup = [*setup, f"if (thread == 0) *wanted_blocks = to_u32(ceilf((f32){total} / {task.block_size}));"]
+        if task.simt:  # each trip stands for another block
             setup = [
                 *setup,
-                f"u32 block = blockIdx.x, blocks = ((u64){total} + {plan.block_size - 1}) / {self.block_size};",
+                f"u32 block = blockIdx.x, blocks = ((u64){total} + {task.block_size - 1}) / {self.block_size};",
             ]
             step = [*step, "block += gridDim.x;"]
             self.thread_queries = queries | {"block_id": "block", "grid_size": "blocks"}
-        if polls_lanes and not has_idle_threads:
+        if polls_lanes and not task.has_idle_threads:
             setup = [*setup, f"u32 live_lanes = {lanes};"]
         for line in setup:
             self.line(line)
@@ -157,16 +148,15 @@ class BodyPrinter(StatementPrinter):
                 start = "" if begin.low == begin.high == 0 else f"(u64){self.name(begin)} + "
                 self.line(f"const {index.dtype} {self.name(index)} = {start}{offset};")
             # A barrier between trips keeps the next block out of this one's shared memory.
-            if has_idle_threads:
+            if task.has_idle_threads:
                 self.line("if (!__syncthreads_or(is_live)) break;")
-                self.line(f"u32 flag = {_RUNNING};")
-                self._with_idle_threads(body, lanes, "is_live", "flag")
+                self._region(body, lanes, None)
             else:
                 if polls_lanes:
                     self.line("live_lanes = __ballot_sync(live_lanes, is_live);")
                 self.line("if (!is_live) break;")
                 self._iteration(op, "live_lanes" if polls_lanes else lanes)
-                step = ["__syncthreads();", *step] if plan.in_step else step
+                step = ["__syncthreads();", *step] if task.in_step else step
             for line in step:
                 self.line(line)
         self.thread_queries = queries
@@ -182,49 +172,3 @@ class BodyPrinter(StatementPrinter):
             with self._block("do"):
                 self._region(body, lanes, None)
             self.line("while (false);")
-
-    def _may_skip_barrier(self, body: Region) -> bool:
-        """Whether some threads of a full block might pass by a barrier that others wait at."""
-        divergent = self._uniformity(self.read_only, block_wide=True).divergent
-        return any(exits(body)) or any(op in divergent and _has_barrier(op) for op in walk(body))
-
-    def _with_idle_threads(self, region: Region, all_lanes: str, entered: str, flag: str) -> None:
-        """Every thread runs this code. Those that have `entered` the region and not left their loop do its work."""
-        is_here = f"{entered} && {flag} == {_RUNNING}"
-        for has_barrier, group in groupby(region, _has_barrier):
-            ops = list(group)
-            if has_barrier:
-                for op in ops:
-                    self._barrier_with_idle_threads(op, all_lanes, is_here, flag)
-                continue
-            for op in ops:
-                if op in self.used:
-                    self.declare(op)
-            lanes = all_lanes if self._need_lanes.isdisjoint(ops) else self._ballot(all_lanes, is_here)
-            with self._block(f"if ({is_here})"):
-                self._region(ops, lanes, flag)
-
-    def _barrier_with_idle_threads(self, op: Op, all_lanes: str, is_here: str, flag: str) -> None:
-        args = [self.name(arg) for arg in op.args]
-        if op.kind == "barrier":
-            self.statement(op, all_lanes)
-        elif op.kind == "if":
-            sides = [self.unit.name(object(), "entered") for _ in op.regions]
-            self.line(f"const bool {sides[0]} = {is_here} && {args[0]}, {sides[1]} = {is_here} && !{args[0]};")
-            for region, entered in zip(op.regions, sides):
-                self._with_idle_threads(region, all_lanes, entered, flag)
-        else:
-            inner, start, condition, step = self.unit.name(object(), "flag"), "", "true", ""
-            if op.kind == "for":
-                index = self.name(op.attr.indices[0])
-                start, condition = f"{op.args[0].dtype} {index} = {args[0]}", f"{index} < {args[1]}"
-                step = f"{index} += {inner} != {_BROKEN}"
-            self.line(f"u32 {inner} = {is_here} ? {_RUNNING} : {_BROKEN};")
-            with self._block(f"for ({start}; ; {step})"):
-                self.line(f"{inner} = {inner} != {_BROKEN} && {condition} ? {_RUNNING} : {_BROKEN};")
-                self.line(f"if (!__syncthreads_or({inner} == {_RUNNING})) break;")
-                self._with_idle_threads(op.regions[0], all_lanes, "true", inner)
-
-
-def _has_barrier(op: Op) -> bool:
-    return any(inner.kind == "barrier" for inner in walk([op]))

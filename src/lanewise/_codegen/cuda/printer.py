@@ -5,22 +5,25 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Container
-from importlib import resources
+from importlib.resources import files
 from typing import NamedTuple
 
-from ..._ir.analysis import called_functions, walk_calls
+from ..._ir.analysis import called_functions, is_global_access, resources, shared_buffers, walk_calls
 from ..._ir.nodes import Buffer, Function, Op, Program
 from ..._ir.target import Options
 from ..._passes.gpu.coarsen import ARGUMENTS_ALIGNED
+from ..._passes.gpu.cuda import CudaTask
 from ..._passes.gpu.wide import WIDEST
 from .control import BodyPrinter
-from .plan import REDUCTION_BYTES, Plan, View, plan_task, shared_buffers
-from .statements import StatementPrinter, Unit, inherited
+from .statements import StatementPrinter, Unit, View, inherited
+
+#: What `block_reduce` in the prelude uses, at the start of shared memory.
+REDUCTION_BYTES = 256
 
 
 class PrintedTask(NamedTuple):
     name: str
-    plan: Plan
+    parameters: list[View | Op]
     shared_bytes: int
 
 
@@ -31,12 +34,12 @@ class PrintedProgram(NamedTuple):
 
 @functools.cache
 def prelude() -> str:
-    return resources.files(__package__).joinpath("prelude.cuh").read_text(encoding="utf-8")
+    return files(__package__).joinpath("prelude.cuh").read_text(encoding="utf-8")
 
 
-def print_program(program: Program, options: Options, has_wide_adds: bool) -> PrintedProgram:
-    unit = Unit(has_wide_adds, options.fast_math)
-    functions = called_functions([op for task in program.tasks for op in task.body])
+def print_program(program: Program, options: Options) -> PrintedProgram:
+    unit = Unit({op: run for task in _tasks(program) for op, run in task.wide.items()}, options.fast_math)
+    functions = called_functions(program.ops)
     printers = {function: BodyPrinter(unit, function.body, None, function.params) for function in functions}
     lines = []
     for function, printer in printers.items():
@@ -46,15 +49,26 @@ def print_program(program: Program, options: Options, has_wide_adds: bool) -> Pr
         lines += ["", f"{_head(function, printer)} {{", *printer.print("lanes"), "}"]
 
     # Profilers show these names, so they keep what is safe of the kernel's.
-    stem = "".join(c for c in program.name if c.isascii() and (c.isalnum() or c == "_"))
+    stem = "".join(c for c in program.name.replace(".", "_") if c.isascii() and (c.isalnum() or c == "_"))
     tasks = []
-    for number, task in enumerate(program.tasks):
-        plan = plan_task(task, options, has_wide_adds)
-        end = _place_shared(unit, plan.body)
-        uses_shared = shared_buffers(plan.body) or any(op.kind == "block_reduce" for op in walk_calls(plan.body))
-        tasks.append(PrintedTask(f"task{number}_{stem}", plan, end if uses_shared else 0))
-        lines += ["", *_kernel(unit, tasks[-1])]
+    for number, task in enumerate(_tasks(program)):
+        end = _place_shared(unit, task.body)
+        uses_shared = shared_buffers(task.body) or any(op.kind == "block_reduce" for op in walk_calls(task.body))
+        tasks.append(PrintedTask(f"task{number}_{stem}", _parameters(task), end if uses_shared else 0))
+        lines += ["", *_kernel(unit, task, tasks[-1])]
     return PrintedProgram(prelude() + "\n".join(lines) + "\n", tasks)
+
+
+def _tasks(program: Program) -> list[CudaTask]:
+    return [task for task in program.tasks if isinstance(task, CudaTask)]
+
+
+def _parameters(task: CudaTask) -> list[View | Op]:
+    buffers, params = resources(task.body)
+    inputs = [
+        op.attr.buffer for op in walk_calls(task.body) if is_global_access(op) and op.attr.owner in task.read_only
+    ]
+    return [*(View(buffer, False) for buffer in buffers), *(View(one, True) for one in dict.fromkeys(inputs)), *params]
 
 
 def _place_shared(unit: Unit, body: list[Op]) -> int:
@@ -81,16 +95,15 @@ def _head(function: Function, printer: StatementPrinter) -> str:
     return f"static __device__ __noinline__ {name}_results {name}({', '.join(['const u32 lanes', *parameters])})"
 
 
-def _kernel(unit: Unit, task: PrintedTask) -> list[str]:
-    plan = task.plan
-    printer = BodyPrinter(unit, plan.body, plan, [])
-    parameters = [_parameter(printer, parameter, plan.restricted) for parameter in plan.parameters]
-    parameters += ["u32* wanted_blocks"] * plan.reports_size
+def _kernel(unit: Unit, task: CudaTask, printed: PrintedTask) -> list[str]:
+    printer = BodyPrinter(unit, task.body, task, [])
+    parameters = [_parameter(printer, parameter, task.unaliased) for parameter in printed.parameters]
+    parameters += ["u32* wanted_blocks"] * task.reports_size
     if ARGUMENTS_ALIGNED in printer.used:
-        views = [view for view in plan.parameters if isinstance(view, View) and view.buffer.space == "argument"]
+        views = [view for view in printed.parameters if isinstance(view, View) and view.buffer.space == "argument"]
         addresses = " | ".join(f"(u64){printer.name(view)}" for view in views if not view.read_only)
         printer.define(ARGUMENTS_ALIGNED, f"({addresses}) % {WIDEST} == 0")
-    lanes = "ALL_LANES" if plan.block_size % 32 == 0 else f"existing_lanes({plan.block_size})"
-    bounds = f"{plan.block_size}, {plan.fewest_resident}" if plan.fewest_resident else plan.block_size
-    head = f'extern "C" __global__ void __launch_bounds__({bounds}) {task.name}({", ".join(parameters)}) {{'
+    lanes = "ALL_LANES" if task.block_size % 32 == 0 else f"existing_lanes({task.block_size})"
+    bounds = f"{task.block_size}, {task.fewest_resident}" if task.fewest_resident else task.block_size
+    head = f'extern "C" __global__ void __launch_bounds__({bounds}) {printed.name}({", ".join(parameters)}) {{'
     return [head, *printer.print(lanes), "}"]

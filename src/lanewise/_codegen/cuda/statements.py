@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..._analysis.runs import Run
 from ..._ir.analysis import resources, used_values, walk
@@ -12,7 +14,6 @@ from ..._ir.nodes import Buffer, Function, Op, Region, Variable
 from ..._ir.operations import identity
 from ..._passes.gpu.wide import width_of
 from . import spelling
-from .plan import View
 
 _THREAD_QUERIES = {
     "lane_id": "lane_id()",
@@ -23,11 +24,22 @@ _THREAD_QUERIES = {
 }
 
 
+class View(NamedTuple):
+    """A pointer to a buffer. What a task never writes goes through a pointer of its own.
+
+    NVRTC then knows that no store changes it, keeps it in registers, and reads it through the read-only cache.
+    """
+
+    buffer: Buffer
+    read_only: bool
+
+
 @dataclass
 class Unit:
     """What the functions of one translation unit share."""
 
-    has_wide_adds: bool
+    #: The accesses that are made together, as one vector.
+    wide: Mapping[Op, Run]
     fast_math: bool
     #: Where each shared buffer starts, in bytes.
     shared_offsets: dict[Buffer, int] = field(default_factory=dict)
@@ -45,7 +57,7 @@ def inherited(function: Function) -> list[View | Op]:
 
 
 class StatementPrinter:
-    def __init__(self, unit: Unit, body: Region, read_only: set[object], block_size: str) -> None:
+    def __init__(self, unit: Unit, body: Region, read_only: Container[object], block_size: str) -> None:
         self.unit = unit
         self.lines: list[str] = []
         self.depth = 1
@@ -53,7 +65,6 @@ class StatementPrinter:
         self.read_only = read_only
         self.block_size = block_size
         self.thread_queries = dict(_THREAD_QUERIES, block_size=block_size)
-        self._declared: set[Op] = set()
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self.depth + text)
@@ -70,15 +81,8 @@ class StatementPrinter:
     def _type(self, op: Op) -> str:
         return f"{self.unit.name(op.attr, 'function')}_results" if op.kind == "call" else op.dtype.name
 
-    def declare(self, op: Op) -> None:
-        """For a value that is used outside the C++ block that defines it."""
-        self._declared.add(op)
-        self.line(f"{self._type(op)} {self.name(op)} = {{}};")
-
     def define(self, op: Op, text: str) -> None:
-        if op in self._declared:
-            self.line(f"{self.name(op)} = {text};")
-        elif op in self.used:
+        if op in self.used:
             self.line(f"const {self._type(op)} {self.name(op)} = {text};")
         else:
             self.line(f"(void)({text});")
@@ -124,6 +128,10 @@ class StatementPrinter:
                 self.line(f"__syncwarp({lanes});")
             case "barrier":
                 self.line("__syncthreads();")
+            case "has_iteration":
+                self.define(op, "is_live")
+            case "block_any":
+                self.define(op, f"__syncthreads_or({args[0]})")
             case "fence":
                 self.line("__threadfence();" if op.attr == "device" else "__threadfence_block();")
             case "pause":

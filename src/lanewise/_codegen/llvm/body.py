@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from ..._analysis.endless import endless_loops
 from ..._analysis.runs import Run, find_runs
 from ..._analysis.uniformity import Uniformity
-from ..._devices.cpu.stopping import endless_loops
 from ..._ir.analysis import exits, resources, used_values
 from ..._ir.dtypes import f32, i32
 from ..._ir.nodes import Buffer, Function, Op, Region, Variable

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ..._compiler.cpu.llvm import Machine
+from ..._hardware.processors import Processor
+from ..._ir.analysis import device_buffers
 from ..._ir.dtypes import u1
 from ..._ir.nodes import Buffer, Op, Program
 from ..._ir.target import Options
@@ -21,7 +22,7 @@ class Module:
 
     program: Program
     options: Options
-    machine: Machine
+    machine: Processor
     definitions: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -32,7 +33,7 @@ class Module:
         #: In the order of a launch's arguments.
         self.names: dict[Buffer | Op, str] = {
             thing: f"%{'b' if isinstance(thing, Buffer) else 'p'}{number}"
-            for number, thing in enumerate([*self.program.buffers, *self.program.params])
+            for number, thing in enumerate([*device_buffers(self.program), *self.program.params])
         }
 
     def define(self, hint: str, key: Hashable, build: Callable[[str], str]) -> str:

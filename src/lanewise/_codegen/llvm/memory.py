@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from ..._analysis.aliasing import is_tree_walk
 from ..._analysis.runs import Run
 from ..._ir.analysis import is_global_access
 from ..._ir.bounds import split_constant
@@ -240,7 +241,7 @@ class Memory:
             for position, (index, guard) in enumerate(classes):
                 wanted = None
                 # The guards of a walk down a tree keep it within its buffers, for indices within their ranges.
-                is_walk = hasattr(member.attr.owner, "pool") and member.attr.owner.is_sparse and not lanes.overruns
+                is_walk = is_tree_walk(member) and not lanes.overruns
                 if len(classes) > 1 and not is_walk and not access.is_within(index, offset, 1):
                     users = [lane for lane, key in enumerate(keys) if key == (index, guard)]
                     wanted = lanes.mask and lanes.any(lanes.only(lanes.mask, users))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 
 from ..._analysis.runs import Run
-from ..._devices.cpu import arenas
-from ..._devices.cpu.arenas import DIRTY_BYTES, FLAGS_OFFSET, OVERHANG
 from ..._ir.bounds import alignment, split_constant
 from ..._ir.dtypes import DType, i32, i64, u1, u32
+from . import arenas
+from .arenas import DIRTY_BYTES, FLAGS_OFFSET, OVERHANG
 from .arithmetic import combine
 from .collectives import neutral
 from .lane_helpers import LaneWalk, Shape, one_atomic

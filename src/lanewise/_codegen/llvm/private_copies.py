@@ -6,41 +6,25 @@ The copies have a limit. Beyond it, as in the part of a pool that has only now f
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..._analysis.accesses import Accesses
-from ..._devices.cpu import arenas
-from ..._devices.cpu.arenas import DIRTY_BYTES, FLAGS_OFFSET, OVERHANG
-from ..._devices.cpu.workers import chunks_of_work
-from ..._ir.analysis import is_global_access
 from ..._ir.dtypes import DType, i32, i64
-from ..._ir.nodes import Array, Buffer, Op, Task
+from ..._ir.nodes import Array
+from ..._passes.cpu.private_copies import CopiedTarget
+from . import arenas
+from .arenas import DIRTY_BYTES, FLAGS_OFFSET, OVERHANG
 from .arithmetic import combine
 from .lanes import Module
 from .masked import masked_load, masked_store
 from .text import Writer, type_of
+from .workers import chunks_of_work
 
-MOST_TARGETS = 8
 #: With the overhang, any index that is not negative.
 _NO_LIMIT = (1 << 31) - 1
 #: What a worker tells its helpers: the header of its copy or null, the limit, the real buffer and the arena.
 RECORD = "{ptr, i32, ptr, ptr}"
-#: A buffer of at most this size is merged whole, and needs no flags.
-_SMALL = 64 << 10
 #: The most memory that copies of a dense target may take.
 _BUDGET = 4 << 30
-
-
-@dataclass(eq=False)
-class Target:
-    buffer: Buffer
-    dtype: DType
-    additions: list[Op]
-
-    @property
-    def has_flags(self) -> bool:
-        return self.buffer.space == "argument" or self.buffer.size > _SMALL
 
 
 class OwnCopy(NamedTuple):
@@ -53,21 +37,7 @@ class OwnCopy(NamedTuple):
     record: str
 
 
-def targets_of(task: Task) -> list[Target]:
-    """What the task's loop only adds to, without using the old values."""
-    if task.loop is None or task.simt or task.loop.attr.waits:
-        return []
-    targets: dict[tuple[Buffer, DType], Target] = {}
-    for found in Accesses(task.body):
-        if not found.only_accumulated("add") or getattr(found.place, "strides", None):
-            continue
-        buffer, dtype = found.ops[0].attr[:2]
-        if dtype.bits >= 32 and is_global_access(found.ops[0]) and all(op.args[0].dtype is i32 for op in found.ops):
-            targets.setdefault((buffer, dtype), Target(buffer, dtype, [])).additions += found.ops
-    return sorted(targets.values(), key=lambda target: -len(target.additions))[:MOST_TARGETS]
-
-
-def _size(w: Writer, module: Module, target: Target) -> str:
+def _size(w: Writer, module: Module, target: CopiedTarget) -> str:
     owner = target.additions[0].attr.owner
     if not isinstance(owner, Array):
         return str(target.buffer.size)
@@ -78,7 +48,7 @@ def _size(w: Writer, module: Module, target: Target) -> str:
     return size
 
 
-def prepare(w: Writer, module: Module, target: Target, additions: str, workers: str, arena: str) -> str:
+def prepare(w: Writer, module: Module, target: CopiedTarget, additions: str, workers: str, arena: str) -> str:
     """Sets the arena's limit for a task, and says whether there will be copies to merge."""
     size = touched = _size(w, module, target)
     if target.buffer.is_pool:
@@ -104,7 +74,7 @@ def _header(w: Writer, arena: str, worker: str) -> str:
     return w.at("i8", arenas.read(w, arena, "start"), offset)
 
 
-def own_copy(w: Writer, module: Module, target: Target, arena: str, worker: str) -> OwnCopy:
+def own_copy(w: Writer, module: Module, target: CopiedTarget, arena: str, worker: str) -> OwnCopy:
     buffer, header = module.names[target.buffer], _header(w, arena, worker)
     limit = w(f"trunc i64 {arenas.read(w, arena, 'limit')} to i32")
     has_copy = w(f"and i1 {w(f'icmp ne i32 {limit}, 0')}, {w(f'icmp ne i64 {worker}, 0')}")
@@ -115,7 +85,7 @@ def own_copy(w: Writer, module: Module, target: Target, arena: str, worker: str)
     return OwnCopy(pointer, limit, header if target.has_flags else None, record)
 
 
-def merge(w: Writer, module: Module, target: Target, width: int, workers: str, arena: str) -> None:
+def merge(w: Writer, module: Module, target: CopiedTarget, width: int, workers: str, arena: str) -> None:
     dtype = target.dtype
     stretches = str(-(-(target.buffer.size + OVERHANG * dtype.size) // DIRTY_BYTES))
     if target.has_flags:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
+from ..._hardware.profiles import Profile
 from ..._ir.dtypes import DType, f16, f32, u1, u32
 from ..._ir.nodes import Op
-from .profiles import Profile
 from .values import converted, from_bits, literal, narrowed, register, to_bits, word
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}

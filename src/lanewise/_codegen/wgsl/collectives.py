@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from ..._hardware.profiles import Profile
 from ..._ir.dtypes import DType, u1, u64
 from ..._ir.nodes import Op
 from ..._ir.operations import identity
 from .arithmetic import combined
-from .profiles import Profile
 from .values import converted, from_bits, literal, narrowed, register, to_bits, type_name, word
 
 #: Vulkan's drivers have no smaller subgroups.

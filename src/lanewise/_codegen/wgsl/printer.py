@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import struct
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..._errors import TaichiCompilationError, located
-from ..._ir.analysis import called_functions, walk, walk_calls
+from ..._hardware.profiles import SPLIT_OPERATORS, Profile
+from ..._ir.analysis import called_functions, resources, walk, walk_calls
 from ..._ir.dtypes import DType, u32
 from ..._ir.nodes import Buffer, Function, Op, Region, Variable
 from ..._ir.operations import THREAD_QUERIES
 from ..._ir.target import Options
-from ..._passes.gpu.barriers import has_barrier
+from ..._passes.gpu.bindings import find_uses, owner_in, vectors_of
+from ..._passes.gpu.webgpu import WebGpuTask
 from .access import Accessor
 from .arithmetic import combined, expression
 from .collectives import Collectives
 from .helpers import called_by
-from .plan import Plan
-from .profiles import SPLIT_OPERATORS, Profile
+from .linking import Binding, Shader, relocatable
 from .values import converted, from_bits, literal, to_bits, type_name, word
-from .views import Binding, Site, bind, choose_view, owner_in, vectors_of
+from .views import choose_view, choose_views
 
 #: wgpu's parser stops at 127.
 _MAX_DEPTH = 120
@@ -37,31 +39,44 @@ _POSITIONS = {
 }
 
 
-class Shader(NamedTuple):
-    source: str
-    bindings: list[Binding]
+_FORMATS = {"i32": "i", "u32": "I", "f32": "f", "i64": "q", "u64": "Q", "f64": "d"}
 
 
-def print_task(plan: Plan, sites: Mapping[Buffer, Site], profile: Profile, options: Options) -> Shader:
-    printer = _Printer(plan, sites, profile, options)
-    return Shader(printer.module(), printer.bindings)
+class PrintedTask(NamedTuple):
+    shader: Shader
+    buffers: list[Buffer]
+    params: list[Op]
+    #: Of the parameters, for the `struct` module.
+    layout: str
+
+
+def print_task(task: WebGpuTask, profile: Profile, options: Options) -> PrintedTask:
+    return _Printer(task, profile, options).module()
 
 
 class _Printer:
-    def __init__(self, plan: Plan, sites: Mapping[Buffer, Site], profile: Profile, options: Options) -> None:
-        self._plan, self._sites, self._profile, self._options = plan, sites, profile, options
+    def __init__(self, task: WebGpuTask, profile: Profile, options: Options) -> None:
+        self._task, self._profile, self._options = task, profile, options
+        buffers, params = resources(task.body)
+        self._numbers = {buffer: number for number, buffer in enumerate(buffers)}
+        # The widest come first, so that there are no gaps.
+        self._params = sorted(params, key=lambda param: -param.dtype.size)
         self._fast_math = options.fast_math
         self._lines: list[str] = []
         self._depth = 1
-        self._names: dict[Op, str] = {param: f"args.p{number}" for number, param in enumerate(plan.params)}
+        self._names: dict[Op, str] = {param: f"args.p{number}" for number, param in enumerate(self._params)}
         self._variables: dict[Variable, str] = {}
         self._locals: dict[Buffer, str] = {}
         self._functions: dict[str, str] = {}
-        self._used = {arg for op in walk_calls(plan.body) for arg in op.args}
-        self._callees = {function: f"function{number}" for number, function in enumerate(called_functions(plan.body))}
-        self._collectives = Collectives(profile, plan.block_dim, self._functions)
-        self._views, self.bindings = bind(plan.uses, sites, profile)
-        for number, (key, uses) in enumerate(plan.uses.items()):
+        self._used = {arg for op in walk_calls(task.body) for arg in op.args}
+        self._callees = {function: f"function{number}" for number, function in enumerate(called_functions(task.body))}
+        self._collectives = Collectives(profile, task.block_size, self._functions)
+        all_uses = find_uses(task.body, task.wide)
+        self._views = choose_views(all_uses, self._numbers, profile)
+        written = {buffer for (buffer, _), uses in all_uses.items() if any(use.writes for use in uses)}
+        self._bound = {view: (self._numbers[buffer], buffer in written) for (buffer, _), view in self._views.items()}
+        self._written = [view for view, (_, is_written) in self._bound.items() if is_written]
+        for number, (key, uses) in enumerate(all_uses.items()):
             if key[0].space == "shared":
                 self._views[key] = choose_view(f"shared{number}", uses, profile, has_float_atomics=False)
 
@@ -75,7 +90,7 @@ class _Printer:
                 self._define(op, self._collectives.expression(op, args))
             elif kind in THREAD_QUERIES:
                 self._define(op, f"i32({'BLOCK_SIZE' if kind == 'block_size' else kind})")
-            elif op in self._plan.wide:
+            elif op in self._task.wide:
                 self._access_vector(op, args[1])
             elif kind in ("load", "store", "atomic"):
                 self._access(op, args)
@@ -138,13 +153,13 @@ class _Printer:
 
     def _print_break(self, op: Op) -> None:
         # Code that is sure to end in a `break` may be moved after its loop, where lanes of different trips have met.
-        self._line("if args.zero == 0u { break; }" if self._plan.task.simt else "break;")
+        self._line("if args.zero == 0u { break; }" if self._task.simt else "break;")
 
     def _print_continue(self, op: Op) -> None:
         self._line("continue;")
 
     def _print_barrier(self, op: Op) -> None:
-        if self._plan.task.simt and any(binding.is_written for binding in self.bindings):
+        if self._task.simt and self._written:
             self._line("storageBarrier();")
         self._line("workgroupBarrier();")
 
@@ -187,25 +202,25 @@ class _Printer:
             f"let is_empty = {' | '.join(f'(extent{axis} == {literal(t, 0)})' for axis, t in enumerate(digits))};"
         )
         places = {"at": "block_id * BLOCK_SIZE + thread_id"}
-        if self._plan.is_flattened:
+        if self._task.has_idle_threads:
             places["block_at"] = "block_id * BLOCK_SIZE"
         for name, number in {**places, "step": "grid_size * BLOCK_SIZE"}.items():
             self._split_into_digits(name, number, digits)
-        if self._plan.task.simt:  # each trip stands for another block, in the functions that it calls too
+        if self._task.simt:  # each trip stands for another block, in the functions that it calls too
             total = " * ".join(f"u32(extent{axis})" for axis in range(len(digits)))
             self._line("let real_grid = grid_size; var next_block = block_id;")
             self._line(f"grid_size = ({total} + (BLOCK_SIZE - 1u)) / BLOCK_SIZE;")
         with self._block(f"while !is_empty & ({list(places)[-1]}0 < extent0)", op):
-            if self._plan.task.simt:
+            if self._task.simt:
                 self._line("block_id = next_block; next_block += real_grid;")
-            if self._plan.is_flattened:
+            if self._task.has_idle_threads:
                 self._line("let has_iteration = at0 < extent0;")
             for axis, index in enumerate(indices):
                 self._define(index, f"begin{axis} + bitcast<{index.dtype}>(at{axis})")
             for name in places:
                 self._advance(name, digits)
             self._region(op.regions[0])
-            if has_barrier(op.regions[0]):
+            if self._task.in_step:
                 self._print_barrier(op)  # the next trip uses the same shared memory
 
     def _split_into_digits(self, name: str, number: str, digits: list[DType]) -> None:
@@ -258,7 +273,7 @@ class _Printer:
             self._guarded(guard, f"{self._names[op]} = {accessor.atomic(address.operator, index, operands)};")
 
     def _access_vector(self, op: Op, guard: str) -> None:
-        run = self._plan.wide[op]
+        run = self._task.wide[op]
         if op is not run.anchor:
             return
         view, whole = self._views[vectors_of(run)], f"vector{len(self._names)}"
@@ -274,14 +289,13 @@ class _Printer:
             self._define(member, from_bits(member.dtype, f"{whole}[{position}]"))
 
     def _index(self, op: Op) -> str:
-        index, site = op.args[0], self._sites.get(op.attr.buffer)
-        offset = site.offset // op.attr.dtype.size if site else 0
-        if index.kind == "const" and site:  # in a branch never taken it may be -1, which wgpu refuses
-            return literal(u32, min(u32(index.attr + offset), 2**32 // op.attr.dtype.size - 2))
+        index, buffer, size = op.args[0], op.attr.buffer, op.attr.dtype.size
+        text = index.attr if index.kind == "const" else converted(index.dtype, u32, self._value(index))
+        if buffer in self._numbers:
+            return relocatable(self._numbers[buffer], size, text)
         if index.kind == "const":  # WGSL refuses a constant index past the end of an array of fixed size
-            return literal(u32, min(u32(index.attr), max(0, op.attr.buffer.size // op.attr.dtype.size - 1)))
-        text = converted(index.dtype, u32, self._value(index))
-        return f"({text} + {offset}u)" if offset else text
+            return literal(u32, min(u32(index.attr), max(0, buffer.size // size - 1)))
+        return text
 
     def _guarded(self, guard: str, statement: str) -> None:
         self._line(statement if guard == "true" else f"if {guard} {{ {statement} }}")
@@ -322,30 +336,27 @@ class _Printer:
         head = [f"struct {results} {{ {members} }}", f"fn {name}({params}) -> {results} {{"]
         return "\n".join([*head, *body, f"  return {results}({values});", "}"])
 
-    def module(self) -> str:
+    def module(self) -> PrintedTask:
         for function, name in self._callees.items():
             self._functions[name] = self._function(function, name)
-        body = self._body(self._plan.body)
+        body = self._body(self._task.body)
         functions = called_by("\n".join(body), self._functions, self._profile.forces_fast_math)
         code = "\n".join(body + functions)
         positions = [name for name in _POSITIONS if name in code]
-        header = [f"const BLOCK_SIZE = {self._plan.block_dim}u;", *self._bound_declarations()]
-        header += self._shared_declarations(4 if "block_any" in code else 0)
-        header += [f"var<private> {name}: u32;" for name in positions]
-        main = [*self._entry(positions), *body, "}"]
-        return "\n\n".join(["\n".join(header), *functions, "\n".join(main)]) + "\n"
-
-    def _bound_declarations(self) -> list[str]:
-        members = [f"p{number}: {param.dtype}" for number, param in enumerate(self._plan.params)]
-        lines = [f"struct Arguments {{ {', '.join([*members, 'zero: u32'])} }}"]
-        if self._plan.has_immediates:
-            lines.append("var<immediate> args: Arguments;")
-        else:
-            lines.append(f"@group(0) @binding({len(self.bindings)}) var<storage, read> args: Arguments;")
-        for number, (view, _, is_written) in enumerate(self.bindings):
-            space = f"var<storage, {'read_write' if is_written else 'read'}>"
-            lines.append(f"@group(0) @binding({number}) {space} {view.name}: array<{view.element_type}>;")
-        return lines
+        members = [f"p{number}: {param.dtype}" for number, param in enumerate(self._params)]
+        layout = f"@{''.join(_FORMATS[param.dtype.name] for param in self._params)}4x0q"  # `zero` is the last word
+        variables = self._shared_declarations(4 if "block_any" in code else 0)
+        shader = Shader(
+            head=(
+                f"const BLOCK_SIZE = {self._task.block_size}u;",
+                f"struct Arguments {{ {', '.join([*members, 'zero: u32'])} }}",
+            ),
+            views=tuple(Binding(view.name, view.element_type, *facts) for view, facts in self._bound.items()),
+            has_immediates=struct.calcsize(layout) <= self._profile.max_immediates,
+            variables=(*variables, *(f"var<private> {name}: u32;" for name in positions)),
+            functions=(*functions, "\n".join([*self._entry(positions), *body, "}"])),
+        )
+        return PrintedTask(shader, list(self._numbers), self._params, layout)
 
     def _shared_declarations(self, size: int) -> list[str]:
         arrays = [(name, dtype.name, dtype, length) for name, (dtype, length) in self._collectives.arrays.items()]
@@ -357,7 +368,7 @@ class _Printer:
         unit = self._profile.shared_unit
         size = sum(-(-part // unit) * unit for part in (size, *(dtype.size * length for _, _, dtype, length in arrays)))
         if size > self._profile.shared_memory:
-            loop = self._plan.task.loop
+            loop = self._task.loop
             message = (
                 f"The loop needs {size} bytes of shared memory, its barriers and reductions included, "
                 f"but {self._profile.name} has {self._profile.shared_memory}"
@@ -374,11 +385,10 @@ class _Printer:
                 parameters.append(f"@builtin({builtin}) own_{name}: {'vec3<u32>' if is_vector else 'u32'}")
                 value = f"own_{name}{'.x' * is_vector}"
             copies.append(f"  {name} = {value};")
-        written = [binding.view for binding in self.bindings if binding.is_written]
-        if self._plan.needs_trial and written:  # see `WatchedGpu.can_run`
+        if self._task.needs_trial and self._written:  # see `WatchedGpu.can_run`
             if "grid_size" not in positions:
                 parameters.append("@builtin(num_workgroups) own_grid_size: vec3<u32>")
-            view = written[0]
+            view = self._written[0]
             mark = f"{view.name}[0] = {view.element_type}(1)"
             if view.is_atomic:
                 mark = f"atomicStore(&{view.name}[0], {view.element}(1))"

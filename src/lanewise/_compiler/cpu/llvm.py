@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
-from ..._devices.interface import Cache
+from ..._hardware.processors import Processor
 from ..._system.threads import Result, with_room_to_compile
+from ..cache import Cache
 
 # The linker adds a writable table of the imported functions' addresses, and leaves it out when it reserves memory.
 # This variable makes it reserve a writable page, with at least the alignment to spare.
@@ -18,11 +18,8 @@ _ROOM_FOR_IMPORTS = "\n@room_for_imports = global i8 0, align 256\n"
 _STAND_INS = {"oryon-1": "neoverse-n1"}
 
 
-@dataclass(frozen=True)
-class Machine:
-    triple: str
-    cpu: str
-    features: str
+class Machine(Processor):
+    """A processor, with LLVM's means to compile for it."""
 
     @staticmethod
     @functools.cache
@@ -30,19 +27,8 @@ class Machine:
         return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
     @property
-    def architecture(self) -> str:
-        return self.triple.split("-")[0].replace("arm64", "aarch64")
-
-    @property
-    def is_apple(self) -> bool:
-        return "-apple-" in self.triple
-
-    @property
-    def is_windows(self) -> bool:
-        return "-windows" in self.triple
-
-    def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+    def identity(self) -> str:
+        return f"LLVM {llvm.llvm_version_info} {self}"
 
     def new_target_machine(self, optimise: bool) -> llvm.TargetMachine:
         _initialise()
@@ -87,7 +73,7 @@ class Machine:
         def build() -> bytes:
             return with_room_to_compile(lambda: self._compile(source, optimise, llvm.TargetMachine.emit_object))
 
-        return cache(f"{llvm.llvm_version_info} {self}\n{source}", build) if cache else build()
+        return cache(f"{self.identity}\n{source}", build) if cache else build()
 
 
 def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ..._errors import TaichiRuntimeError
-from ..._ir.analysis import called_functions
+from ..._ir.analysis import called_functions, may_recurse
 from ..._ir.nodes import Program
 from ..._passes.lower.lowering import RECURSION_STACK
 from ..._system.threads import STACK
@@ -22,5 +22,5 @@ def stack_use(program: Program, source: str) -> int:
             f"The local arrays of {program.name} take {max(arrays):,} bytes of a thread's stack, and the most is "
             f"{STACK // 2:,}. Keep them in a field, or lower block_dim or cpu_lanes."
         )
-    recurses = any(function in called_functions(function.body) for function in program.functions)
+    recurses = any(map(may_recurse, called_functions(program.ops)))
     return sum(arrays) + _SPILLS * source.count("\n") + RECURSION_STACK * recurses

@@ -14,8 +14,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ..._errors import TaichiRuntimeError, TaichiRuntimeTypeError
-from ..._runtime.context import LOCK, current
+from ..._runtime.context import current
 from ..._runtime.recording import paused
+from ..._runtime.stream import LOCK
 from .. import coo, trees
 from ..snodes import SNode
 from .parts import FORMAT, HEADER, PYTHON_TYPES, VERSION, Part, parts_and_values
@@ -58,22 +59,22 @@ def load(path: str | os.PathLike[str], /, *, restore_random: bool = True, **name
                 saved = _read_all(file, parts, targets)
         except _Refusal as refusal:
             raise TaichiRuntimeError(f"{os.fspath(path)} cannot be loaded: {refusal}") from None
-        session = current()
-        session.synchronize()
+        context = current()
+        context.stream.synchronize()
         trees.restore_activity(saved.cells)
         for part, array in zip(parts, saved.arrays):
             if part.nodes:
                 trees.set_blocks(part.holder, saved.cells[part.nodes[-1]], array)
             else:
                 part.holder.from_numpy(array)
-        session.synchronize()
+        context.stream.synchronize()
         arrays = {name: target for name, target in targets.items() if isinstance(target, np.ndarray)}
         for name, target in arrays.items():
             target[...] = saved.values[name]
         if restore_random and saved.random:
-            seed, session.random_launches = saved.random
-            if not session.has_chosen_seed:  # runs that branch from one checkpoint differ by their seeds
-                session.random_seed = seed
+            seed, context.stream.random.launches = saved.random
+            if not context.stream.random.is_chosen:  # runs that branch from one checkpoint differ by their seeds
+                context.stream.random.seed = seed
     return saved.values | arrays
 
 

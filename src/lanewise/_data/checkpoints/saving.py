@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from ..._errors import TaichiRuntimeTypeError
-from ..._runtime.context import LOCK, current
+from ..._runtime.context import current
 from ..._runtime.recording import paused
+from ..._runtime.stream import LOCK
 from ..._system.files import remove_abandoned, replacing
 from .. import coo, trees
 from .parts import CELLS, FORMAT, HEADER, VERSION, Part, kind_of, parts_and_values
@@ -34,7 +35,7 @@ def save(path: str | os.PathLike[str], /, **named: Any) -> None:
         raise OSError(f"{os.fspath(path)} is not a regular file, so a checkpoint cannot replace it.")
     with LOCK, paused():
         parts, values = parts_and_values(named, "save")
-        current().synchronize()
+        current().stream.synchronize()
         remove_abandoned(target)
         try:
             with replacing(target, is_durable=True) as file, zipfile.ZipFile(file, "w") as archive:
@@ -54,7 +55,7 @@ def _write_all(archive: zipfile.ZipFile, parts: list[Part], values: dict[str, An
         "version": VERSION,
         "fields": described,
         "values": {name: kind_of(value) for name, value in values.items()},
-        "random": {"seed": current().random_seed, "launches": current().random_launches},
+        "random": {"seed": current().stream.random.seed, "launches": current().stream.random.launches},
     }
     _write(archive, HEADER, np.array(json.dumps(header).encode()))
     for name, value in values.items():

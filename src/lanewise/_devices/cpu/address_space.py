@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._compiler.cpu.llvm import Machine
-from .linker import Library
+from .linker import LinkedCode
 
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 SPARSE_FLAGS = 0 if sys.platform == "win32" else mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
@@ -57,7 +57,7 @@ class _Reservations:
     def __init__(self) -> None:
         source = Path(__file__).with_name("commit.ll").read_text()
         code = Machine.host().object_code(source)
-        self._library = Library(code, {}, ["lanewise_on_fault", "lanewise_ranges", "lanewise_carry"])
+        self._library = LinkedCode(code, {}, ["lanewise_on_fault", "lanewise_ranges", "lanewise_carry"])
         self._library.keep_for_ever()
         table = ctypes.CFUNCTYPE(c_void_p)(self._library.address("lanewise_ranges"))()
         self._ranges = (c_size_t * 2 * 16384).from_address(table)

@@ -1,8 +1,4 @@
-"""The memory of private copies. A launch makes it as large as its target, since only it knows an array's size.
-
-An arena holds a copy for each worker but the first, and is all zeros between tasks. A copy is the highest index that
-each lane has used, a flag for each stretch, and the elements.
-"""
+"""The memory of private copies. A launch makes it as large as its target, since only it knows an array's size."""
 
 from __future__ import annotations
 
@@ -10,34 +6,19 @@ import ctypes
 import warnings
 from collections.abc import Callable
 
+from ..._codegen.llvm.arenas import DIRTY_BYTES, FIELDS, field, read
 from ..._codegen.llvm.text import Writer
 from ..._compiler.cpu.llvm import Machine
 from .address_space import SPARSE_FLAGS
 
-#: A copy has a flag for each stretch of this many bytes.
-DIRTY_BYTES = 1024
-FLAGS_OFFSET = 256
-#: An access that starts below a copy's limit may go on for this many elements.
-OVERHANG = 64
 #: Where address space costs, the bytes of a pool that its copies cover at first.
 _FIRST_POOL_ROOM = 16 << 20
 _MEM_COMMIT_AND_RESERVE, _MEM_RELEASE, _PAGE_READWRITE = 0x3000, 0x8000, 4
 _READ_AND_WRITE = 3
-_FIELDS = (
-    "start",
-    "size",
-    "copies",
-    "stride",  # the bytes from one copy to the next
-    "data",  # from a copy's start to its elements
-    "room",  # the largest target, in bytes
-    "pool_room",  # the bytes of a pool that are worth covering. Additions beyond them raise it
-    "limit",  # of the running task, in elements. Additions to later ones are atomic
-    "refused",  # the size that the system last refused
-)
 
 
 class Arena(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_int64) for name in _FIELDS]
+    _fields_ = [(name, ctypes.c_int64) for name in FIELDS]
     pool_room: int
     refused: int
     _has_warned = False
@@ -60,14 +41,6 @@ class Arena(ctypes.Structure):
                 RuntimeWarning,
                 stacklevel=2,
             )
-
-
-def field(w: Writer, arena: str, name: str) -> str:
-    return w.at("i64", arena, _FIELDS.index(name))
-
-
-def read(w: Writer, arena: str, name: str) -> str:
-    return w(f"load {'ptr' if name == 'start' else 'i64'}, ptr {field(w, arena, name)}")
 
 
 def arena_source(machine: Machine) -> str:

@@ -60,9 +60,9 @@ def _system_libraries() -> list[ctypes.CDLL]:
 
 
 @functools.cache
-def _half_conversions() -> Library:
+def _half_conversions() -> LinkedCode:
     source = Path(__file__).with_name("halves.ll").read_text()
-    return Library(Machine.host().object_code(source), {}, _HALF_CONVERSIONS)
+    return LinkedCode(Machine.host().object_code(source), {}, _HALF_CONVERSIONS)
 
 
 def _system_address(name: str) -> int:
@@ -84,7 +84,7 @@ def _check_can_link(code: bytes, machine: Machine) -> None:
         raise TaichiRuntimeError(f"The machine code cannot be linked: {error}") from None
 
 
-class Library:
+class LinkedCode:
     """Machine code that has been linked into the process. It is unloaded with this object."""
 
     def __init__(self, code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> None:

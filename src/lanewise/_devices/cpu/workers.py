@@ -7,45 +7,21 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
-from ..._codegen.llvm.text import Writer
+from ..._compiler.cache import Cache
 from ..._compiler.cpu.llvm import Machine
 from ..._errors import TaichiRuntimeError
 from ..._system.threads import own_stack, start_thread
-from ..interface import Cache
 from .arenas import arena_source
-from .linker import Library
+from .linker import LinkedCode
 from .stopping import Watcher
 
 MOST_WORKERS = 1024
-#: Up to so many iterations that may wait for each other get a thread each.
-MOST_WAITING = 256
 #: In bytes of a stack.
 _ALWAYS_FITS, _TAKEN_BY_PYTHON = 24 << 10, 128 << 10
-DECLARATIONS = """declare void @lanewise_run(ptr, ptr, i64, i64, i64) nounwind
-declare {i64, i64} @lanewise_next(i64) nounwind
-declare void @lanewise_pause() nounwind
-declare void @lanewise_drain() nounwind
-declare ptr @lanewise_stop_flag() nounwind memory(none)
-declare i64 @lanewise_make_room(ptr, i64) nounwind
-"""
 _PAUSES = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
-
-
-@contextmanager
-def chunks_of_work(w: Writer) -> Iterator[tuple[str, str]]:
-    """In a job's function: gives the begin and the end of each stretch of units that `%worker` gets."""
-    head, done = w.label("chunk"), w.label("drained")
-    w.fall_into(head)
-    pair = w("call {i64, i64} @lanewise_next(i64 %worker)")
-    begin, end = (w(f"extractvalue {{i64, i64}} {pair}, {position}") for position in range(2))
-    w.leave_unless(w(f"icmp slt i64 {begin}, {end}"), done)
-    yield begin, end
-    w.do(f"br label %{head}")
-    w.start(done)
 
 
 def pool_source(machine: Machine) -> str:
@@ -75,7 +51,7 @@ class Pool:
         imports = {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in functions.items()}
         for_kernels = [f"lanewise_{name}" for name in ("run", "next", "pause", "drain", "stop_flag", "make_room")]
         exports = for_kernels + [f"lanewise_{name}" for name in "enrol work set_drain unmap hand_over stand_in".split()]
-        self._library = Library(machine.object_code(pool_source(machine), cache, optimise=False), imports, exports)
+        self._library = LinkedCode(machine.object_code(pool_source(machine), cache, optimise=False), imports, exports)
         self._library.keep_for_ever()
         self.symbols = {name: self._library.address(name) for name in for_kernels}
         self.watcher = Watcher(ctypes.CFUNCTYPE(ctypes.c_void_p)(self.symbols["lanewise_stop_flag"])())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver
@@ -10,7 +12,7 @@ from ..._errors import TaichiRuntimeError
 
 SUCCESS = driver.CUresult.CUDA_SUCCESS
 
-_BAD_INDEX = "Run with ti.init(debug=True) to find an index that is out of range"
+_BAD_INDEX = "Launcher with ti.init(debug=True) to find an index that is out of range"
 #: After one of these, every call of the driver fails in the same way.
 _ADVICE_ON_FAULTS = {
     "ILLEGAL_ADDRESS": _BAD_INDEX,
@@ -41,3 +43,16 @@ def checked(result: tuple[Any, ...]) -> Any:
     if status is not SUCCESS:
         raise failure(status)
     return values[0] if len(values) == 1 else values
+
+
+def release_with(owner: object, context: Any, release: Callable[[Any], Any], handle: Any) -> None:
+    def finalize() -> None:
+        # This runs on any thread, between any two calls, so it leaves the thread's context as it was.
+        driver.cuCtxPushCurrent(context)
+        try:
+            driver.cuCtxSynchronize()
+            release(handle)
+        finally:
+            driver.cuCtxPopCurrent()
+
+    weakref.finalize(owner, finalize).atexit = False

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._codegen.wgsl.profiles import PROFILES, Profile
 from ..._errors import UnavailableError
+from ..._hardware.profiles import PROFILES, Profile
 from . import native
 from .gpu import Gpu
 from .noise import logged_as_debug

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Mapping, Sequence
-
-from ..._codegen.wgsl.profiles import PROFILES
-from ..._compiler.wgsl import WgslTarget
+from ..._compiler.artifact import Artifact
+from ..._compiler.wgsl import WgslCode, WgslTarget
 from ..._errors import TaichiRuntimeError
-from ..._ir.nodes import Buffer, Program
+from ..._hardware.profiles import PROFILES
 from ..._logging import logger
-from ..._system.interrupts import uninterrupted
-from ..interface import Device, DeviceRequest, Memory
+from ..interface import Device, DeviceRequest, Executable, Memory
 from .adapters import choose_adapter
-from .launcher import Launcher
-from .memory import Slab, WgpuMemory, merge
+from .executable import Queue, WgpuExecutable
+from .memory import WgpuMemory
 
 
 class WgpuDevice(Device):
     target: WgslTarget
 
     def __init__(self, arch: str, request: DeviceRequest) -> None:
+        super().__init__(request)
         if request.profile is not None and request.profile not in PROFILES:
             raise TaichiRuntimeError(f"device_profile is {request.profile!r}. Choose from: {', '.join(PROFILES)}.")
         adapter = choose_adapter(arch, request.index, request.allow_software)
@@ -32,9 +29,7 @@ class WgpuDevice(Device):
         self.target = WgslTarget(profile, request.options)
         # wgpu does not say how much memory there is, and it zeroes a pool whole on first use.
         self.pool_budget = (256 if adapter.is_software else 1024) << 20
-        #: The lists of active cells that no task can have changed since they were made.
-        self.current_lists: set[object] = set()
-        self._launchers: weakref.WeakSet[Launcher] = weakref.WeakSet()
+        self._queue = Queue(self.gpu, profile, self.name)
 
     def allocate(self, size: int, is_pool: bool = False) -> Memory:
         profile = self.target.profile
@@ -43,18 +38,10 @@ class WgpuDevice(Device):
                 f"A field or array of {size:,} bytes is over the limit of {profile.max_buffer_size:,} bytes for one "
                 f"buffer on {self.name}"
             )
-        return WgpuMemory(self.gpu, size)
+        return WgpuMemory(self, self.gpu, size)
 
-    def load(self, program: Program, memories: Mapping[Buffer, Memory]) -> Callable[..., None]:
-        launcher = Launcher(self, program, memories)
-        self._launchers.add(launcher)
-        return launcher
-
-    @uninterrupted
-    def merge(self, slabs: Sequence[Slab]) -> None:
-        merge(self.gpu, slabs)
-        for launcher in self._launchers:
-            launcher.bound.clear()
+    def load(self, artifact: Artifact[WgslCode]) -> Executable:
+        return WgpuExecutable(artifact, self._queue)
 
     def synchronize(self) -> None:
         self.gpu.synchronize()
@@ -66,4 +53,5 @@ class WgpuDevice(Device):
     def close(self) -> None:
         if not self.is_lost:
             self.synchronize()
-        self.current_lists.clear()
+        super().close()
+        self._queue.fresh_lists.clear()

@@ -112,6 +112,19 @@ class Gpu:
         self._end_pass()
         self._open_encoder().copy_buffer_to_buffer(source, source_offset, target, target_offset, size)
 
+    @uninterrupted
+    def copy_within(self, source: Any, source_offset: int, target: Any, target_offset: int, size: int) -> None:
+        """As a command of its own. wgpu cannot copy from a buffer to itself, so that goes through another."""
+        if source is target:
+            aside = self.create_buffer(size)
+            self.copy(source, source_offset, aside, 0, size)
+            source, source_offset = aside, 0
+        self.copy(source, source_offset, target, target_offset, size)
+        self.epoch += 1
+        self._commands += 1
+        if self._commands >= _BATCH:
+            self.submit()
+
     def write(self, buffer: Any, offset: int, data: np.ndarray) -> None:
         """Whole words only."""
         if self.is_far_ahead:

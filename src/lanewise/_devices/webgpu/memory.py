@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..interface import Memory
+from ..interface import Device, Memory
 from .gpu import Gpu
 
 _ALIGNMENT = 64
@@ -52,8 +52,8 @@ def merge(gpu: Gpu, slabs: Sequence[Slab]) -> None:
 class WgpuMemory(Memory):
     handle: Stretch
 
-    def __init__(self, gpu: Gpu, size: int) -> None:
-        self._gpu = gpu
+    def __init__(self, device: Device, gpu: Gpu, size: int) -> None:
+        self.device, self._gpu = device, gpu
         self.size = size
         self.handle = Stretch(gpu, size)
         #: The last page that was read, with its number and the epoch.
@@ -80,6 +80,12 @@ class WgpuMemory(Memory):
         self._write_within_word(offset, data[:lead])
         self._write_words(offset + lead, data[lead:end])
         self._write_within_word(offset + end, data[end:])
+
+    def copy(self, offset: int, source: Memory, source_offset: int, size: int) -> None:
+        ours, theirs = self.handle, source.handle
+        self._gpu.copy_within(
+            theirs.slab.buffer, theirs.offset + source_offset, ours.slab.buffer, ours.offset + offset, size
+        )
 
     def _write_words(self, offset: int, data: np.ndarray) -> None:
         if len(data):

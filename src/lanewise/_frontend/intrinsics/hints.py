@@ -45,7 +45,7 @@ def loop_config(
 
 def no_activate(*args: Any) -> None:
     """In this kernel, writes do not activate cells of these nodes. A write to an inactive one is dropped."""
-    tracer().no_activate.update(map(node_of, args))
+    tracer().no_activate.update(dict.fromkeys(map(node_of, args)))
 
 
 def static_print(*args: Any, **options: Any) -> None:

@@ -88,8 +88,8 @@ def deactivate(node: Any, indices: Any) -> None:
     if found.kind in ("dense", "root"):
         raise TaichiTypeError(f"The cells of {found.name} cannot be deactivated. Use a sparse node above it.")
     if tracer().derivative:  # the fields beneath are zeroed without being named
-        for allocation in list(tracer().allocations):
-            for leaf, field in list(allocation.fields.items()):
+        for owner in list(tracer().trees):
+            for leaf, field in list(owner.fields.items()):
                 if found in leaf.node.path:
                     field._use()
     _on_cell("deactivate", void, found, indices, found.kind == "dynamic")

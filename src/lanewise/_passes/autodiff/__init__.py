@@ -5,35 +5,33 @@ It runs before a kernel is split into tasks, so its result is vectorised, privat
 
 from __future__ import annotations
 
-import dataclasses
-from typing import Literal
+from dataclasses import replace
 
-from ..._ir.nodes import Kernel
+from ..._ir.nodes import Program, Task
 from ..scalar.inlining import inline_calls
 from .forward import forward_body
 from .prepare import structure
 from .refusals import prune_or_refuse
 from .reverse import reverse_body
 from .tallies import with_tallies
-from .validation import validated
-
-Mode = Literal["reverse", "forward", "validate", "validate_reverse"]
+from .validation import with_marks
 
 
-def differentiate(kernel: Kernel, mode: Mode, stack_size: int = 0) -> Kernel:
-    """The kernel that carries adjoints back through this one, or that computes duals along with it.
+def differentiate(program: Program, stack_size: int = 0) -> Program:
+    """The kernel that carries adjoints back through this one, or that computes duals along with it, as its mode says.
 
     To validate is to run the kernel itself, and to fail where it overwrites what the first kind would read. Such a
     kernel and its own gradient, `validate_reverse`, also keep tallies of the sparse cells that they visit.
     """
-    body = inline_calls(kernel.body)
+    mode, derivatives, params = program.mode, program.derivatives, list(program.params)
+    body = inline_calls(program.ops)
     if mode == "forward":
-        body = prune_or_refuse(forward_body(body))
-        return dataclasses.replace(kernel, name=f"{kernel.name}_dual", body=body)
+        return replace(program, tasks=[Task("kernel", prune_or_refuse(forward_body(body, derivatives)))])
     if mode != "reverse":
-        body, tallies = with_tallies(body)
-        kernel = dataclasses.replace(kernel, params=[*kernel.params, *tallies])
-    gradient = prune_or_refuse(reverse_body(structure(body), stack_size))
-    if mode == "validate":
-        return validated(kernel, body, gradient)
-    return dataclasses.replace(kernel, name=f"{kernel.name}_grad", body=gradient, result_size=0)
+        body, tallies = with_tallies(body, derivatives)
+        params += tallies
+    gradient = prune_or_refuse(reverse_body(structure(body), derivatives, stack_size))
+    if mode != "validate":
+        return replace(program, params=params, tasks=[Task("kernel", gradient)], result_size=0)
+    body, marks = with_marks(body, gradient, derivatives)
+    return replace(program, params=[*params, *marks], tasks=[Task("kernel", body)])

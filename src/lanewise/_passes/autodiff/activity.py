@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Literal
+from collections.abc import Mapping
 
 from ..._ir.analysis import is_private, touched, walk, walk_calls
 from ..._ir.dtypes import u1
 from ..._ir.nodes import Op, Place, Region, Window
 from .derivatives import STEPS
 
-Companion = Literal["grad", "dual"]
+#: The gradient buffer or the duals of each field and array that has them.
+Derivatives = Mapping[Place, Place]
 
 
 def is_temporary(place: Place) -> bool:
@@ -23,7 +24,7 @@ def operands(op: Op) -> tuple[Op, ...]:
     return op.args[touched(op).rank :]
 
 
-def find_varying(body: Region, companion: Companion) -> set[Op | Place]:
+def find_varying(body: Region, derivatives: Derivatives) -> set[Op | Place]:
     """The values and temporary places that may have a derivative.
 
     An integer is among them if it holds the bits of such a float, so that a float made from it can be refused.
@@ -33,7 +34,7 @@ def find_varying(body: Region, companion: Companion) -> set[Op | Place]:
     for op in walk(body):
         place = touched(op)
         if place is None:
-            if op.kind == "call" and _uses_derivatives(op, companion):
+            if op.kind == "call" and _uses_derivatives(op, derivatives):
                 sources.append(op)
             for arg in op.args if _passes_on(op) else ():
                 users[arg].append(op)
@@ -41,7 +42,7 @@ def find_varying(body: Region, companion: Companion) -> set[Op | Place]:
             users[place].append(op)
             for arg in operands(op):
                 users[arg].append(place)
-        elif getattr(place, companion, None) is not None:
+        elif place in derivatives:
             sources.append(op)
 
     varying = set(sources)
@@ -59,5 +60,5 @@ def _passes_on(op: Op) -> bool:
     return op.kind not in STEPS and op.dtype is not u1
 
 
-def _uses_derivatives(call: Op, companion: Companion) -> bool:
-    return any(getattr(touched(op), companion, None) is not None for op in walk_calls([call]))
+def _uses_derivatives(call: Op, derivatives: Derivatives) -> bool:
+    return any(touched(op) in derivatives for op in walk_calls([call]))

@@ -9,13 +9,14 @@ from ..._ir.builder import Builder
 from ..._ir.dtypes import i32, u1
 from ..._ir.nodes import Op
 from ..._layout.tree import Leaf, Node
+from .activity import Derivatives
 
 
-def leaves_beneath(node: Node) -> list[Leaf]:
+def leaves_beneath(node: Node, derivatives: Derivatives) -> list[Leaf]:
     """Without those that are the derivatives of others."""
     leaves = [leaf for below in node.subtree() for leaf in below.leaves]
-    derivatives = {twin for leaf in leaves for twin in (leaf.grad, leaf.dual)}
-    return [leaf for leaf in leaves if leaf not in derivatives]
+    others = {derivatives.get(leaf) for leaf in leaves}
+    return [leaf for leaf in leaves if leaf not in others]
 
 
 @contextmanager

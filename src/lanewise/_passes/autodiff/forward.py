@@ -9,20 +9,21 @@ from ..._ir.analysis import is_private
 from ..._ir.dtypes import void
 from ..._ir.nodes import Op, Place, Region, Variable, Window
 from ..._ir.rewriter import Rewriter
-from .activity import find_varying, is_temporary
+from ..._layout.tree import Leaf
+from .activity import Derivatives, find_varying, is_temporary
 from .deactivation import leaves_beneath, zero_beneath
 from .derivatives import RULES, chain, total
 from .refusals import no_derivative, refusal, refused
 
 
-def forward_body(body: Region) -> Region:
-    return _Forward(body).run(body)
+def forward_body(body: Region, duals: Derivatives) -> Region:
+    return _Forward(body, duals).run(body)
 
 
 class _Forward(Rewriter):
-    def __init__(self, body: Region) -> None:
+    def __init__(self, body: Region, duals: Derivatives) -> None:
         super().__init__()
-        self._varying = find_varying(body, "dual")
+        self._dual_places, self._varying = duals, find_varying(body, duals)
         self._duals: dict[Op, Op] = {}
         self._temporaries: dict[Place, Place] = {}
         #: Within a parallel loop, the places where no two iterations change the same cell.
@@ -33,7 +34,7 @@ class _Forward(Rewriter):
 
     def _dual_place(self, place: Place) -> Place | None:
         if not is_temporary(place):
-            return getattr(place, "dual", None)
+            return self._dual_places.get(place)
         if place not in self._varying or not place.dtype.is_float:
             return None
         if place not in self._temporaries:
@@ -60,9 +61,10 @@ class _Forward(Rewriter):
         return result
 
     def on_deactivate(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        for leaf in leaves_beneath(op.attr):
-            if leaf.dual and op.attr not in leaf.dual.node.path:  # or else it goes with the cell
-                zero_beneath(self.b, op.attr, args, leaf, leaf.dual)
+        for leaf in leaves_beneath(op.attr, self._dual_places):
+            dual = self._dual_places.get(leaf)
+            if isinstance(dual, Leaf) and op.attr not in dual.node.path:  # or else it goes with the cell
+                zero_beneath(self.b, op.attr, args, leaf, dual)
         return self.copy(op, args)
 
     def _differential(self, op: Op, args: tuple[Op, ...], result: Op) -> Op:

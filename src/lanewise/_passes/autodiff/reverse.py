@@ -15,7 +15,8 @@ from ..._analysis.accesses import Accesses
 from ..._ir.analysis import touched
 from ..._ir.dtypes import void
 from ..._ir.nodes import Op, Place, Region, Variable
-from .activity import find_varying, is_temporary
+from ..._layout.tree import Leaf
+from .activity import Derivatives, find_varying, is_temporary
 from .checkpoints import Checkpoints
 from .deactivation import leaves_beneath, zero_beneath
 from .derivatives import RULES, chain, total
@@ -31,17 +32,17 @@ Adjoints = dict[Op | Variable, Op]
 _WINNER_ULPS = 64
 
 
-def reverse_body(source: Structured, stack_size: int) -> Region:
-    reversal = _Reversal(source, stack_size)
+def reverse_body(source: Structured, gradients: Derivatives, stack_size: int) -> Region:
+    reversal = _Reversal(source, gradients, stack_size)
     reversal.region(source.body, {}, {})
     return reversal.b.region
 
 
 class _Reversal:
-    def __init__(self, source: Structured, stack_size: int) -> None:
+    def __init__(self, source: Structured, gradients: Derivatives, stack_size: int) -> None:
         self.replay = Replay(source)
         self.b = self.replay.b
-        self._varying = find_varying(source.body, "grad")
+        self._gradients, self._varying = gradients, find_varying(source.body, gradients)
         self._stack_size = stack_size
         self._adjoints: Adjoints = {}
         # These describe the parallel loop that is being undone: the places where no two iterations change the same
@@ -82,9 +83,9 @@ class _Reversal:
         if op.kind in ("barrier", "subgroup_barrier", "fence"):
             b.emit(op.kind, void, (), op.attr)
         elif op.kind == "deactivate":
-            for leaf in leaves_beneath(op.attr):
-                if leaf.grad:
-                    zero_beneath(b, op.attr, self.replay.args(op), leaf, leaf.grad)
+            for leaf in leaves_beneath(op.attr, self._gradients):
+                if isinstance(gradient := self._gradients.get(leaf), Leaf):
+                    zero_beneath(b, op.attr, self.replay.args(op), leaf, gradient)
         elif op.kind == "call" and op in self._varying:
             raise refused(op, no_derivative(op))
         elif seed is None:
@@ -110,7 +111,7 @@ class _Reversal:
 
     def _access(self, op: Op, place: Place) -> None:
         b, seed = self.b, self._adjoints.pop(op, None)
-        adjoint = self._shared_adjoints.get(place) if isinstance(place, Variable) else getattr(place, "grad", None)
+        adjoint = self._shared_adjoints.get(place) if isinstance(place, Variable) else self._gradients.get(place)
         if adjoint is None:
             if seed is not None and is_temporary(place):
                 raise refused(op, "reverse mode cannot follow a value through a shared array")

@@ -13,7 +13,7 @@ from ..._ir.dtypes import i32, u32
 from ..._ir.nodes import Buffer, Location, Op, Region, Variable, Window
 from ..._ir.rewriter import Rewriter
 from ..._layout.tree import Leaf, Node
-from .activity import find_varying
+from .activity import Derivatives, find_varying
 
 _GOLDEN_RATIO = 0x9E3779B1
 
@@ -34,16 +34,16 @@ def is_tally(place: object) -> bool:
     return isinstance(place, Window) and isinstance(place.buffer, Tally)
 
 
-def with_tallies(body: Region) -> tuple[Region, list[Buffer]]:
+def with_tallies(body: Region, gradients: Derivatives) -> tuple[Region, list[Buffer]]:
     """The body, and the arguments that it now needs."""
-    tallying = _Tallying(body)
+    tallying = _Tallying(body, gradients)
     return tallying.run(body), [window.buffer for window in tallying.tallies.values()]
 
 
 class _Tallying(Rewriter):
-    def __init__(self, body: Region) -> None:
+    def __init__(self, body: Region, gradients: Derivatives) -> None:
         super().__init__()
-        self._varying = find_varying(body, "grad")
+        self._gradients, self._varying = gradients, find_varying(body, gradients)
         self._loop: Op | None = None
         self.tallies: dict[SparseLoop, Window] = {}
 
@@ -62,7 +62,7 @@ class _Tallying(Rewriter):
 
     def _matters(self, op: Op, node: Node) -> bool:
         place, varies = op.attr.place, op.args[-1] in self._varying
-        if getattr(place, "grad", None) is None:
+        if place not in self._gradients:
             return varies and isinstance(place, Variable)
         # A cell that the loop skipped held a constant already, so filling a sparse field may come before activating it.
         is_own = isinstance(place, Leaf) and node in place.node.path

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from ..._errors import TaichiAssertionError
 from ..._ir.analysis import walk
 from ..._ir.dtypes import i32, i64, index_type
-from ..._ir.nodes import Access, Array, Buffer, Kernel, Message, Op, Region
+from ..._ir.nodes import Access, Array, Buffer, Message, Op, Region
 from ..._ir.rewriter import Rewriter
 from ..._layout.tree import Leaf
+from .activity import Derivatives
 from .deactivation import each_scalar, leaves_beneath
 
 _NEEDED = 1
@@ -30,11 +31,10 @@ class Marks(Buffer):
     place: Leaf | Array | None = None
 
 
-def validated(kernel: Kernel, body: Region, gradient: Region) -> Kernel:
-    marking = _Marking(gradient)
-    body = marking.run(body)
-    buffers = [marks.buffer for marks in marking.marks.values()]
-    return dataclasses.replace(kernel, body=body, params=[*kernel.params, *buffers])
+def with_marks(body: Region, gradient: Region, gradients: Derivatives) -> tuple[Region, list[Buffer]]:
+    """The body, and the arguments that it now needs."""
+    marking = _Marking(gradient, gradients)
+    return marking.run(body), [marks.buffer for marks in marking.marks.values()]
 
 
 def _cells(leaf: Leaf) -> int:
@@ -42,8 +42,9 @@ def _cells(leaf: Leaf) -> int:
 
 
 class _Marking(Rewriter):
-    def __init__(self, gradient: Region) -> None:
+    def __init__(self, gradient: Region, gradients: Derivatives) -> None:
         super().__init__()
+        self._gradients = gradients
         # A read hands its very attribute on to its copies, which tells which one they stand for.
         self._repeated = {id(op.attr) for op in walk(gradient) if op.kind == "read"}
         self.marks: dict[Leaf | Array, Array] = {}
@@ -104,13 +105,13 @@ class _Marking(Rewriter):
     def on_write(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         result, place = self.copy(op, args), op.attr.place
         if isinstance(place, Leaf | Array):
-            self._check(op, place, args[: place.rank], op.attr.operator in ("min", "max") and place.grad is not None)
+            self._check(op, place, args[: place.rank], op.attr.operator in ("min", "max") and place in self._gradients)
         return result
 
     on_update = on_write
 
     def on_deactivate(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        for leaf in leaves_beneath(op.attr):
+        for leaf in leaves_beneath(op.attr, self._gradients):
             with each_scalar(self.b, op.attr, args, leaf, leaf) as at:
                 self._check(op, leaf, at)
         return self.copy(op, args)

@@ -103,3 +103,16 @@ def is_faster_alone(body: Region, loop: Op, lane_index: Op, width: int) -> bool:
         return False
     alone, together = _Estimate(body, loop, lane_index, width).region(loop.regions[0])
     return _MARGIN * alone < together
+
+
+def work_of(region: Region) -> int:
+    """In vector operations, roughly."""
+    total = 0
+    for op in region:
+        trips = 1
+        if op.kind in ("for", "loop"):
+            known = op.args and all(bound.kind == "const" for bound in op.args)
+            trips = max(1, op.args[1].attr - op.args[0].attr) if known else 256
+        total += 24 if op.kind in ("call", "atomic") else 3 if op.kind in ("load", "store") else 1
+        total += trips * sum(map(work_of, op.regions))
+    return min(total, 1 << 20)

@@ -15,29 +15,23 @@ from itertools import groupby
 
 from ..._analysis.extents import fills_groups
 from ..._errors import TaichiSyntaxError, located
-from ..._ir.analysis import called_functions, uses_simt, walk
+from ..._ir.analysis import called_functions, has_barrier, uses_simt, walk
 from ..._ir.dtypes import DType, i32, i64, u1, u8
 from ..._ir.nodes import Address, Buffer, Op, Region, Task, Variable
 from ..._ir.operations import EFFECT
 from ..._ir.rewriter import Rewriter
-from ..._ir.verifier import verified
 
 #: A value that takes no more operations than this is computed again after a barrier, which keeps its pattern.
 _REPEATED = 12
 
 
-def as_subgroups(task: Task, width: int, default_block_dim: int) -> Task:
+def as_subgroups(task: Task, width: int, block_size: int) -> Region:
     assert task.loop is not None
     for function in called_functions(task.body):
         if uses_simt(function.body, counts_fences=False):
             text = f"{function.name} has SIMT operations, which a real_func cannot have on the CPU. Make it a ti.func."
             raise located(TaichiSyntaxError(text), task.loop.where)
-    rewriter = _Blocks(width, task.loop.attr.block_dim or default_block_dim)
-    return replace(task, body=verified("as_subgroups", rewriter.run(task.body), "target"))
-
-
-def _has_barrier(op: Op) -> bool:
-    return any(inner.kind == "barrier" for inner in walk([op]))
+    return _Blocks(width, block_size).run(task.body)
 
 
 class _Blocks(Rewriter):
@@ -72,7 +66,7 @@ class _Blocks(Rewriter):
         with b.loop("parallel", bounds, op.attr) as (self._block, lane):
             self._queries = {"block_id": b.cast(self._block, i32), "grid_size": b.cast(blocks, i32), "lane_id": lane}
             self._queries["block_size"] = b.const(i32, self._block_dim)
-            if _has_barrier(op):
+            if has_barrier(op):
                 self._find_crossings(op.regions[0])
                 flags = self._new_array("on", u8)
                 with self._each_subgroup() as present:
@@ -106,9 +100,9 @@ class _Blocks(Rewriter):
     # What crosses a barrier
 
     def _find_crossings(self, region: Region) -> None:
-        for has_barrier, ops in groupby(region, _has_barrier):
+        for is_cut, ops in groupby(region, has_barrier):
             stretch = list(ops)
-            if has_barrier:
+            if is_cut:
                 for op in stretch:
                     self._crossing.update(op.args, op.attr.indices if op.kind == "for" else ())
                     self._homes.update(dict.fromkeys(op.attr.indices if op.kind == "for" else (), -1))
@@ -199,8 +193,8 @@ class _Blocks(Rewriter):
 
     def _cut(self, region: Region, flags: Address, role: str | None) -> None:
         self._flags.append((flags, role))
-        for has_barrier, ops in groupby(region, _has_barrier):
-            if not has_barrier:
+        for is_cut, ops in groupby(region, has_barrier):
+            if not is_cut:
                 self._stretch(list(ops))
                 continue
             for op in ops:

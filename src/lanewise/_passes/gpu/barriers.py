@@ -1,13 +1,13 @@
 """Brings every thread of a block to every barrier.
 
-WGSL leaves a barrier undefined unless the whole block reaches it together. But the last block of a loop may have
-threads with no iteration, and a thread may `continue` before a barrier. So the control flow around barriers is
-flattened: all threads go through it, and those that should not be there change nothing.
-
-The result has two operations of its own: `has_iteration`, and `block_any`, which is a barrier with a vote.
+A barrier is undefined unless the whole block reaches it together. But the last block of a loop may have threads with no
+iteration, and a thread may `continue` before a barrier. So the control flow around barriers is flattened: all threads
+go through it, and those that should not be there change nothing.
 """
 
 from __future__ import annotations
+
+from collections.abc import Container
 
 from ..._analysis.accesses import Accesses
 from ..._analysis.uniformity import thread_uniformity
@@ -16,26 +16,23 @@ from ..._ir.dtypes import u1, void
 from ..._ir.nodes import Op, Region, Variable
 from ..._ir.operations import EFFECT, identity
 from ..._ir.rewriter import Rewriter
-from ..._ir.verifier import verified
-
-#: WGSL has no fence without a barrier.
-_BARRIERS = frozenset({"barrier", "fence", "block_reduce"})
+from ..._ir.target import Capabilities
 
 
-def has_barrier(region: Region) -> bool:
-    return any(op.kind in _BARRIERS for op in walk_calls(region))
+def reaches_barrier(region: Region, barriers: Container[str]) -> bool:
+    return any(op.kind in barriers for op in walk_calls(region))
 
 
-def may_diverge_at_barrier(body: Region, loop: Op) -> bool:
+def may_diverge_at_barrier(body: Region, loop: Op, barriers: Container[str]) -> bool:
     """Whether that may happen even in a block whose threads all have an iteration."""
     if any(exits(loop.regions[0])):
         return True
     divergent = thread_uniformity(body, loop.attr.indices, Accesses(body).read_only, block_wide=True).divergent
-    return any(has_barrier([op]) for op in divergent if op is not loop)
+    return any(reaches_barrier([op], barriers) for op in divergent if op is not loop)
 
 
-def flatten_around_barriers(body: Region) -> Region:
-    return verified("flatten_around_barriers", _Flattener().run(body), "target")
+def flatten_around_barriers(body: Region, capabilities: Capabilities) -> Region:
+    return _Flattener(capabilities).run(body)
 
 
 def _is_same_for_all(op: Op, depth: int = 8) -> bool:
@@ -46,8 +43,9 @@ def _is_same_for_all(op: Op, depth: int = 8) -> bool:
 
 
 class _Flattener(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, capabilities: Capabilities) -> None:
         super().__init__()
+        self._barriers, self._has_safe_loads = capabilities.barriers, capabilities.has_safe_loads
         #: Whether the thread would really be at this point.
         self._here = self.b.true
         #: Whether the thread has yet to leave the innermost flattened loop.
@@ -76,15 +74,18 @@ class _Flattener(Rewriter):
                 if op.kind == "break":
                     b.set(self._looping, b.both(b.get(self._looping), b.negate(self._here)))
                 self._here = b.false
-            elif op.kind == "if" and (has_barrier([op]) or any(exits([op]))):
+            elif op.kind == "if" and (reaches_barrier([op], self._barriers) or any(exits([op]))):
                 self._flatten_branch(op)
-            elif op.regions and has_barrier([op]):
+            elif op.regions and reaches_barrier([op], self._barriers):
                 self._flatten_loop(op)
             elif op.kind == "block_reduce":
                 value = b.select(self._here, self.value(op.args[0]), identity(op.attr, op.dtype))
                 self.values[op] = b.emit(op.kind, op.dtype, (value,), op.attr)
-            elif op.kind in _BARRIERS or EFFECT[op.kind] in ("pure", "reads"):
-                self.rewrite([op])  # a load is harmless at any index
+            elif op.kind == "load" and not self._has_safe_loads:
+                index, guard = map(self.value, op.args)
+                self.values[op] = b.load(op.attr, index, b.both(guard, self._here))
+            elif op.kind in self._barriers or EFFECT[op.kind] in ("pure", "reads"):
+                self.rewrite([op])
             elif op.kind == "set" and not b.recall(("declared", op.attr)):
                 self.rewrite([op])  # every thread will read the variable
             else:

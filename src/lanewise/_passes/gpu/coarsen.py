@@ -14,7 +14,6 @@ from ..._ir.dtypes import u1
 from ..._ir.nodes import Op, Region, parallel_loop
 from ..._ir.operations import EFFECT
 from ..._ir.rewriter import Rewriter
-from ..._ir.verifier import verified
 from ..lower.guard_removal import hoist_from_parallel_loop
 from .wide import FindPieces, is_short_and_straight
 
@@ -32,7 +31,7 @@ class Coarsened(NamedTuple):
     lockstep: Region
 
 
-def coarsen(body: Region, find_pieces: FindPieces, are_arguments_aligned: bool) -> Coarsened | None:
+def coarsened(body: Region, find_pieces: FindPieces, are_arguments_aligned: bool) -> Coarsened | None:
     """The task's body with several cells a thread, if that saves enough memory instructions.
 
     `find_pieces` is given whole iterations, in which the argument buffers are aligned.
@@ -57,7 +56,7 @@ def coarsen(body: Region, find_pieces: FindPieces, are_arguments_aligned: bool) 
         after, any_wide = _instructions(coarsener.lockstep, find_pieces)
         # What stays narrow becomes strided, so nearly everything has to widen.
         if any_wide and after <= before * (1 + (cells - 1) / 6):
-            return Coarsened(verified("coarsen", new_body, "target"), cells, coarsener.lockstep)
+            return Coarsened(new_body, cells, coarsener.lockstep)
     return None
 
 

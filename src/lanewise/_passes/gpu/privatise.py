@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..._analysis.accesses import Accesses
 from ..._analysis.extents import most_iterations
 from ..._ir.dtypes import i32, i64
-from ..._ir.nodes import Address, Buffer, Op, Region
+from ..._ir.nodes import Address, Buffer, Op, Region, Window
 from ..._ir.rewriter import Rewriter
+from ..._layout.tree import Leaf
 
 #: Clearing and merging the copies must be small beside the loop.
 _ITERATIONS_PER_ELEMENT = 16
 
 
-def small_targets(body: Region, loop: Op, room: int = 32 << 10) -> list[Address]:
+def small_targets(body: Region, loop: Op, room: int) -> list[Address]:
     """The arrays that are worth copying. `room` is the bytes of shared memory that the copies may take together."""
     targets = []
     for found in Accesses(body):
-        length, address = getattr(found.place, "length", None), found.ops[0].attr
+        length, address = found.place.length if isinstance(found.place, Leaf | Window) else None, found.ops[0].attr
         if length is None or not found.only_accumulated("add") or any(op.attr != address for op in found.ops):
             continue
         if address.buffer.space != "device" or address.dtype.bits < 32:
@@ -30,7 +32,7 @@ def small_targets(body: Region, loop: Op, room: int = 32 << 10) -> list[Address]
 
 
 class Privatiser(Rewriter):
-    def __init__(self, targets: list[Address], block_size: int) -> None:
+    def __init__(self, targets: Sequence[Address], block_size: int) -> None:
         super().__init__()
         self._block_size = block_size
         self._copies: dict[Address, Address] = {}

@@ -7,8 +7,6 @@ swap their terms, and then write one lane's whole vector at a time.
 
 from __future__ import annotations
 
-from collections.abc import Container
-
 from ..._analysis.accesses import Accesses
 from ..._analysis.runs import Run, find_runs
 from ..._analysis.strides import strides_of
@@ -18,14 +16,14 @@ from ..._ir.dtypes import i32, u32, u64
 from ..._ir.nodes import Op, Region, parallel_loop
 from ..._ir.operations import LOOPS
 from ..._ir.rewriter import Rewriter
-from ..._ir.verifier import verified
+from .wide import FindPieces, pieces_in
 
 _GROUP = 4
 _SECTOR = 32
 
 
-def spread_writes(body: Region, wide: Container[tuple[Op, ...]] = ()) -> Region:
-    """The task must not be `simt`. `wide` holds the runs that the back end makes in one instruction."""
+def spread_writes(body: Region, find_pieces: FindPieces) -> Region:
+    """The task must not be `simt`. What the GPU can write in one instruction is left as it is."""
     loop = parallel_loop(body)
     if loop is None:
         return body
@@ -36,9 +34,11 @@ def spread_writes(body: Region, wide: Container[tuple[Op, ...]] = ()) -> Region:
         op: run
         for region in (region for op in walk([loop]) for region in op.regions)
         for op, run in find_runs(region, accesses.used, _GROUP).items()
-        if unordered.issuperset(member.attr.owner for member in run.members) and run.members not in wide
+        if unordered.issuperset(member.attr.owner for member in run.members)
     }
-    return verified("spread_writes", _Spreader(runs).run(body), "target") if runs else body
+    wide = {piece.members for piece in pieces_in(body, find_pieces).values()} if runs else set()
+    runs = {op: run for op, run in runs.items() if run.members not in wide}
+    return _Spreader(runs).run(body) if runs else body
 
 
 def _stored_once(loop: Op, accesses: Accesses) -> set[object]:

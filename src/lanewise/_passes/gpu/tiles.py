@@ -6,7 +6,6 @@ from ..._analysis.extents import axes, is_constant, longest
 from ..._analysis.strides import transposes
 from ..._ir.nodes import Op, Region, parallel_loop
 from ..._ir.rewriter import Rewriter
-from ..._ir.verifier import verified
 
 #: A block of 256 threads. Eight words are a whole sector of memory.
 _TILE = (32, 8)
@@ -18,7 +17,7 @@ def in_tiles(body: Region) -> Region:
     if loop is None or len(loop.attr.indices) < len(_TILE):
         return body
     fits = all(is_constant(*axis) and 2 * max(_TILE) <= longest(*axis) <= 1 << 30 for axis in axes(loop)[-2:])
-    return verified("in_tiles", _Tiler().run(body), "target") if fits and transposes(loop) else body
+    return _Tiler().run(body) if fits and transposes(loop) else body
 
 
 class _Tiler(Rewriter):

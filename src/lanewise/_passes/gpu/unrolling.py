@@ -7,7 +7,6 @@ from ..._ir.analysis import resources, walk
 from ..._ir.bounds import alignment
 from ..._ir.nodes import Op, Region
 from ..._ir.rewriter import Rewriter
-from ..._ir.verifier import verified
 from .wide import FindPieces, is_short_and_straight
 
 _TRIPS = 4
@@ -18,7 +17,7 @@ _FEWEST_TRIPS = 16
 def widen_loops(body: Region, find_pieces: FindPieces) -> Region:
     params = resources(body)[1]
     loops = {op for op in walk(body) if op.kind == "for" and _may_unroll(op, params) and _gains(op, find_pieces)}
-    return verified("widen_loops", _Unroller(loops).run(body), "target") if loops else body
+    return _Unroller(loops).run(body) if loops else body
 
 
 def _may_unroll(loop: Op, params: list[Op]) -> bool:

@@ -15,7 +15,6 @@ from ..._ir.dtypes import UNSIGNED, u1
 from ..._ir.nodes import Op, Region, parallel_loop
 from ..._ir.operations import EFFECT, LOOPS
 from ..._ir.rewriter import Rewriter
-from ..._ir.verifier import verified
 from ..scalar.prune import prune
 from .guard_joining import join_guards
 from .guards import all_of, follows_indices
@@ -65,7 +64,7 @@ def hoist_from_parallel_loop(body: Region) -> tuple[Region, Op | None]:
     if loop is None or found is None:
         return body, None
     versioner = _Versioner({loop: found})
-    new_body = verified("hoist_guards", prune(versioner.run(body)), "target")
+    new_body = prune(versioner.run(body))
     return (new_body, versioner.branch) if versioner.branch else (body, None)
 
 

@@ -8,23 +8,22 @@ from functools import partial
 from itertools import groupby, takewhile
 
 from ..._device_library import elementary, output, remainder
-from ..._device_library.tracing import LibraryTracer
 from ..._errors import TaichiRuntimeError
 from ..._frontend.functions import Func
-from ..._ir.analysis import called_functions, is_private, walk, walk_calls
+from ..._ir.analysis import is_private, may_recurse, walk, walk_calls
 from ..._ir.dtypes import f16, f32, i32, i64, u32, void
 from ..._ir.expansions import dropped_write, is_in_range
-from ..._ir.nodes import Address, Array, Function, Message, Op, Place, Region, Task, Variable, Window
+from ..._ir.nodes import Address, Array, Function, Message, Op, Place, Program, Region, Task, Variable, Window
 from ..._ir.operations import EFFECT, TRANSCENDENTAL
 from ..._ir.rewriter import Rewriter
-from ..._ir.target import Capabilities, Options
-from ..._layout.tree import Leaf, Node
+from ..._layout.tree import Leaf
 from ..scalar.prune import prune
 from ..scalar.simplify import simplify
 from ..sparse.addressing import Purpose, Walker
 from ..sparse.ordered_cells import cells_in_order
 from ..sparse.struct_for import column_length, columns, is_active, where_active, window_address
-from ..sparse.topology import Changes
+from ..sparse.topology import Changes, changes_of
+from ..stages import Compilation
 from .guards import all_of, clamped, clamped_if_fixed, follows_indices, is_readable, margin_of
 from .messages import emit_failure, emit_print, emit_warning, has_failed, printed_words
 from .random_numbers import RandomStream
@@ -38,10 +37,6 @@ def _draws(body: Region) -> bool:
     return any(op.kind == "random" for op in walk_calls(body))
 
 
-def _may_recurse(function: Function) -> bool:
-    return function in called_functions(function.body)
-
-
 def _frame_size(function: Function) -> int:
     """Each operation is taken to need a little of the stack, which is an overestimate."""
     frame = 256 + 4 * sum(1 for _ in walk(function.body))
@@ -49,19 +44,29 @@ def _frame_size(function: Function) -> int:
     return frame + sum(buffer.size for buffer in arrays)
 
 
+def lower(program: Program, compilation: Compilation) -> Program:
+    lowering = Lowering(compilation)
+    tasks = [lowering.task(task) for task in program.tasks]
+    params = [*program.params, *([lowering.seed] if lowering.seed else [])]
+    return replace(
+        program, params=params, tasks=tasks, messages=tuple(lowering.messages), is_seeded=bool(lowering.seed)
+    )
+
+
 class Lowering:
     """What the tasks of one kernel share."""
 
-    def __init__(
-        self, capabilities: Capabilities, options: Options, library: LibraryTracer, no_activate: frozenset[Node]
-    ) -> None:
-        self.capabilities, self.options, self.no_activate = capabilities, options, no_activate
-        self._library = library
+    def __init__(self, compilation: Compilation) -> None:
+        self.capabilities, self.options = compilation.capabilities, compilation.options
+        self.no_activate = frozenset(compilation.traced.no_activate)
+        self.has_guards = self.options.guards and not compilation.traced.is_trusted
+        self._library = compilation.library
         self._functions: dict[Hashable, Function] = {}
         self.messages: dict[Message, None] = {}
         self.seed: Op | None = None
 
-    def task(self, task: Task, number: int, changes: Changes) -> Task:
+    def task(self, task: Task) -> Task:
+        changes = Changes() if task.is_library else changes_of(task.body, self.no_activate)
         lowerer = _Lowerer(self, changes, task.is_library, _draws(task.body))
         lowerer.makes_list = task.refreshes is not None
         is_plain = not (task.simt or task.is_library or self.options.debug or changes.activated or changes.deactivated)
@@ -69,7 +74,7 @@ class Lowering:
         b = lowerer.b
         if lowerer.draws:
             self.seed = self.seed or Op("param", u32, attr="seed")
-            lowerer.identity = [self.seed, b.const(u32, number)]
+            lowerer.identity = [self.seed, b.const(u32, task.random_stream)]
         with b.inside([]) as body:
             if not any(op.kind in ("parallel", "cells") for op in task.body):
                 lowerer.walker.collects_on_demand = True
@@ -83,7 +88,7 @@ class Lowering:
         if key not in self._functions:
             lowerer = _Lowerer(self, changes, function.is_library, _draws(function.body))
             lowerer.identity = [Op("arg", u32), Op("arg", u32)] if lowerer.draws else []
-            lowerer.depth = Op("arg", i32) if _may_recurse(function) else None
+            lowerer.depth = Op("arg", i32) if may_recurse(function) else None
             hidden = [*lowerer.identity, *([lowerer.depth] if lowerer.depth else [])]
             lowered = self._functions[key] = replace(function, params=function.params + hidden, body=[])
             with lowerer.b.inside(lowered.body):
@@ -107,7 +112,7 @@ class _Lowerer(Rewriter):
         super().__init__()
         self._shared, self._changes = shared, changes
         self._stops_on_failure = shared.options.debug and not is_library
-        self._has_guards = shared.options.guards and not is_library
+        self._has_guards = shared.has_guards and not is_library
         #: The tests that this stretch of code has yet to report the failure of.
         self._unreported: dict[Message, list[Op]] = {}
         self.walker = Walker(self.b, changes, shared.no_activate, shared.capabilities.is_gpu, self._call, self._fail)
@@ -335,7 +340,7 @@ class _Lowerer(Rewriter):
         if _draws(op.attr.body):
             assert self._stream is not None
             args = (*args, self._stream.draw(), self._stream.draw())
-        if not _may_recurse(op.attr):
+        if not may_recurse(op.attr):
             call = b.emit("call", void, args, function)
         elif self.depth is None:
             call = b.emit("call", void, (*args, b.const(i32, _frame_size(op.attr))), function)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,10 +15,11 @@ from ..._ir.analysis import touched, uses_simt
 from ..._ir.dtypes import void
 from ..._ir.nodes import Op, Region
 from ..._ir.operations import PARALLEL_LOOPS
-from ..._ir.target import Capabilities, Options
+from ..._ir.target import Capabilities
 from ..scalar.inlining import inline_calls
 from ..scalar.prune import prune
 from ..scalar.simplify import simplify
+from ..stages import Compilation, CompileWarning
 from .assignments import AssignmentRewriter, Assignments, Rules
 
 Treatment = Literal["in order", "waits"]
@@ -31,8 +31,10 @@ def has_contention(body: Region) -> bool:
     return any(contended(found := Accesses([loop]), shared) or any(list_counters(found)) for loop in _loops(body))
 
 
-def resolve_dependences(body: Region, capabilities: Capabilities, options: Options, differentiates: bool) -> Region:
-    """Takes a body as the front end made it. The result is to be simplified."""
+def resolve_dependences(compilation: Compilation) -> Region:
+    """Starts from the body as the front end made it. The result is to be simplified."""
+    body, capabilities, options = compilation.traced.ops, compilation.capabilities, compilation.options
+    differentiates = compilation.traced.mode is not None
     for _ in range(2):  # a branch can be converted only once the reads in it have been forwarded
         body = prune(simplify(body, flatten=not differentiates, keep_accesses=True), keep_loops=True)
     shared = shared_storage(body)
@@ -60,7 +62,7 @@ def resolve_dependences(body: Region, capabilities: Capabilities, options: Optio
         if loop not in assignments or loop in treatments or _maps_to_threads(loop) or rewritten not in trial:
             continue
         dependence = Dependences(rewritten, shared).first(assignments[loop].reduced)
-        if dependence and _runs_in_order(loop, dependence, capabilities, options):
+        if dependence and _runs_in_order(loop, dependence, compilation):
             if differentiates and loop.kind == "cells" and loop.attr.node.is_sparse:
                 text = "The iterations of this loop over a sparse field depend on each other, so it has no gradient."
                 raise located(TaichiSyntaxError(text), dependence.write.where)
@@ -94,14 +96,15 @@ def _add_pause(loop: Op) -> None:
     body.insert(len(body) - (body[-1].kind in ("break", "continue")), Op("pause", void, where=loop.where))
 
 
-def _runs_in_order(loop: Op, dependence: Dependence, capabilities: Capabilities, options: Options) -> bool:
+def _runs_in_order(loop: Op, dependence: Dependence, compilation: Compilation) -> bool:
     """Warns, unless the program has said what it wants."""
+    capabilities, options = compilation.capabilities, compilation.options
     if loop.attr.in_order or (options.cpu_max_num_threads == 1 and not capabilities.is_gpu):
         return True
     if loop.attr.is_declared_parallel and not dependence.is_carried:
         return False
     in_order, where = dependence.is_carried or not capabilities.is_gpu, dependence.write.where
-    warnings.warn_explicit(_advice(dependence, in_order), UserWarning, *(where[:2] if where else ("", 0)))
+    compilation.warnings.append(CompileWarning(_advice(dependence, in_order), *(where[:2] if where else ("", 0))))
     return in_order
 
 

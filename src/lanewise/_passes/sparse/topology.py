@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
 from ..._device_library import sparse as runtime
@@ -10,8 +10,12 @@ from ..._device_library.tracing import LibraryTracer
 from ..._errors import TaichiSyntaxError, located
 from ..._frontend.functions import Func
 from ..._ir.analysis import walk_calls
-from ..._ir.nodes import Op, Region, Task
+from ..._ir.nodes import Op, Program, Region, Task
 from ..._layout.tree import Leaf, Node
+from ..parallel.split import LIBRARY_SCRATCH, split
+from ..scalar.prune import prune
+from ..scalar.simplify import simplify
+from ..stages import Compilation
 
 
 @dataclass
@@ -46,7 +50,7 @@ def own_cell_depth(loop: Op | None, node: Node, coordinates: tuple[Op, ...]) -> 
     return depth
 
 
-def changes_of(body: Region, no_activate: frozenset[Node]) -> Changes:
+def changes_of(body: Region, no_activate: Container[Node]) -> Changes:
     changes = Changes()
     loop = next((op for op in body if op.kind == "cells" and not op.attr.in_order), None)
     weak: dict[Node, Op] = {}
@@ -75,16 +79,22 @@ def listed_node(node: Node, own_list: bool = True) -> Node | None:
     )
 
 
-def with_upkeep(
-    task: Task, changes: Changes, library: LibraryTracer, tasks_of: Callable[[Region], list[Task]]
-) -> tuple[list[Task], Task, list[Task]]:
-    """The tasks to run before this one, the task itself, and those to run after it."""
+def add_upkeep(program: Program, compilation: Compilation) -> Program:
+    """Puts list generation before each struct-for, and garbage collection after each task that deactivates."""
+    tasks = []
+    for number, task in enumerate(program.tasks):
+        changes = changes_of(task.body, program.no_activate)
+        tasks += _with_upkeep(replace(task, random_stream=number), changes, compilation.library)
+    return replace(program, tasks=tasks)
+
+
+def _with_upkeep(task: Task, changes: Changes, library: LibraryTracer) -> list[Task]:
     loop = next((op for op in task.body if op.kind in ("parallel", "cells")), None)
     if loop is not None and not loop.attr.in_order:
         _refuse_racing_changes(changes)
 
     def library_tasks(kind: str, function: Func, node: Node, refreshes: Node | None = None) -> list[Task]:
-        found = tasks_of(library.kernel(function, node))
+        found = split(prune(simplify(library.kernel(function, node))), LIBRARY_SCRATCH)
         return [replace(one, kind=f"{kind} ({one.kind})", refreshes=refreshes, is_library=True) for one in found]
 
     before: list[Task] = []
@@ -98,7 +108,7 @@ def with_upkeep(
     # A collection leaves its pool's list up to date, but a bitmasked node's list is made when it is next needed.
     dirties = {node for node in changes.activated if node.pool or node.list}
     dirties |= {below for node in changes.deactivated for below in node.subtree() if below.list}
-    return before, replace(task, dirties=frozenset(dirties)), after
+    return [*before, replace(task, dirties=frozenset(dirties)), *after]
 
 
 def _refuse_racing_changes(changes: Changes) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
-from ..._ir.dtypes import ALL, f32, f64, i64, u64
-from ..._ir.operations import COMBINING, TRANSCENDENTAL
-from ..._ir.target import Capabilities
+from .._ir.dtypes import ALL, f32, f64, i64, u64
+from .._ir.operations import COMBINING, TRANSCENDENTAL
+from .._ir.target import Capabilities
 
 #: Without 64-bit atomics these are made of two 32-bit ones, which is right as long as the old value is not wanted.
 SPLIT_OPERATORS = frozenset({"add", "and", "or", "xor"})
@@ -78,6 +78,7 @@ class Profile:
             threads_can_wait=False,
             has_safe_loads=True,
             has_exact_fma=False,
+            barriers=Capabilities.barriers | {"fence"},  # WGSL has no fence without a barrier
             # Neither API promises that the other thread runs meanwhile, and a wait of seconds would reset the GPU.
             patience=Capabilities.patience if self.is_software else 1 << 15,
         )

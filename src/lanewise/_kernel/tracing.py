@@ -1,15 +1,12 @@
-"""One specialisation of a kernel, from its Python source to the program that a back end prints."""
+"""Runs a kernel's source for one specialisation, which builds its IR. It allocates nothing, and changes no field."""
 
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from .._device_library.tracing import LibraryTracer
 from .._errors import TaichiSyntaxError, located
 from .._frontend.annotations import StructType, converted_result, is_value_type, result_types
 from .._frontend.source import Source
@@ -18,33 +15,18 @@ from .._frontend.tracer import Tracer, tracing
 from .._frontend.values import leaves, to_op
 from .._frontend.variables import declare
 from .._ir.dtypes import i32
-from .._ir.nodes import SCRATCH, Buffer, Kernel, Op, Program, Window
+from .._ir.nodes import SCRATCH, Buffer, Mode, Op, Program, Task, Window
 from .._ir.target import Capabilities, Options
-from .._passes.autodiff import Mode, differentiate
-from .._passes.pipeline import compile_kernel
 from .._runtime.allocation import Allocation
 from .parameters import Call, Parameter
 
-#: Python frames, for calls that are inlined to the limit and for long expressions.
-_FRAMES = 6000
 
-
-@dataclass
-class Compiled:
+class Trace(NamedTuple):
     program: Program
     #: The annotation of the result, if there is one. Each scalar takes 8 bytes of scratch memory.
     result: Any
+    #: For each of the program's trees.
     allocations: list[Allocation]
-
-
-@contextmanager
-def deep_recursion() -> Iterator[None]:
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _FRAMES))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
 
 
 def _result_annotation(source: Source) -> Any:
@@ -61,7 +43,8 @@ def _unannotated_result(value: Any) -> None:
         raise TaichiSyntaxError("A kernel that returns a value needs an annotation for it, such as `-> ti.f32`.")
 
 
-def compile_source(
+def trace(
+    name: str,
     source: Source,
     parameters: Sequence[Parameter],
     arguments: Sequence[Any],
@@ -71,7 +54,7 @@ def compile_source(
     mode: Mode | None = None,
     statements: type[Statements] = Statements,
     is_trusted: bool = False,
-) -> Compiled:
+) -> Trace:
     options = replace(options, guards=False) if is_trusted else options
     context, annotation = Tracer(capabilities, options), _result_annotation(source)
     context.derivative = None if mode is None else "dual" if mode == "forward" else "grad"
@@ -80,7 +63,6 @@ def compile_source(
     with tracing(context):
         b.where = source.location(source.tree, None)
         names = {one.name: one.declare(argument, params) for one, argument in zip(parameters, arguments)}
-        call.mark_overlaps([param for param in params if isinstance(param, Buffer)])
         for one in parameters:
             if isinstance(one.annotation, StructType):  # a copy, which the kernel or a method may change
                 names[one.name] = declare(one.name, names[one.name])
@@ -95,7 +77,17 @@ def compile_source(
         for position, value in enumerate(results):
             b.write(Window("result", value.dtype, SCRATCH, 8 * position // value.dtype.size, 1), b.const(i32, 0), value)
     context.refuse_leaks(b.region, set())
-    kernel = Kernel(source.name, params, b.region, 8 * len(results), frozenset(context.no_activate), is_trusted)
-    transform = functools.partial(differentiate, mode=mode, stack_size=options.ad_stack_size) if mode else None
-    program = compile_kernel(kernel, capabilities, options, LibraryTracer(capabilities), transform)
-    return Compiled(program, None if mode in ("reverse", "validate_reverse") else annotation, list(context.allocations))
+    allocations = [owner for owner in context.trees if isinstance(owner, Allocation)]
+    program = Program(
+        name,
+        params,
+        [Task("kernel", b.region)],
+        trees=tuple(allocation.tree for allocation in allocations),
+        result_size=8 * len(results),
+        no_activate=tuple(context.no_activate),
+        is_trusted=is_trusted,
+        mode=mode,
+        derivatives=context.derivatives,
+    )
+    call.mark_overlaps(program)
+    return Trace(program, None if mode in ("reverse", "validate_reverse") else annotation, allocations)

@@ -1,0 +1,119 @@
+"""Runs a target's stages over a traced kernel, and packs the result as an artifact."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from .._analysis.extents import is_bounded_on_device, iterations_in_python, most_iterations
+from .._ir.analysis import device_buffers, is_global_access, walk_calls
+from .._ir.nodes import OUTPUT, Array, Buffer, Op, Program, Task
+from .._layout.tree import Tree, leaves_of, nodes_of
+from .._passes.autodiff.tallies import Tally
+from .._passes.autodiff.validation import Marks
+from .._passes.lower.messages import most_printed
+from .._passes.stages import Compilation, CompileWarning, run_stages
+from .artifact import (
+    RUNTIME_BUFFERS,
+    Artifact,
+    BufferSlot,
+    Code,
+    Dispatch,
+    MarksSlot,
+    OwnBuffer,
+    ParameterSlot,
+    TallySlot,
+    TreePart,
+    parameter_names,
+)
+from .cache import Cache
+from .target import Target
+
+#: Python frames, for calls that are inlined to the limit and for long expressions.
+_FRAMES = 6000
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Deepens Python's stack, and pauses its garbage collector, which all the new operations would set off in vain."""
+    limit, collects = sys.getrecursionlimit(), gc.isenabled()
+    sys.setrecursionlimit(max(limit, _FRAMES))
+    gc.disable()
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+        if collects:
+            gc.enable()
+
+
+def after_stages(traced: Program, target: Target, last: str | None = None) -> tuple[Program, list[CompileWarning]]:
+    """After all of the stages, or after the one of this name."""
+    compilation, program = Compilation(traced, target.capabilities, target.options), traced
+    for stage, program in run_stages(target.stages, compilation):  # noqa: B007
+        if stage.name == last:
+            break
+    return program, compilation.warnings
+
+
+def build(traced: Program, target: Target[Code], cache: Cache) -> Artifact[Code]:
+    program, warnings = after_stages(traced, target)
+    ops, parts = program.ops, _numbered_parts(program.trees)
+    accesses = [op for op in walk_calls(ops) if is_global_access(op)]
+    read, written = ({op.attr.buffer for op in accesses if op.kind != kind} for kind in ("store", "load"))
+    arrays = [param for param in program.params if isinstance(param, Buffer)]
+
+    def parameter(param: Op | Buffer) -> ParameterSlot:
+        if isinstance(param, Op):
+            return ParameterSlot(param.attr, param.dtype)
+        return ParameterSlot(param.name, None, param in read, param in written, _validated(param, parts, arrays))
+
+    def buffer_slot(buffer: Buffer) -> BufferSlot:
+        source = (
+            RUNTIME_BUFFERS.index(buffer) if buffer in RUNTIME_BUFFERS else parts.get(buffer, OwnBuffer(buffer.size))
+        )
+        return BufferSlot(buffer.name, source, buffer in read, buffer in written)
+
+    return Artifact(
+        program.name,
+        parameters=tuple(map(parameter, program.params)),
+        buffers=tuple(map(buffer_slot, device_buffers(program))),
+        tasks=tuple(_dispatch(task, program, parts) for task in program.tasks),
+        code=target.code(program, cache),
+        is_seeded=program.is_seeded,
+        messages=program.messages,
+        most_printed=most_printed(ops) if OUTPUT in written and target.capabilities.is_gpu else 0,
+        warnings=tuple(warnings),
+    )
+
+
+def _numbered_parts(trees: Sequence[Tree]) -> dict[object, TreePart]:
+    return {
+        part: TreePart(position, number)
+        for position, tree in enumerate(trees)
+        for parts in (tree.buffers, nodes_of(tree), leaves_of(tree))
+        for number, part in enumerate(parts)
+    }
+
+
+def _validated(buffer: Buffer, parts: dict[object, TreePart], arrays: list[Buffer]) -> MarksSlot | TallySlot | None:
+    if isinstance(buffer, Tally) and buffer.loop:
+        return TallySlot(parts[buffer.loop.node], buffer.loop.where)
+    if isinstance(buffer, Marks):
+        place = buffer.place
+        return MarksSlot(arrays.index(place.buffer) if isinstance(place, Array) else parts[place], buffer.size)
+    return None
+
+
+def _dispatch(task: Task, program: Program, parts: dict[object, TreePart]) -> Dispatch:
+    loop, names = task.loop, parameter_names(program)
+    return Dispatch(
+        task.kind,
+        iterations=iterations_in_python(loop, names) if loop else "1",
+        most_iterations=most_iterations(loop) if loop else 1,
+        is_bounded_on_device=bool(loop and is_bounded_on_device(loop, names)),
+        refreshes=parts.get(task.refreshes),
+        dirties=tuple(sorted(parts[node] for node in task.dirties)),
+    )

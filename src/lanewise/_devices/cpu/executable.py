@@ -1,0 +1,56 @@
+"""An artifact's machine code, linked into the process."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..._compiler.artifact import Artifact, TreePart, evaluator
+from ..._compiler.cpu.target import CpuCode
+from ..._ir.dtypes import DType
+from ..._passes.cpu.schedule import GRAIN, MOST_WAITING
+from ..interface import Executable, Launcher, Memory, TaskLaunch
+from .arenas import Arena
+from .linker import LinkedCode
+from .workers import Pool
+
+
+class CpuExecutable(Executable):
+    artifact: Artifact[CpuCode]
+
+    def __init__(self, artifact: Artifact[CpuCode], pool: Pool, threads: int, arenas: list[Arena]) -> None:
+        self.artifact, self._pool, self._threads, self._arenas = artifact, pool, threads, arenas
+        self._code = LinkedCode(artifact.code.machine_code, pool.symbols, ["launch"])
+
+    def bind(self, memories: Sequence[Memory], lists: Mapping[TreePart, object]) -> Launcher:
+        """The code looks for itself whether a list is up to date."""
+        artifact, arenas = self.artifact, self._arenas
+        before = struct.pack(f"{len(memories)}Q", *(memory.handle for memory in memories))
+        after = struct.pack(f"{1 + len(arenas)}Q", self._threads, *map(ctypes.addressof, arenas))
+        formats = "".join(_format(slot.dtype) for slot in artifact.parameters)
+        pack = struct.Struct(f"={len(before)}s{formats}{len(after)}s").pack
+        function = self._pool.caller(self._code.address("launch"), artifact.code.stack_use)
+
+        def run(values: tuple[Any, ...], kept: object = (self, memories)) -> None:
+            function(pack(before, *values, after))
+            for arena in arenas:
+                if arena.refused:
+                    arena.report_refusal(artifact.name)
+
+        return self._pool.watcher.stoppable(run, artifact.name) if artifact.code.may_be_endless else run
+
+    def launches(self, values: tuple[Any, ...]) -> list[TaskLaunch]:
+        found = []
+        for task, entry in zip(self.artifact.tasks, self.artifact.code.entries):
+            units = evaluator(entry.units, self.artifact)(*values)
+            threads = min(units * entry.work // GRAIN + 1, units, self._threads, entry.most_threads or units)
+            if entry.has_own_threads and units <= MOST_WAITING:
+                threads = units
+            found.append(TaskLaunch(task.kind, threads, entry.lanes, not task.is_bounded_on_device))
+        return found
+
+
+def _format(dtype: DType | None) -> str:
+    return "Q" if dtype is None else "d" if dtype.is_float else "q" if dtype.is_signed else "Q"

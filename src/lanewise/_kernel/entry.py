@@ -1,0 +1,214 @@
+"""Writes the one way into a kernel: a Python function that is made for its parameters.
+
+The function binds keywords, and works out a key from what is quick to see of the arguments. A key that it has met leads
+straight to a launch. Any other call goes to `Kernel._launch`, which looks into the arguments, and may leave a route for
+the next call with that key. For `(x: ti.template(), dt: ti.f32)`, the function ends like this:
+
+    key = (id(a0),)
+    route = routes.get(key)
+    if route is None: return kernel()._launch((a0, a1), key)
+    launch, bound, report = route
+    return launch(bound, (a1 if type(a1) is float else convert(a1),), (a0, a1))
+
+Names and defaults stay in the function's scope, as data.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._frontend.annotations import MatrixType, StructType
+from .._frontend.argpacks import ArgPack
+from .._frontend.matrix import Matrix, Vector
+from .._frontend.struct import Struct, members_of
+from .._frontend.tracer import state
+from .._frontend.values import NUMBERS, scalar_type
+from .._ir.dtypes import FROM_NUMPY
+from .._runtime.arrays import ArrayView, export_at, exports, form_of
+from .._runtime.commands import BoundArtifact
+from .._runtime.recording import recording
+from .._system.generated import generated_function
+from .parameters import ArrayParameter, PackParameter, Parameter, TemplateParameter, ValueParameter
+from .protocols import OwnArray, form_number
+
+_MISSING = inspect.Parameter.empty
+#: The shapes of NumPy arrays that are remembered for one parameter.
+_MOST_SHAPES = 64
+#: `_DATA[id(array) // 8]` is an array's address, as `PyArray_DATA` in NumPy's headers finds it: right after the header
+#: of the object. Each way that Python has to ask for it takes half as long as a whole launch.
+_DATA = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_uint64))
+
+
+#: `Stream.launch`, what it launches, and `Stream.report` if that writes to a NumPy array, which a program reads unseen.
+Route = tuple[Callable[..., Any], BoundArtifact, Callable[[], None] | None]
+
+
+def is_storable(key: tuple[Any, ...] | None) -> bool:
+    return key is not None and None not in key
+
+
+def write_entry(
+    parameters: Sequence[Parameter], kernel: Callable[[], Any], routes: dict[Any, Route]
+) -> Callable[..., Any]:
+    """`kernel` is a weak reference."""
+    w = _Writer(kernel=kernel, routes=routes, state=state, recording=recording, missing=_MISSING)
+    names = [f"a{position}" for position in range(len(parameters))]
+    arguments, last = _tuple(names), f" or {names[-1]} is missing" if names else ""
+    w.give_up = f"return kernel()._launch({arguments}, None)"
+    w.line(f"if named or extra{last}:")
+    w.line("    rest = named.copy()")
+    for name, one in zip(names, parameters):
+        w.line(f"    b{name} = rest.pop({w.name(one.name)}, {w.name(one.default)}) if {name} is missing else {name}")
+    w.line(f"    if rest or extra{''.join(f' or b{name} is missing' for name in names)}:")
+    w.line(f"        kernel()._refuse({arguments} + extra, named)")
+    w.lines += [f"    {name} = b{name}" for name in names]
+    w.line("if (state.tracer or recording.recorder) and (other := kernel()._stand_in()):")
+    w.line(f"    return other(*{arguments})")
+    for name, one in zip(names, parameters):
+        w.add(one, name)
+    for (array, low, high), (other, other_low, other_high) in itertools.combinations(w.arrays, 2):
+        w.key.append(f"{array} is {other} or {low} <= {other_high} and {other_low} <= {high} and None")
+    w.line(f"key = {_tuple(w.key)}")
+    w.line("route = routes.get(key)")
+    w.line(f"if route is None: return kernel()._launch({arguments}, key)")
+    w.line("launch, bound, report = route")
+    w.line(f"result = launch(bound, {_tuple(w.values)}, {arguments})")
+    w.lines += ["if report: report()"] * bool(w.arrays)
+    w.line("return result")
+    signature = "".join(f"{name}=missing, " for name in names) + "/, " * bool(names)
+    source = f"def entry({signature}*extra, **named):\n" + "".join(f"    {line}\n" for line in w.lines)
+    return generated_function(source, w.scope)
+
+
+def _tuple(items: Sequence[str]) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"
+
+
+class _Writer:
+    def __init__(self, **scope: Any) -> None:
+        self.scope, self.lines, self.give_up = scope, list[str](), ""
+        #: Expressions.
+        self.key: list[str] = []
+        self.values: list[str] = []
+        #: The variables of each array, and of its first and last byte's address.
+        self.arrays: list[tuple[str, str, str]] = []
+        self._variables = (f"v{number}" for number in itertools.count())
+
+    def line(self, text: str) -> None:
+        self.lines.append(text)
+
+    def name(self, thing: object) -> str:
+        name = f"g{len(self.scope)}"
+        self.scope[name] = thing
+        return name
+
+    def _let(self, value: str) -> str:
+        variable = next(self._variables)
+        self.line(f"{variable} = {value}")
+        return variable
+
+    def _unless(self, condition: str) -> None:
+        self.line(f"if not ({condition}): {self.give_up}")
+
+    def add(self, one: Parameter, argument: str) -> None:
+        kind = type(one)
+        if isinstance(one, ValueParameter):
+            self._value(one, one.annotation, argument, is_whole=True)
+        elif kind is TemplateParameter:
+            self.key.append(f"id({argument})")
+        elif kind is ArrayParameter:
+            self._array(len(one.annotation.element_shape), argument)
+        elif isinstance(one, PackParameter) and kind is PackParameter:
+            self._unless(f"type({argument}) is {self.name(ArgPack)}")
+            for member, variable in zip(one.members.values(), self._members(f"vars({argument})", one.members)):
+                self.add(member, variable)
+        elif one.is_by_value:
+            self.key.append(f"{self.name(one.prepare)}({argument}, None)[0]")
+            self.values.append(f"*{self.name(one.values)}({argument})")
+        else:
+            self.line(self.give_up)
+
+    def _members(self, mapping: str, names: Collection[str]) -> list[str]:
+        members, variables = self._let(mapping), []
+        self._unless(f"type({members}) is dict and len({members}) == {len(names)}")
+        for name in names:
+            variables.append(self._let(f"{members}.get({self.name(name)}, missing)"))
+            self._unless(f"{variables[-1]} is not missing")
+        return variables
+
+    def _value(self, one: ValueParameter, annotation: Any, value: str, is_whole: bool = False) -> None:
+        if isinstance(annotation, StructType):
+            self._unless(f"type({value}) is {self.name(Struct)}")
+            members = self._members(f"{self.name(members_of)}({value})", annotation.members)
+            for member, variable in zip(annotation.members.values(), members):
+                self._value(one, member, variable)
+        elif isinstance(annotation, MatrixType):
+            shape, count = annotation.get_shape(), annotation.n * annotation.m
+            is_alike = (
+                f"type({value}) is {self.name(Vector if len(shape) == 1 else Matrix)} and {value}._shape == {shape}"
+            )
+            entries = self._let(f"{value}._entries if {is_alike} else {value}")
+            self._unless(f"type({entries}) in {self.name((list, tuple))} and len({entries}) == {count}")
+            variables = [next(self._variables) for _ in range(count)]
+            self.line(f"{_tuple(variables)} = {entries}")
+            for variable in variables:
+                self._value(one, annotation.dtype, variable)
+        else:
+            dtype = scalar_type(annotation)
+            is_ready = f"type({value}) is float"
+            if dtype.is_int:
+                is_ready = f"type({value}) is int and {dtype.low} <= {value} <= {dtype.high}"
+            converted = f"{self.name(partial(one.scalar, dtype))}({value})"
+            if is_whole:
+                self.values.append(f"{value} if {is_ready} else {converted}")
+            else:  # a list may have lists in it
+                self.line(f"if not ({is_ready}):")
+                self.line(f"    if not isinstance({value}, {self.name(NUMBERS)}): {self.give_up}")
+                self.line(f"    {value} = {converted}")
+                self.values.append(value)
+
+    def _array(self, element_rank: int, array: str) -> None:
+        form, handle, rest, low, high = itertools.islice(self._variables, 5)
+        shapes = self.name(_NumPyShapes(element_rank))
+        self.line(f"if type({array}) is {self.name(np.ndarray)}:")
+        self.line(f"    {form}, {rest}, {high} = {shapes}[{array}.dtype, {array}.shape, {array}.flags.num]")
+        self.line(f"    {low} = {handle} = {self.name(_DATA)}[id({array}) >> 3]")
+        self.line(f"    {high} += {low}")
+        self.line(
+            f"    if {self.name(exports)} and {array}.base is not None and {self.name(export_at)}({low}): {form} = None"
+        )
+        self.line(f"elif isinstance({array}, {self.name(OwnArray)}):")
+        self.line(f"    {form}, {handle}, {rest} = {array}._summary")
+        self.line(f"    {low}, {high} = 1, 0")
+        self.line(f"else: {self.give_up}")
+        self.key.append(form)
+        self.values += [handle, f"*{rest}"]
+        self.arrays.append((array, low, high))
+
+
+class _NumPyShapes(dict[tuple[np.dtype, tuple[int, ...], int], tuple[int | None, tuple[int, ...], int]]):
+    """From an array's type, shape and flags: its `form_number`, its extents, and the distance to its last byte."""
+
+    _C_CONTIGUOUS, _ALIGNED_AND_WRITEABLE = 0x1, 0x500
+
+    def __init__(self, element_rank: int) -> None:
+        self._element_rank = element_rank
+
+    def __missing__(self, key: tuple[np.dtype, tuple[int, ...], int]) -> tuple[int | None, tuple[int, ...], int]:
+        dtype, shape, flags = key
+        number, rank, count = None, len(shape) - self._element_rank, math.prod(shape)
+        if dtype in FROM_NUMPY and flags & self._C_CONTIGUOUS and count and rank >= 0:
+            view = ArrayView(FROM_NUMPY[dtype], shape, None, None, None, self._element_rank)
+            number = form_number((form_of(view), flags & self._ALIGNED_AND_WRITEABLE))
+        if len(self) >= _MOST_SHAPES:
+            self.clear()
+        self[key] = found = number, shape[:rank], count * dtype.itemsize - 1
+        return found

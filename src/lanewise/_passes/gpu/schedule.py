@@ -1,0 +1,79 @@
+"""The stages that all GPUs share. Each says when its rewrite applies, and a file beside this one makes it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..._analysis.accesses import Accesses
+from ..._analysis.extents import fills_groups
+from ..._ir.analysis import shared_buffers
+from ..._ir.nodes import Task
+from ..lower.guard_removal import hoist_from_parallel_loop
+from ..stages import Compilation
+from .barriers import flatten_around_barriers, may_diverge_at_barrier, reaches_barrier
+from .coarsen import coarsened
+from .model import GpuModel, GpuTask
+from .privatise import Privatiser, small_targets
+from .spread import spread_writes
+from .tiles import in_tiles
+from .unrolling import widen_loops
+
+
+def choose_blocks(model: GpuModel, task: Task, compilation: Compilation) -> GpuTask:
+    result, loop, options = GpuTask(**vars(task)), task.loop, compilation.options
+    if loop is None:
+        return result
+    barriers = compilation.capabilities.barriers
+    result.in_step = bool(shared_buffers(task.body)) or reaches_barrier(loop.regions[0], barriers)
+    result.may_remap = not (task.simt or result.in_step or Accesses(task.body).synchronises)
+    if result.may_remap and options.make_thread_local:
+        result.private_copies = small_targets(task.body, loop, model.room_for_copies)
+    result.block_size = model.block_size(result, loop, options)
+    return result
+
+
+def reach_barriers(task: GpuTask, compilation: Compilation) -> GpuTask:
+    loop, capabilities = task.loop, compilation.capabilities
+    if loop is None or not task.in_step:
+        return task
+    if fills_groups(loop, task.block_size) and not may_diverge_at_barrier(task.body, loop, capabilities.barriers):
+        return task
+    return replace(task, body=flatten_around_barriers(task.body, capabilities), has_idle_threads=True)
+
+
+def privatise(task: GpuTask, compilation: Compilation) -> GpuTask:
+    if not task.private_copies:
+        return task
+    return replace(task, body=Privatiser(task.private_copies, task.block_size).run(task.body))
+
+
+def coarsen(model: GpuModel, task: GpuTask, compilation: Compilation) -> GpuTask:
+    find_vectors = model.vectors(task.body).in_whole_iteration
+    if task.may_remap and (found := coarsened(task.body, find_vectors, model.are_arguments_aligned)):
+        return replace(task, body=found.body, cells=found.cells, lockstep=found.lockstep)
+    return task
+
+
+def _may_rewrite(task: GpuTask) -> bool:
+    """A coarsened loop moves whole vectors already."""
+    return task.may_remap and task.lockstep is None
+
+
+def tile(task: GpuTask, compilation: Compilation) -> GpuTask:
+    return replace(task, body=in_tiles(task.body)) if _may_rewrite(task) else task
+
+
+def unroll(model: GpuModel, task: GpuTask, compilation: Compilation) -> GpuTask:
+    if not _may_rewrite(task):
+        return task
+    return replace(task, body=widen_loops(task.body, model.vectors(task.body).anywhere))
+
+
+def spread(model: GpuModel, task: GpuTask, compilation: Compilation) -> GpuTask:
+    if not (_may_rewrite(task) and model.has_subgroups):
+        return task
+    return replace(task, body=spread_writes(task.body, model.vectors(task.body).anywhere))
+
+
+def hoist_guards(task: GpuTask, compilation: Compilation) -> GpuTask:
+    return replace(task, body=hoist_from_parallel_loop(task.body)[0]) if _may_rewrite(task) else task

@@ -1,0 +1,199 @@
+"""All that is done to a device's memory, as data. `Stream.submit` runs a command, and shows it to the stream's readers.
+
+A command runs in three steps, so that the profiler can time the one that is the device's work.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._compiler.artifact import Artifact
+from .._devices.interface import Launcher, Memory
+from .._devices.transfers import Mover, Slice
+from .._ir.dtypes import Number
+from .._ir.nodes import OUTPUT, STATUS
+from .messages import Reports
+
+
+class Resources(Protocol):
+    """What a command may use of its stream."""
+
+    mover: Mover
+    reports: Reports
+    random: RandomSeeds
+
+
+class RandomSeeds:
+    """All that `ti.random` keeps between launches. A checkpoint carries it."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed, self.launches = seed, 0
+        #: Whether the program gave that seed, which a checkpoint then leaves as it is.
+        self.is_chosen = False
+
+    def next(self) -> int:
+        self.launches += 1
+        return (self.seed * 0x632BE5AB + self.launches * 0x9E3779B9) & 0xFFFFFFFF
+
+
+class Command:
+    __slots__ = ()
+
+    def prepare(self, stream: Resources) -> None:
+        pass
+
+    def execute(self, stream: Resources) -> None:
+        raise NotImplementedError
+
+    def finish(self, stream: Resources) -> Any:
+        """Gives the command's result, if it has one."""
+
+    def run(self, stream: Resources) -> Any:
+        self.prepare(stream)
+        self.execute(stream)
+        return self.finish(stream)
+
+
+@dataclass(eq=False, slots=True)
+class BoundArtifact:
+    """An artifact, with the memory of each of its buffer slots."""
+
+    artifact: Artifact
+    memories: Sequence[Memory]
+    run: Launcher
+    #: The kernel that it is a specialisation of, for a tape.
+    kernel: Callable[[], Any]
+    #: Reads the kernel's result.
+    result: ReadScalars | None
+    #: Whether errors are raised as soon as it has run.
+    is_checked: bool
+    prints: bool = field(init=False)
+    may_fail: bool = field(init=False)
+    #: Whether a launch needs nothing before or after `run`.
+    is_plain: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.prints, self.may_fail = self.artifact.writes(OUTPUT), self.artifact.writes(STATUS)
+        self.is_plain = not (self.prints or self.artifact.is_seeded or self.result or self.is_checked)
+
+
+class Launch(Command):
+    __slots__ = ("arguments", "bound", "values")
+
+    def __init__(self, bound: BoundArtifact, values: tuple[Any, ...], arguments: Sequence[Any]) -> None:
+        """`values` has one for each of the artifact's parameters but the seed. `arguments` are the call's own."""
+        self.bound, self.values, self.arguments = bound, values, arguments
+
+    def prepare(self, stream: Resources) -> None:
+        # The flags come first, so that an interrupt cannot leave a message unread.
+        bound = self.bound
+        if bound.prints:
+            stream.reports.expect_output(bound.artifact.most_printed)
+        if bound.may_fail:
+            stream.reports.may_have_failed = True
+        if bound.artifact.is_seeded:
+            self.values += (stream.random.next(),)
+
+    def execute(self, stream: Resources) -> None:
+        self.bound.run(self.values)
+
+    def finish(self, stream: Resources) -> Any:
+        bound = self.bound
+        if bound.result:
+            return bound.result.run(stream)
+        if bound.is_checked:
+            stream.reports.report()
+        elif bound.prints and stream.reports.is_on_host:
+            stream.reports.flush()
+        return None
+
+
+@dataclass(eq=False, slots=True)
+class Copy(Command):
+    target: Slice
+    source: Slice
+
+    def execute(self, stream: Resources) -> None:
+        stream.mover.copy(self.target, self.source)
+
+
+@dataclass(eq=False, slots=True)
+class Fill(Command):
+    target: Slice
+    #: The values along the slice's last axis.
+    element: np.ndarray
+
+    def execute(self, stream: Resources) -> None:
+        stream.mover.fill(self.target, self.element)
+
+
+@dataclass(eq=False, slots=True)
+class Write(Command):
+    target: Slice
+    data: np.ndarray
+
+    def execute(self, stream: Resources) -> None:
+        stream.mover.write(self.target, self.data)
+
+
+@dataclass(eq=False, slots=True)
+class Read(Command):
+    source: Slice
+    into: np.ndarray
+    #: Whether what kernels have printed or raised comes first.
+    reports: bool = True
+
+    def prepare(self, stream: Resources) -> None:
+        if self.reports:
+            stream.reports.report()
+
+    def execute(self, stream: Resources) -> None:
+        stream.mover.read(self.source, self.into)
+
+
+@dataclass(eq=False, slots=True)
+class WriteScalars(Command):
+    """Of one element. A loop in Python may visit many, so this and the next take no NumPy array on the host."""
+
+    memory: Memory
+    offset: int
+    layout: struct.Struct
+    values: Sequence[Number]
+
+    def execute(self, stream: Resources) -> None:
+        if self.memory.host is None:
+            self.memory.write(self.offset, np.frombuffer(self.layout.pack(*self.values), np.uint8))
+        else:
+            self.layout.pack_into(self.memory.host, self.offset, *self.values)  # type: ignore[arg-type]
+
+    run = execute
+
+
+@dataclass(eq=False, slots=True)
+class ReadScalars(Command):
+    memory: Memory
+    offset: int
+    layout: struct.Struct
+    #: Makes the result of the tuple of scalars.
+    convert: Callable[[tuple[Any, ...]], Any] = list
+    _result: Any = None
+
+    def execute(self, stream: Resources) -> None:
+        self._result = self.run(stream)
+
+    def finish(self, stream: Resources) -> Any:
+        return self._result
+
+    def run(self, stream: Resources) -> Any:
+        reports, memory = stream.reports, self.memory
+        if reports.may_have_failed or reports.may_have_printed:
+            reports.report()
+        if memory.host is not None:
+            return self.convert(self.layout.unpack_from(memory.host, self.offset))  # type: ignore[arg-type]
+        memory.read(self.offset, data := np.empty(self.layout.size, np.uint8))
+        return self.convert(self.layout.unpack(data))  # type: ignore[arg-type]
