@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from .._ir.analysis import is_private, touched, walk, walk_calls
+from .._ir.analysis import is_private, operator_of, touched, walk, walk_calls
 from .._ir.nodes import Address, Array, Buffer, Op, Region, Variable, Window
 from .._ir.operations import COMBINING, EFFECT, OPERATIONS, PARALLEL_LOOPS, THREAD_QUERIES
 from .._layout.tree import Leaf
 from .affine import Recovery
-from .aliasing import are_identical, buffer_of, buffers_overlap, may_alias
+from .aliasing import are_identical, buffer_of, buffers_overlap, is_clamped, may_alias
 
 #: Stands for all memory, but for no variable, among the things that are changed.
 MEMORY = object()
@@ -30,7 +30,7 @@ def is_plain_read(op: Op) -> bool:
 
 
 def is_write(op: Op) -> bool:
-    return op.kind in ("set", "write", "store") or (is_atomic(op) and op.attr.operator != "load")
+    return op.kind in ("set", "write", "store") or (is_atomic(op) and operator_of(op) != "load")
 
 
 def coordinates(op: Op) -> tuple[Op, ...]:
@@ -97,13 +97,10 @@ class PlaceAccesses:
         Such updates may be made in any order and at any time up to the loop's end.
         """
         first, whole = self.ops[0], self._whole
-        operator = operator or (first.attr.operator if is_atomic(first) else None)
+        operator = operator or operator_of(first)
         if self.aliases or operator not in COMBINING:
             return False
-        return all(
-            is_atomic(op) and op.attr.operator == operator and op not in whole.used and op in whole.in_loop
-            for op in self.ops
-        )
+        return all(operator_of(op) == operator and op not in whole.used and op in whole.in_loop for op in self.ops)
 
     @property
     def is_owned(self) -> bool:
@@ -117,12 +114,12 @@ class PlaceAccesses:
 
     def _keep_apart(self, ops: list[Op]) -> bool:
         places, loop = {touched(op) for op in ops}, self._whole.loop
-        if loop is None or any(not are_identical(one, self.place) or getattr(one, "clamp", False) for one in places):
+        if loop is None or any(not are_identical(one, self.place) or is_clamped(one) for one in places):
             return False
         if isinstance(self.place, Window) and self.place.buffer.space == "shared":
             return False
         known = self._whole.recovery.of({coordinates(op) for op in ops})
-        return all(index in known or index.low == index.high for index in loop.attr.indices)
+        return all(index in known or index.low == index.high for index in loop.loop.indices)
 
 
 class Accesses:
@@ -143,7 +140,7 @@ class Accesses:
                 continue
             if place not in self._places:
                 self._places[place] = PlaceAccesses(place, self)
-                if buffer := op.attr.buffer if isinstance(op.attr, Address) else buffer_of(place):
+                if buffer := op.address.buffer if isinstance(op.attr, Address) else buffer_of(place):
                     by_buffer[buffer].append(self._places[place])
             self._places[place].ops.append(op)
         _link_aliases(by_buffer)
@@ -172,9 +169,9 @@ class Accesses:
     def aliased_buffers(self) -> set[Buffer]:
         """After lowering: those that share bytes with another buffer, where one of the two is written."""
         return {
-            one.ops[0].attr.buffer
+            one.ops[0].address.buffer
             for one in self
-            if any(other.ops[0].attr.buffer is not one.ops[0].attr.buffer for other in one.aliases)
+            if any(other.ops[0].address.buffer is not one.ops[0].address.buffer for other in one.aliases)
             and not one.is_read_only
         }
 
@@ -187,29 +184,29 @@ class Accesses:
     def varying(self) -> set[Op]:
         """The values that may differ between iterations. All others could be computed before the loop."""
         assert self.loop is not None
-        body, varying = self.loop.regions[0], set(self.loop.attr.indices)
+        body, varying = self.loop.regions[0], set(self.loop.loop.indices)
         changes = changed_in(body)
         for op in walk(body):
             if op.regions and op.attr:
-                varying.update(op.attr.indices)
+                varying.update(op.loop.indices)
             if op.kind == "read":
-                if not _is_always_in_range(op) or may_change(changes, op.attr.place):
+                if not _is_always_in_range(op) or may_change(changes, op.access.place):
                     varying.add(op)
             elif EFFECT[op.kind] != "pure" or op.kind in THREAD_QUERIES or not varying.isdisjoint(op.args):
                 varying.add(op)
-        return varying | {param for op in walk_calls(body) if op.kind == "call" for param in op.attr.params}
+        return varying | {param for op in walk_calls(body) if op.kind == "call" for param in op.function.params}
 
     @cached_property
     def bounds(self) -> dict[Op, tuple[Op, ...]]:
         """The begin and end of each index of a range."""
         loops = (op for op in walk(self._region) if op.kind in ("for", "parallel"))
-        return {index: op.args[2 * axis : 2 * axis + 2] for op in loops for axis, index in enumerate(op.attr.indices)}
+        return {index: op.args[2 * axis : 2 * axis + 2] for op in loops for axis, index in enumerate(op.loop.indices)}
 
     @cached_property
     def recovery(self) -> Recovery:
         assert self.loop is not None
         in_functions = set(walk_calls(self._region)).difference(walk(self._region))
-        return Recovery(self.loop.attr.indices, self.varying | in_functions, self.bounds)
+        return Recovery(self.loop.loop.indices, self.varying | in_functions, self.bounds)
 
 
 def _link_aliases(by_buffer: dict[Buffer, list[PlaceAccesses]]) -> None:
@@ -227,8 +224,8 @@ def _link_aliases(by_buffer: dict[Buffer, list[PlaceAccesses]]) -> None:
 
 
 def _is_always_in_range(read: Op) -> bool:
-    place = read.attr.place
+    place = read.access.place
     return isinstance(place, Leaf) and all(
-        index.kind == "const" and 0 <= index.attr < extent
+        index.kind == "const" and 0 <= index.integer < extent
         for index, extent in zip(read.args, (*place.node.shape, place.components))
     )

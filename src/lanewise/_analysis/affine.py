@@ -40,7 +40,7 @@ def linear_form(op: Op, may_wrap: bool = False, depth: int = 10) -> Linear:
     """The exact value, or with `may_wrap` one that equals it modulo 2^32."""
     kind = op.kind
     if kind == "const":
-        return Linear({}, op.attr)
+        return Linear({}, op.integer)
     is_linear = kind in ("add", "sub", "neg") or (kind == "mul" and op.args[1].kind == "const")
     if kind == "cast" and op.args[0].dtype.is_int:
         is_linear = op.dtype.bits >= op.args[0].dtype.bits or cannot_wrap(op)
@@ -50,7 +50,7 @@ def linear_form(op: Op, may_wrap: bool = False, depth: int = 10) -> Linear:
     first = linear_form(op.args[0], may_wrap, depth - 1)
     if kind in ("add", "sub"):
         return first.plus(linear_form(op.args[1], may_wrap, depth - 1), 1 if kind == "add" else -1)
-    return ZERO.plus(first, op.args[1].attr if kind == "mul" else -1 if kind == "neg" else 1)
+    return ZERO.plus(first, op.args[1].integer if kind == "mul" else -1 if kind == "neg" else 1)
 
 
 class Recovery:
@@ -111,6 +111,6 @@ def _is_quotient(op: Op) -> bool:
 
 
 def _is_remainder(op: Op, quotient: Op) -> bool:
-    dividend, divisor = quotient.args[0], quotient.args[1].attr
+    dividend, divisor = quotient.args[0], quotient.args[1].integer
     wanted = ("rem", dividend, divisor) if quotient.kind == "quot" else ("and", dividend, 2**divisor - 1)
-    return len(op.args) == 2 and op.args[1].kind == "const" and (op.kind, op.args[0], op.args[1].attr) == wanted
+    return len(op.args) == 2 and op.args[1].kind == "const" and (op.kind, op.args[0], op.args[1].integer) == wanted

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._ir.nodes import Array, Buffer, Op
 from .._layout.tree import Leaf, Node
 
 
-def buffer_of(place: Any) -> Buffer | None:
+def buffer_of(place: object) -> Buffer | None:
     """For a field or an array."""
     return place.node.buffer if isinstance(place, Leaf) else place.buffer if isinstance(place, Array) else None
 
@@ -18,7 +16,7 @@ def buffers_overlap(first: Buffer, second: Buffer) -> bool:
     return second in first.overlaps or first in second.overlaps
 
 
-def may_alias(first: Any, second: Any) -> bool:
+def may_alias(first: object, second: object) -> bool:
     if first is second:
         return True
     if not (isinstance(first, Array) or isinstance(second, Array)):
@@ -27,17 +25,22 @@ def may_alias(first: Any, second: Any) -> bool:
     return one is not None and other is not None and buffers_overlap(one, other)
 
 
-def are_identical(first: Any, second: Any) -> bool:
+def are_identical(first: object, second: object) -> bool:
     """Whether equal coordinates are the same cell in both, and unequal ones are not."""
     if not (isinstance(first, Array) and isinstance(second, Array)):
         return first is second
     return (first.buffer.same_as or first.buffer) is (second.buffer.same_as or second.buffer)
 
 
+def is_clamped(place: object) -> bool:
+    """Whether coordinates out of range go to the nearest edge, so that different ones may be the same cell."""
+    return isinstance(place, Array) and place.clamp
+
+
 def is_tree_walk(access: Op) -> bool:
     """Whether a lowered access is to a sparse node's own words: a slot, a bitmask or a length."""
-    return isinstance(owner := access.attr.owner, Node) and owner.is_sparse
+    return isinstance(owner := access.address.owner, Node) and owner.is_sparse
 
 
 def is_block_lookup(access: Op) -> bool:
-    return isinstance(owner := access.attr.owner, Node) and owner.is_pooled
+    return isinstance(owner := access.address.owner, Node) and owner.is_pooled

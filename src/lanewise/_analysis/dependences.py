@@ -8,11 +8,11 @@ from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from .._ir.analysis import is_private, touched, walk, walk_calls
+from .._ir.analysis import is_private, operator_of, touched, walk, walk_calls
 from .._ir.nodes import Op, Window
 from .._ir.operations import EFFECT
 from .accesses import Accesses, PlaceAccesses, coordinates, is_atomic, is_plain_read
-from .aliasing import are_identical
+from .aliasing import are_identical, is_clamped
 from .uniformity import Uniformity
 from .witness import Context, Witnesses
 
@@ -33,7 +33,7 @@ def contended(accesses: Accesses, shared: Container[object]) -> list[PlaceAccess
         found
         for found in accesses
         if (found.place in shared if is_private(found.place) else not _is_in_a_block(found.place))
-        and (found.reads or len({_operator(op) for op in found.writes}) > 1)
+        and (found.reads or len({operator_of(op) for op in found.writes}) > 1)
         and not found.is_independent
     ]
 
@@ -42,29 +42,33 @@ def _is_in_a_block(place: object) -> bool:
     return isinstance(place, Window) and place.buffer.space == "shared"
 
 
-def _operator(op: Op) -> str | None:
-    return op.attr.operator if is_atomic(op) else None
+def tested_extreme(comparison: Op, value: Op) -> tuple[str, Op] | None:
+    """Gives "min" and `old` for the test `value < old`, and "max" and `old` for `old < value`. Also with `<=`."""
+    if comparison.kind not in ("lt", "le") or value not in comparison.args:
+        return None
+    less, greater = comparison.args
+    return ("min", greater) if less is value else ("max", less)
 
 
 def may_meet(first: Op, second: Op) -> bool:
     """False if two accesses differ in a constant coordinate."""
-    if not are_identical(touched(first), touched(second)) or getattr(touched(first), "clamp", False):
+    if not are_identical(touched(first), touched(second)) or is_clamped(touched(first)):
         return True
     pairs = zip(coordinates(first), coordinates(second))
-    return not any(a.kind == b.kind == "const" and a.attr != b.attr for a, b in pairs)
+    return not any(a.kind == b.kind == "const" and a.integer != b.integer for a, b in pairs)
 
 
 def derived_from(sources: Iterable[Op], loop: Op) -> set[Op]:
     """The sources, and the values that the loop computes from them, through its variables too."""
     users: dict[object, list[Op]] = defaultdict(list)
     for op in walk_calls(loop.regions[0]):
-        for source in (op.attr,) if op.kind == "get" else op.args:
+        for source in (op.variable,) if op.kind == "get" else op.args:
             users[source].append(op)
     found, pending = set(), list(sources)
     while pending:
         if (op := pending.pop()) not in found:
             found.add(op)
-            pending += users.pop(op.attr if op.kind == "set" else op, ())
+            pending += users.pop(op.variable if op.kind == "set" else op, ())
     return found
 
 
@@ -72,7 +76,7 @@ def list_counters(accesses: Accesses) -> Iterator[Dependence]:
     """`x[x.length()] = v`, where all iterations lengthen one list."""
     for length in (op for op in accesses.in_loop if op.kind == "length") if "length" in accesses.kinds else ():
         if accesses.varying.isdisjoint(length.args):
-            writes = (op for found in accesses if found.place in length.attr.leaves for op in found.writes)
+            writes = (op for found in accesses if found.place in length.node.leaves for op in found.writes)
             yield from (Dependence(True, length, op) for op in writes if length in coordinates(op))
 
 
@@ -87,8 +91,8 @@ class Dependences:
         changing = (found for found in self._accesses if found.writes and not self._is_local_variable(found.place))
         reads = [op for found in changing for op in found.ops if is_plain_read(op)]
         in_functions = set(walk_calls([self._loop])).difference(walk([self._loop]))
-        params = [param for op in walk_calls([self._loop]) if op.kind == "call" for param in op.attr.params]
-        return {*Uniformity([self._loop], [*self._loop.attr.indices, *reads]).varying, *in_functions, *params}
+        params = [param for op in walk_calls([self._loop]) if op.kind == "call" for param in op.function.params]
+        return {*Uniformity([self._loop], [*self._loop.loop.indices, *reads]).varying, *in_functions, *params}
 
     def _is_local_variable(self, place: object) -> bool:
         return is_private(place) and not isinstance(place, Window) and place not in self._shared
@@ -130,7 +134,7 @@ class Dependences:
             reads, writes = ([op for op in side if self._is_shared(op)] for side in (reads, writes))
         seen = set()
         for write, read in itertools.product(writes, reads):
-            if not may_meet(read, write) or (is_atomic(read) and _operator(read) == _operator(write)):
+            if not may_meet(read, write) or (is_atomic(read) and operator_of(read) == operator_of(write)):
                 continue
             if not shared_cells and self._is_shared(read) and self._is_shared(write):
                 continue
@@ -151,11 +155,11 @@ class Dependences:
             return True
         if self._is_shared(write) and self._is_flag(writes):
             return True
-        if all(_operator(op) == "cas" for op in writes) and not were_assigned:  # a retry finds a stale read out
+        if all(operator_of(op) == "cas" for op in writes) and not were_assigned:  # a retry finds a stale read out
             return True
         if not were_assigned and is_plain_read(read) and all(map(is_atomic, writes)) and self._only_decides(read):
             return True
-        if len(set(map(_operator, writes))) == 1 and self._only_spares_updates(read, writes):
+        if len(set(map(operator_of, writes))) == 1 and self._only_spares_updates(read, writes):
             return True
         if (only := self._only_iteration(write)) and (only == self._only_iteration(read) or self._is_chosen(read)):
             return True
@@ -170,7 +174,7 @@ class Dependences:
         return all(
             op is read
             or op.kind in ("if", "get")
-            or (op.kind == "set" and op.attr not in self._shared)
+            or (op.kind == "set" and op.variable not in self._shared)
             or (EFFECT[op.kind] == "pure")
             for op in derived_from([read], self._loop)
         )
@@ -179,12 +183,12 @@ class Dependences:
         """`if e > m: atomic_max(m, e)`, which does what the atomic alone would."""
 
         def spares(branch: Op) -> bool:
-            test, effects = branch.args[0], [op for op in walk([branch]) if EFFECT[op.kind] != "pure"][1:]
-            if len(effects) != 1 or effects[0] not in writes or branch.regions[1] or test.kind not in ("lt", "le"):
+            effects = [op for op in walk([branch]) if EFFECT[op.kind] != "pure"][1:]
+            if len(effects) != 1 or effects[0] not in writes or branch.regions[1]:
                 return False
-            update, term = effects[0], effects[0].args[-1]
-            sides = {"max": (read, term), "min": (term, read)}.get(_operator(update) or "")
-            return test.args == sides and coordinates(update) == coordinates(read) and not touched(read).is_sparse
+            update = effects[0]
+            is_own_test = tested_extreme(branch.args[0], update.args[-1]) == (operator_of(update), read)
+            return is_own_test and coordinates(update) == coordinates(read) and not touched(read).is_sparse
 
         derived = derived_from([read], self._loop) - {read}
         return is_plain_read(read) and all(spares(op) if op.kind == "if" else op.kind in ("lt", "le") for op in derived)
@@ -196,7 +200,7 @@ class Dependences:
             for value, other in (pair, pair[::-1]):
                 if other not in self._accesses.varying:
                     fixed.update(dict.fromkeys(self._accesses.recovery.of([(value,)]), other))
-        indices = [index for index in self._loop.attr.indices if index.low < index.high]
+        indices = [index for index in self._loop.loop.indices if index.low < index.high]
         return tuple(map(fixed.__getitem__, indices)) if fixed.keys() >= set(indices) else None
 
     def _is_chosen(self, read: Op) -> bool:

@@ -78,7 +78,7 @@ def _in_python(op: Op, names: Mapping[object, str], depth: int = 8) -> str | Non
     if not op.dtype.is_int or depth == 0:
         return None
     if op.kind == "const":
-        return str(op.attr)
+        return str(op.integer)
     if op.kind not in _IN_PYTHON:
         return names.get(op)
     args = [_in_python(arg, names, depth - 1) for arg in op.args]

@@ -39,16 +39,16 @@ class _Group:
     passed: set[_Group] = field(default_factory=set)
 
     def may_touch(self, op: Op, base: Op | None, offset: int) -> bool:
-        if op.attr.buffer is not self.buffer:
-            return buffers_overlap(op.attr.buffer, self.buffer)
-        return op.attr.owner in self.owners and (base is not self.base or offset in self.members)
+        if op.address.buffer is not self.buffer:
+            return buffers_overlap(op.address.buffer, self.buffer)
+        return op.address.owner in self.owners and (base is not self.base or offset in self.members)
 
 
 def _only_computes(op: Op) -> bool:
     """Whether any access may move past it."""
     if op.kind == "if":
         return all(_only_computes(inner) for region in op.regions for inner in region)
-    return EFFECT[op.kind] == "pure" or op.kind in ("get", "set") or (op.kind == "call" and op.attr.is_pure)
+    return EFFECT[op.kind] == "pure" or op.kind in ("get", "set") or (op.kind == "call" and op.function.is_pure)
 
 
 def find_runs(
@@ -68,7 +68,7 @@ def find_runs(
         if op.kind not in ("load", "store", "atomic"):
             close(list(open_groups))
             continue
-        address = op.attr
+        address = op.address
         base, offset = split_constant(op.args[0])
         kind = "add" if op.kind == "atomic" and address.operator == "add" and op not in used else op.kind
         key = kind, address.buffer, address.dtype, base, None if any_guards else op.args[1]

@@ -18,14 +18,14 @@ def strides_of(body: Region, index: Op, varying: set) -> dict[Op, float]:
     strides = {index: 1.0}
     for op in walk(body):
         moves = [strides.get(arg, 0.0) for arg in op.args]
-        if op.kind == "for" and op.attr.indices[0] is not index:
-            strides[op.attr.indices[0]] = moves[0]
+        if op.kind == "for" and op.loop.indices[0] is not index:
+            strides[op.loop.indices[0]] = moves[0]
         elif op.kind == "load" and is_block_lookup(op) and moves[0] <= 1:
             continue  # neighbours share a few blocks
         elif EFFECT[op.kind] != "pure" or not op.dtype.is_int:
-            strides[op] = math.inf if any(moves) or (op.kind == "get" and op.attr in varying) else 0.0
+            strides[op] = math.inf if any(moves) or (op.kind == "get" and op.variable in varying) else 0.0
         elif op.kind in ("mul", "shl") and any(moves):
-            factor = abs(op.args[1].attr) if op.args[1].kind == "const" else math.inf
+            factor = abs(op.args[1].integer) if op.args[1].kind == "const" else math.inf
             strides[op] = max(moves) * (factor if op.kind == "mul" else 2**factor)
         elif op.kind == "select":
             strides[op] = max(moves[1:])
@@ -38,6 +38,6 @@ def transposes(loop: Op) -> bool:
     """Whether a fair share of the accesses run along the last axis but one, and jump far along the last."""
     body = loop.regions[0]
     accesses = [op.args[0] for op in walk(body) if op.kind in ("load", "store")]
-    down, along = (strides_of(body, index, set()) for index in loop.attr.indices[-2:])
+    down, along = (strides_of(body, index, set()) for index in loop.loop.indices[-2:])
     crossing = sum(down.get(index, 0) == 1 and _FAR <= along.get(index, 0) < math.inf for index in accesses)
     return 4 * crossing > len(accesses)

@@ -47,11 +47,11 @@ class Uniformity:
     def _find_homes(self, region: Region, path: tuple[Op, ...]) -> None:
         for op in region:
             if op.kind == "get":
-                self._readers[op.attr] = self._readers.get(op.attr, {*path}) & {*path}
+                self._readers[op.variable] = self._readers.get(op.variable, {*path}) & {*path}
             if op.kind in ("get", "set"):
-                home = self._homes.setdefault(op.attr, path)
+                home = self._homes.setdefault(op.variable, path)
                 while home != path[: len(home)]:
-                    home = self._homes[op.attr] = home[:-1]
+                    home = self._homes[op.variable] = home[:-1]
             for inner in op.regions:
                 self._find_homes(inner, (*path, op))
 
@@ -63,8 +63,8 @@ class Uniformity:
             if op.regions:
                 self._spread_control(op, differs, path)
             elif kind == "set":
-                if differs or self.is_partial(op.attr, path):
-                    varying.add(op.attr)
+                if differs or self.is_partial(op.variable, path):
+                    varying.add(op.variable)
             elif kind == "block_any":
                 continue
             elif kind in _SUBGROUP_WIDE:
@@ -74,16 +74,16 @@ class Uniformity:
                 if op.args[1] in varying or (self._block_wide and differs):
                     varying.add(op)
             elif kind == "call":
-                if differs or not op.attr.is_pure:
+                if differs or not op.function.is_pure:
                     varying.add(op)
-            elif differs or kind in _SOURCES or (kind == "get" and op.attr in varying) or _is_local_load(op):
+            elif differs or kind in _SOURCES or (kind == "get" and op.variable in varying) or _is_local_load(op):
                 varying.add(op)
 
     def _spread_control(self, op: Op, differs: bool, path: tuple[Op, ...]) -> None:
         if differs or op.kind == "parallel":
             self.divergent.add(op)
         if op.kind == "for" and op.args[0] in self.varying:
-            self.varying.add(op.attr.indices[0])
+            self.varying.add(op.loop.indices[0])
         if op.kind == "if" and op in self.divergent and any(True for inner in op.regions for _ in exits(inner)):
             # Lanes that leave stay off in everything up to their loop.
             for outer in reversed(path):
@@ -103,4 +103,4 @@ def thread_uniformity(
 
 
 def _is_local_load(op: Op) -> bool:
-    return op.kind == "load" and op.attr.buffer.space == "local"
+    return op.kind == "load" and op.address.buffer.space == "local"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from itertools import dropwhile
 
-from .._ir.analysis import exits, touched, walk, walk_calls
+from .._ir.analysis import exits, operator_of, touched, walk, walk_calls
 from .._ir.nodes import Op
 from .._ir.operations import EFFECT
 from .accesses import Accesses, changed_in, is_atomic, is_plain_read, is_write, may_change
@@ -58,9 +58,10 @@ class _Loop:
             return False
         if not is_atomic(op):
             return is_plain_read(op)
-        if op.attr.operator in ("min", "max"):  # with a value of its own, the second try sees that value
+        operator = operator_of(op)
+        if operator in ("min", "max"):  # with a value of its own, the second try sees that value
             return op.args[-1].kind == "const"
-        return op.attr.operator in _IDEMPOTENT or (op.attr.operator == "add" and op.args[-1].attr == 0)
+        return operator in _IDEMPOTENT or (operator == "add" and op.args[-1].number == 0)
 
     def _conditions(self, op: Op) -> list[Op]:
         return [condition for condition, _ in self._contexts[op].conditions if condition]
@@ -74,7 +75,7 @@ class _Loop:
         return any(self._counts(arg, in_arithmetic or value.kind not in _LOGIC, depth - 1) for arg in value.args)
 
     def _assignments(self, read: Op) -> list[Op]:
-        return [op for op in self._contexts if op.kind == "set" and op.attr is read.attr]
+        return [op for op in self._contexts if op.kind == "set" and op.variable is read.variable]
 
     def deciding(self) -> list[Op]:
         """What the loop's end depends on, of all that may differ between its iterations."""

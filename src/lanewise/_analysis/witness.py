@@ -62,7 +62,7 @@ class Context(NamedTuple):
 
     def is_impossible(self) -> bool:
         """Whether one value would have to equal two constants."""
-        pairs = {(value, other.attr) for value, other in self.equalities() if other.kind == "const"}
+        pairs = {(value, other.integer) for value, other in self.equalities() if other.kind == "const"}
         return len(pairs) > len(dict(pairs))
 
 
@@ -72,7 +72,7 @@ def contexts(region: Region, context: Context | None = None) -> Iterator[tuple[O
         yield op, Context(conditions, indices)
         if op.kind != "if":
             for inner in op.regions:
-                yield from contexts(inner, Context(conditions, (*indices, *(op.attr.indices if op.attr else ()))))
+                yield from contexts(inner, Context(conditions, (*indices, *(op.loop.indices if op.attr else ()))))
             continue
         for holds, inner in zip((True, False), op.regions):
             yield from contexts(inner, Context((*conditions, (op.args[0], holds)), indices))
@@ -129,7 +129,7 @@ class Witnesses:
         self._trials = [self._trials[trial] for _, trial in sorted(usable)[:2]] or self._trials[:2]
 
     def _short_ranges(self, length: int = 4) -> int:
-        ranges = {index: self._range(index, {}) for index in self._loop.attr.indices}
+        ranges = {index: self._range(index, {}) for index in self._loop.loop.indices}
         return sum(one.stop - one.start < min(length, index.high - index.low + 1) for index, one in ranges.items())
 
     def _context(self, op: Op) -> Context:
@@ -166,7 +166,7 @@ class Witnesses:
 
     def need_one_iteration(self, read: Op, write: Op) -> bool:
         """Whether a short loop comes to the two in no more than one iteration, if at all. All of them are tried."""
-        indices = self._loop.attr.indices
+        indices = self._loop.loop.indices
         if math.prod(index.high - index.low + 1 for index in indices) > _SHORT:
             return False
         conditions = (*self._context(read).conditions, *self._selections(read)), self._context(write).conditions
@@ -175,12 +175,12 @@ class Witnesses:
         return not (readers and writers) or len(readers | writers) == 1
 
     def _may_hold(self, conditions: Iterable[tuple[Op | None, bool]], point: tuple[int, ...]) -> bool:
-        known: dict[Op, int | None] = dict(zip(self._loop.attr.indices, point))
+        known: dict[Op, int | None] = dict(zip(self._loop.loop.indices, point))
         tests = ((test, holds) for test, holds in conditions if test and self._follows_from_indices(test))
         return all(self._value(test, known) in (holds, None) for test, holds in tests)
 
     def _follows_from_indices(self, value: Op) -> bool:
-        return all(part.kind == "const" or part in self._loop.attr.indices for part in _unknowns(value))
+        return all(part.kind == "const" or part in self._loop.loop.indices for part in _unknowns(value))
 
     def exist(self, read: Op, write: Op, whatever_the_conditions: bool = False) -> bool:
         # Two values that are fixed at the launch, such as the halves of a double buffer, may well differ.
@@ -214,7 +214,7 @@ class Witnesses:
 
     def _value(self, op: Op, known: dict[Op, int | None], depth: int = 48) -> int | None:
         if op.kind == "const":
-            return op.attr if op.dtype.is_int else None
+            return op.integer if op.dtype.is_int else None
         if op not in known:
             known[op] = None
             if _is_arithmetic(op) and depth:
@@ -251,7 +251,7 @@ class Witnesses:
     def _samples(self, context: Context) -> Iterator[Point]:
         """Iterations near the ends and the middle of each axis."""
         choose = random.Random(0).randrange
-        indices = (*self._loop.attr.indices, *context.indices)
+        indices = (*self._loop.loop.indices, *context.indices)
         picks = [[sample if sample < 8 else choose(8) for _ in indices] for sample in range(_SAMPLES)]
         # The checks of a small field's indices pass only in the first corner.
         corner = itertools.product(range(4), repeat=len(indices)) if self._checks else ()
@@ -266,7 +266,7 @@ class Witnesses:
                 yield point
 
     def _has_writer(self, reader: Point, read: Op, write: Op, context: Context) -> bool:
-        outer, point = self._loop.attr.indices, Point()
+        outer, point = self._loop.loop.indices, Point()
         for index in (*outer, *context.indices):
             point[index] = reader[index] if index in reader else self._range(index, {**point}).start
         wanted = self._cell(read, reader)

@@ -62,12 +62,12 @@ def build(traced: Program, target: Target[Code], cache: Cache) -> Artifact[Code]
     program, warnings = after_stages(traced, target)
     ops, parts = program.ops, _numbered_parts(program.trees)
     accesses = [op for op in walk_calls(ops) if is_global_access(op)]
-    read, written = ({op.attr.buffer for op in accesses if op.kind != kind} for kind in ("store", "load"))
+    read, written = ({op.address.buffer for op in accesses if op.kind != kind} for kind in ("store", "load"))
     arrays = [param for param in program.params if isinstance(param, Buffer)]
 
     def parameter(param: Op | Buffer) -> ParameterSlot:
         if isinstance(param, Op):
-            return ParameterSlot(param.attr, param.dtype)
+            return ParameterSlot(param.param_name, param.dtype)
         return ParameterSlot(param.name, None, param in read, param in written, _validated(param, parts, arrays))
 
     def buffer_slot(buffer: Buffer) -> BufferSlot:

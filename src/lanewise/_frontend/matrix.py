@@ -302,12 +302,12 @@ def _axis_index(item: Any, extent: int) -> int | Op:
     if state.tracer is None:
         return range(extent)[item]
     context, op = state.tracer, index_op(item)
-    if op.kind == "const" and 0 <= op.attr < extent:
-        return op.attr
+    if op.kind == "const" and 0 <= op.integer < extent:
+        return op.integer
     if op.kind == "const" and not (isinstance(item, Expr) and context.depth):  # as in a loop with no iterations
-        problem = f"The index {op.attr} is out of range: it must be from 0 to {extent - 1}."
+        problem = f"The index {op.integer} is out of range: it must be from 0 to {extent - 1}."
         if not context.conditions:
-            raise TaichiSyntaxError(f"{problem} It does not wrap.") if op.attr < 0 else TaichiIndexError(problem)
+            raise TaichiSyntaxError(f"{problem} It does not wrap.") if op.integer < 0 else TaichiIndexError(problem)
         context.warn(problem)  # the branch may never be taken
     check_index([op], [0], [extent], "this vector or matrix")
     return op

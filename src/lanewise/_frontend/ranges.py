@@ -90,11 +90,11 @@ class Range(Space):
         b, kind = tracer().b, "parallel" if parallel else "for"
         dtype = _index_type((self.begin, self.end, self.step), i32)
         (origin, begin, end), step = _span(self.begin, self.end, dtype), to_op(self.step, dtype)
-        if step.kind == "const" and step.attr == 1 and not self.is_reversed:
+        if step.kind == "const" and step.number == 1 and not self.is_reversed:
             with b.loop(kind, (begin, end), parallel) as (index,):
                 yield [_from(origin, index)]
             return
-        if step.kind == "const" and step.attr == 0:
+        if step.kind == "const" and step.number == 0:
             raise TaichiSyntaxError("The step of a range cannot be 0.")
         count = _steps(b, begin, end, step)
         if self.is_reversed:

@@ -116,7 +116,7 @@ def binary(kind: str, x: Any, y: Any) -> Any:
         return Expr(_divide(b, kind, first, second))
     if kind == "add" and dtype.is_float and context.options.fast_math:
         for zero, other in ((first, second), (second, first)):
-            if zero.kind == "const" and zero.attr == 0:
+            if zero.kind == "const" and zero.number == 0:
                 return Expr(other)
     return Expr(b.op(kind, first, second))
 
@@ -129,7 +129,7 @@ def _shift(b: Builder, kind: str, value: Op, count: Op) -> Op:
         kind, value, wide = "shr", b.cast(value, UNSIGNED[dtype.bits]), UNSIGNED[wide.bits]
     value, count = b.cast(value, wide), b.op("and", b.cast(count, wide), wide.bits - 1)
     if kind == "shl" and count.kind == "const":
-        return b.cast(b.mul(value, 1 << count.attr), dtype)
+        return b.cast(b.mul(value, 1 << count.integer), dtype)
     return b.cast(b.op(kind, value, count), dtype)
 
 
@@ -170,7 +170,7 @@ def _power(b: Builder, base: Any, exponent: Any, dtype: DType) -> Op:
             return b.op("div", one, result) if exponent < 0 else result
     x, y = _operand(base, dtype), _operand(exponent, dtype)
     if dtype.is_float:
-        is_root = y.kind == "const" and y.attr == 0.5 and tracer().options.fast_math
+        is_root = y.kind == "const" and y.number == 0.5 and tracer().options.fast_math
         return b.op("sqrt", x) if is_root else b.op("pow", x, y)
     return _integer_power(b, x, y)
 

@@ -99,7 +99,7 @@ class Tracer:
                     "Assign it to a variable that is declared before that block."
                 )
                 raise located(TaichiSyntaxError(problem), op.where)
-            indices = op.attr.indices if isinstance(op.attr, Loop) else ()
+            indices = op.loop.indices if isinstance(op.attr, Loop) else ()
             visible.update(indices)
             for inner in op.regions:
                 self.refuse_leaks(inner, visible)

@@ -38,7 +38,7 @@ class Expr(Operand):
 
     def _constant(self) -> Any:
         if type(self) is Expr and self.op.kind == "const":
-            return self.op.attr
+            return self.op.number
         raise TaichiTypeError(
             "This value is known only at run time, and a static one is needed here. Python's lists, NumPy and the math "
             "module work only on static values: use a vector, a field or the functions of ti."

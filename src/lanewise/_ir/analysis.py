@@ -28,13 +28,13 @@ def walk_calls(region: Iterable[Op]) -> Iterator[Op]:
     while pending:
         for op in walk(pending.pop()):
             yield op
-            if op.kind == "call" and op.attr not in seen:
-                seen.add(op.attr)
-                pending.append(op.attr.body)
+            if op.kind == "call" and op.function not in seen:
+                seen.add(op.function)
+                pending.append(op.function.body)
 
 
 def called_functions(region: Iterable[Op]) -> list[Function]:
-    return list(dict.fromkeys(op.attr for op in walk_calls(region) if op.kind == "call"))
+    return list(dict.fromkeys(op.function for op in walk_calls(region) if op.kind == "call"))
 
 
 def used_values(region: Iterable[Op]) -> set[Op]:
@@ -43,12 +43,12 @@ def used_values(region: Iterable[Op]) -> set[Op]:
 
 
 def is_global_access(op: Op) -> bool:
-    return op.kind in ("load", "store", "atomic") and op.attr.buffer.space in ("device", "argument")
+    return op.kind in ("load", "store", "atomic") and op.address.buffer.space in ("device", "argument")
 
 
 def is_warning(op: Op) -> bool:
     """Whether it is the store that reports a dropped write, which is all but never made."""
-    return op.kind == "store" and op.attr.owner is WARNINGS
+    return op.kind == "store" and op.address.owner is WARNINGS
 
 
 def resources(region: Iterable[Op]) -> tuple[list[Buffer], list[Op]]:
@@ -57,7 +57,7 @@ def resources(region: Iterable[Op]) -> tuple[list[Buffer], list[Op]]:
     params: dict[Op, None] = {}
     for op in walk_calls(region):
         if is_global_access(op):
-            buffers[op.attr.buffer] = None
+            buffers[op.address.buffer] = None
         for arg in op.args:
             if arg.kind == "param":
                 params[arg] = None
@@ -78,16 +78,16 @@ def uses_simt(region: Iterable[Op], counts_fences: bool = True) -> bool:
     return any(
         (EFFECT[op.kind] == "collective" and (counts_fences or op.kind != "fence"))
         or op.kind in THREAD_QUERIES
-        or (op.kind in ("read", "write", "update") and _space(op.attr.place) == "shared")
+        or (op.kind in ("read", "write", "update") and _space(op.access.place) == "shared")
         for op in walk_calls(region)
     )
 
 
-def _space(place: Any) -> str | None:
+def _space(place: object) -> str | None:
     return place.buffer.space if isinstance(place, Window | Array) else None
 
 
-def is_private(thing: Any) -> bool:
+def is_private(thing: object) -> bool:
     """Whether it is a variable or a local array, which nothing outside the kernel can see."""
     return isinstance(thing, Variable) or _space(thing) == "local"
 
@@ -95,12 +95,17 @@ def is_private(thing: Any) -> bool:
 def touched(op: Op) -> Any:
     """The variable, place or owner that the operation reads or writes, if it names one."""
     if op.kind in ("get", "set"):
-        return op.attr
+        return op.variable
     if op.kind in ("read", "write", "update"):
-        return op.attr.place
+        return op.access.place
     if op.kind in ("load", "store", "atomic"):
-        return op.attr.owner
+        return op.address.owner
     return None
+
+
+def operator_of(op: Op) -> str:
+    """That of an atomic access, before or after lowering. It is empty for any other operation."""
+    return op.access.operator if op.kind == "update" else op.address.operator if op.kind == "atomic" else ""
 
 
 def device_buffers(program: Program) -> list[Buffer]:
@@ -109,7 +114,7 @@ def device_buffers(program: Program) -> list[Buffer]:
 
 
 def shared_buffers(region: Iterable[Op]) -> list[Buffer]:
-    buffers = dict.fromkeys(op.attr.buffer for op in walk_calls(region) if op.kind in ("load", "store", "atomic"))
+    buffers = dict.fromkeys(op.address.buffer for op in walk_calls(region) if op.kind in ("load", "store", "atomic"))
     return [buffer for buffer in buffers if buffer.space == "shared"]
 
 

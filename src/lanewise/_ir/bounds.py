@@ -31,7 +31,7 @@ def range_of(kind: str, args: tuple[Op, ...]) -> tuple[int, int] | None:
         case "and" if a.low >= 0 or b.low >= 0:
             return 0, min(arg.high for arg in args if arg.low >= 0)
         case "shr" if b.kind == "const":
-            return a.low >> b.attr, a.high >> b.attr
+            return a.low >> b.integer, a.high >> b.integer
         case "quot" if a.low >= 0 and b.low > 0:
             return a.low // b.high, a.high // b.low
         case "rem" if a.low >= 0 and b.low > 0:
@@ -49,23 +49,23 @@ def linear_terms(op: Op, depth: int = 8) -> list[tuple[Op, int]]:
     if depth and op.kind == "add" and cannot_wrap(op):
         return linear_terms(op.args[0], depth - 1) + linear_terms(op.args[1], depth - 1)
     if depth and op.kind == "mul" and op.args[1].kind == "const" and cannot_wrap(op):
-        return [(term, factor * op.args[1].attr) for term, factor in linear_terms(op.args[0], depth - 1)]
+        return [(term, factor * op.args[1].integer) for term, factor in linear_terms(op.args[0], depth - 1)]
     return [(op, 1)]
 
 
 def split_constant(op: Op) -> tuple[Op | None, int]:
     """The value as base + constant. The builder keeps constants outermost, so one look is enough."""
     if op.kind == "const":
-        return None, op.attr
+        return None, op.integer
     if op.kind == "add" and op.args[1].kind == "const":
-        return op.args[0], op.args[1].attr
+        return op.args[0], op.args[1].integer
     return op, 0
 
 
 def alignment(op: Op, depth: int = 12) -> int:
     """A power of two, at most 1024, that divides the value."""
     if op.kind == "const":
-        return math.gcd(op.attr, 1024)
+        return math.gcd(op.integer, 1024)
     if depth and op.kind in ("add", "sub", "min", "max"):
         return min(alignment(arg, depth - 1) for arg in op.args)
     if depth and op.kind == "mul":

@@ -37,13 +37,15 @@ class Builder:
                 op.low = op.high = value
         return op
 
-    def emit(self, kind: str, dtype: DType = void, args: Sequence[Op] = (), attr: Any = None, *regions: Region) -> Op:
+    def emit(
+        self, kind: str, dtype: DType = void, args: Sequence[Op] = (), attr: object = None, *regions: Region
+    ) -> Op:
         """Append an operation as it is."""
         op = Op(kind, dtype, tuple(args), attr, regions, self.where)
         self.region.append(op)
         return op
 
-    def pure(self, kind: str, dtype: DType, args: tuple[Op, ...] = (), attr: Any = None) -> Op:
+    def pure(self, kind: str, dtype: DType, args: tuple[Op, ...] = (), attr: object = None) -> Op:
         key = kind, dtype, args, attr
         op = self._known.get(key)
         if op is None:
@@ -54,7 +56,7 @@ class Builder:
             self._learnt.append(key)
         return op
 
-    def _new(self, kind: str, dtype: DType, args: tuple[Op, ...], attr: Any) -> Op:
+    def _new(self, kind: str, dtype: DType, args: tuple[Op, ...], attr: object) -> Op:
         exact = range_of(kind, args) if dtype.is_int and args else None
         if exact is None or exact[0] < dtype.low or exact[1] > dtype.high:
             return self.emit(kind, dtype, args, attr)
@@ -64,7 +66,7 @@ class Builder:
         op.low, op.high = exact
         return op
 
-    def op(self, kind: str, first: Op, *rest: Operand, attr: Any = None) -> Op:
+    def op(self, kind: str, first: Op, *rest: Operand, attr: object = None) -> Op:
         """Arithmetic or a comparison. Numbers take the type of the first operand."""
         dtype = first.dtype
         args = (first, *[arg if isinstance(arg, Op) else self.const(dtype, arg) for arg in rest])
@@ -114,8 +116,8 @@ class Builder:
     def divmod(self, a: Op, b: Operand) -> tuple[Op, Op]:
         """The quotient and remainder as in Python."""
         b = b if isinstance(b, Op) else self.const(a.dtype, b)
-        if b.kind == "const" and b.attr > 0:
-            return self._divmod_by_constant(a, b.attr)
+        if b.kind == "const" and b.integer > 0:
+            return self._divmod_by_constant(a, b.integer)
         return self._floored(a, b)
 
     def _floored(self, a: Op, b: Op) -> tuple[Op, Op]:

@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from .dtypes import DType, i32, u32
+from .dtypes import DType, Number, i32, u32
+
+if TYPE_CHECKING:
+    from .._layout.tree import Node, Tree
 
 
 class Location(NamedTuple):
@@ -32,16 +35,36 @@ class Location(NamedTuple):
 
 
 class Op:
-    """An operation, and the value that it gives. An integer value lies within `low..high`, both included."""
+    """An operation, and the value that it gives. An integer value lies within `low..high`, both included.
+
+    `attr` holds what is known of it at compile time. Its type depends on the kind, so it is read through a typed view.
+    """
 
     __slots__ = ("args", "attr", "dtype", "high", "kind", "low", "regions", "where")
+
+    # The views of `attr`. Each is another name for that slot, so it costs nothing and checks nothing at run time.
+    # `operations` says which one belongs to each kind.
+    access: Access
+    address: Address
+    function: Function
+    integer: int
+    loop: Loop
+    message: Message
+    must_round: bool | None
+    node: Node
+    number: Number
+    operator: str
+    param_name: str
+    position: int
+    scope: Literal["block", "device"]
+    variable: Variable
 
     def __init__(
         self,
         kind: str,
         dtype: DType,
         args: tuple[Op, ...] = (),
-        attr: Any = None,
+        attr: object = None,
         regions: tuple[Region, ...] = (),
         where: Location | None = None,
     ) -> None:
@@ -63,6 +86,9 @@ class Op:
             self.low, self.high = max(self.low, low), min(self.high, high)
         return self
 
+
+for _view in Op.__annotations__:
+    setattr(Op, _view, vars(Op)["attr"])
 
 Region = list[Op]
 
@@ -116,8 +142,15 @@ class Variable(Place):
         self.dtype = dtype
 
 
+class Span(Place):
+    """A place that lies within `length` elements of one buffer, from element `start`."""
+
+    start: int
+    length: int
+
+
 @dataclass(eq=False)
-class Window(Place):
+class Window(Span):
     """`length` elements of a buffer from element `start`: a local or shared array, or a table of the runtime."""
 
     name: str
@@ -148,11 +181,23 @@ class Array(Place):
         self.rank = len(self.extents)
 
 
+class NodeBase:
+    """What the verifier and the printer know of a tree's node. `_layout.tree.Node` is the only subclass."""
+
+    kind: str
+    shape: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+
 class Access(NamedTuple):
     """The attribute of `read`, `write` and `update`."""
 
     place: Place
-    operator: str | None = None
+    #: Empty unless the access is atomic.
+    operator: str = ""
 
 
 class Address(NamedTuple):
@@ -164,7 +209,8 @@ class Address(NamedTuple):
     buffer: Buffer
     dtype: DType
     owner: object
-    operator: str | None = None
+    #: Empty unless the access is atomic.
+    operator: str = ""
 
 
 @dataclass(eq=False)
@@ -173,7 +219,7 @@ class Loop:
 
     indices: tuple[Op, ...]
     #: The node whose active cells a `cells` loop visits.
-    node: Any = None
+    node: Node | None = None
     block_dim: int | None = None
     #: The most CPU threads that may run the loop.
     threads: int | None = None
@@ -183,6 +229,12 @@ class Loop:
     is_declared_parallel: bool = False
     #: Whether an iteration may wait for another, so that each needs a thread of control of its own.
     waits: bool = False
+
+    @property
+    def visited(self) -> Node:
+        """`node`, for a loop that is known to be a `cells` loop."""
+        assert self.node is not None
+        return self.node
 
 
 @dataclass(eq=False)
@@ -269,11 +321,11 @@ class Program:
     params: list[Op | Buffer]
     tasks: list[Task]
     #: The trees that it uses.
-    trees: tuple[Any, ...] = ()
+    trees: tuple[Tree, ...] = ()
     #: The bytes at the start of the scratch buffer that hold the results.
     result_size: int = 0
     #: The nodes that its writes do not activate.
-    no_activate: tuple[Any, ...] = ()
+    no_activate: tuple[Node, ...] = ()
     #: Whether it is the product's own, which keeps its indices in range and orders its accesses itself.
     is_trusted: bool = False
     mode: Mode | None = None

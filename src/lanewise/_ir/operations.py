@@ -2,6 +2,8 @@
 
 Integer arithmetic wraps. No pure operation traps or gives an undefined value, apart from `quot` and `rem`, whose
 divisor the builder keeps away from 0 and from overflow.
+
+In the comments, brackets list the operands, and a name such as `.address` is the view of `Op` that gives the attribute.
 """
 
 from __future__ import annotations
@@ -38,8 +40,8 @@ def _round(x: float) -> float:
 
 OPERATIONS: dict[str, Definition] = {
     # These sit in no region.
-    "const": Definition("own"),  # attr: the number
-    "param": Definition("own"),  # a scalar that the launch supplies; attr: its name
+    "const": Definition("own"),  # .number, or .integer if its type is known to be an integer
+    "param": Definition("own"),  # a scalar that the launch supplies; .param_name
     "arg": Definition("own"),  # a parameter of a Function
     "index": Definition("own"),  # an index of a loop
     # Arithmetic. On u1 there are only `and`, `or`, `xor`, comparisons, `select` and `cast`.
@@ -50,7 +52,7 @@ OPERATIONS: dict[str, Definition] = {
     "abs": Definition("same", fold=abs),
     "min": Definition("same", fold=lambda a, b: b if a != a else min(a, b)),  # ignores a NaN
     "max": Definition("same", fold=lambda a, b: b if a != a else max(a, b)),
-    "div": Definition("float", fold=operator.truediv),  # attr: True if it must round correctly under fast_math too
+    "div": Definition("float", fold=operator.truediv),  # .must_round: correctly, under fast_math too
     "fma": Definition("float"),
     "quot": Definition("int", fold=_quot),  # truncates
     "rem": Definition("int", fold=lambda a, b: a - _quot(a, b) * b),
@@ -86,30 +88,30 @@ OPERATIONS: dict[str, Definition] = {
     "log": Definition("float", fold=math.log),
     "pow": Definition("float", fold=math.pow),
     "fmod": Definition("float", fold=math.fmod),  # exact, with the dividend's sign
-    # Variables; attr: the Variable.
+    # Variables; .variable
     "get": Definition("own", "reads"),
     "set": Definition("own", "writes", changes="place"),  # (value)
     # Control. `break` and `continue` end their region, and belong to the innermost loop.
     "if": Definition("own", "control"),  # (u1), two regions
-    "for": Definition("own", "control"),  # (begin, end), a step of 1; attr: Loop
+    "for": Definition("own", "control"),  # (begin, end), a step of 1; .loop
     "loop": Definition("own", "control"),  # repeats until a `break`
-    "parallel": Definition("own", "control"),  # (begin, end) for each axis, row-major; attr: Loop; no `break`
+    "parallel": Definition("own", "control"),  # (begin, end) for each axis, row-major; .loop; no `break`
     "break": Definition("own", "control"),
     "continue": Definition("own", "control"),
-    "call": Definition("own", "writes", changes="memory"),  # attr: the Function
-    "pick": Definition("own"),  # (call); attr: which result
+    "call": Definition("own", "writes", changes="memory"),  # .function
+    "pick": Definition("own"),  # (call); .position of the result
     "return": Definition("own", "control"),
-    # Memory, after lowering; attr: Address. Where the u1 guard is false, nothing is touched and the result is 0.
+    # Memory, after lowering; .address. Where the u1 guard is false, nothing is touched and the result is 0.
     "load": Definition("own", "reads"),  # (index, guard)
     "store": Definition("own", "writes", changes="place"),  # (index, guard, value)
     "atomic": Definition("own", "writes", changes="place"),  # (index, guard, *operands), relaxed; gives the old value
-    # Memory, before lowering; attr: Access.
+    # Memory, before lowering; .access
     "read": Definition("own", "reads"),  # (*coordinates)
     "write": Definition("own", "writes", changes="place"),  # (*coordinates, value)
     "update": Definition("own", "writes", changes="place"),  # (*coordinates, *operands), atomic; gives the old value
     "offset_of": Definition("own", "reads"),  # (*coordinates); in bytes, within the buffer
-    # Sparse trees, before lowering; attr: the node. The operands are coordinates of one of its cells.
-    "cells": Definition("own", "control"),  # a parallel loop over the active cells of Loop.node; no operands
+    # Sparse trees, before lowering; .node. The operands are coordinates of one of its cells.
+    "cells": Definition("own", "control"),  # a parallel loop over the active cells of .loop.node; no operands
     "is_active": Definition("own", "reads"),
     "block_of": Definition("own", "reads"),  # the block of the node's pool that holds the cell, or 0
     "length": Definition("own", "reads"),  # of a dynamic node's list; its own coordinate is 0
@@ -118,8 +120,8 @@ OPERATIONS: dict[str, Definition] = {
     "append": Definition("own", "writes"),  # lengthens the list; gives the old length, or the capacity if it is full
     # The rest of the language, before lowering.
     "random": Definition("own", "writes"),  # 32 random bits
-    "print": Definition("own", "writes"),  # (*values); attr: Message
-    "check": Definition("own", "writes"),  # (u1, *values); attr: the Message to raise or warn of, unless the first
+    "print": Definition("own", "writes"),  # (*values); .message
+    "check": Definition("own", "writes"),  # (u1, *values); raises or warns of .message, unless the u1 is true
     "pause": Definition("own", "writes"),  # this thread waits for another, and lets it run
     "drain": Definition("own", "writes"),  # asks the host to start printing the output, which is full
     # Where a thread is; all i32. A CPU worker is a block, and its vector's lanes are the threads.
@@ -133,13 +135,13 @@ OPERATIONS: dict[str, Definition] = {
     # Subgroups. These combine exactly the lanes that control flow has brought here.
     "ballot": Definition("own", "collective"),  # (u1); a u64 with a bit for each lane
     "shuffle": Definition("own", "collective"),  # (value, i32 lane); any value if that lane is not here
-    "subgroup_reduce": Definition("same", "collective"),  # attr: the operator; every lane gets the result
-    "subgroup_scan": Definition("same", "collective"),  # inclusive; attr: the operator
+    "subgroup_reduce": Definition("same", "collective"),  # .operator; every lane gets the result
+    "subgroup_scan": Definition("same", "collective"),  # inclusive; .operator
     "subgroup_barrier": Definition("own", "collective", changes="memory"),
     # Blocks. Every thread of the block comes here together.
     "barrier": Definition("own", "collective", changes="memory"),
-    "block_reduce": Definition("same", "collective"),  # attr: the operator; thread 0 gets the result
-    # Orders this thread's accesses; attr: "block" or "device".
+    "block_reduce": Definition("same", "collective"),  # .operator; thread 0 gets the result
+    # Orders this thread's accesses; .scope is "block" or "device".
     "fence": Definition("own", "collective", changes="memory"),
     # On a GPU, where threads with no iteration go through a loop's body to meet its barriers.
     "has_iteration": Definition("own", "reads"),

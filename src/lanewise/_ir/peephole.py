@@ -33,34 +33,34 @@ def simplified(b: Builder, kind: str, dtype: DType, args: tuple[Op, ...]) -> Op 
     if len(args) != 2:
         return None
     if x.dtype.is_float:
-        return _float_with_constant(b, kind, x, y.attr) if y.kind == "const" else None
+        return _float_with_constant(b, kind, x, y.number) if y.kind == "const" else None
     if dtype is u1 and kind in ("eq", "ne", "lt", "le"):
         return _comparison(b, kind, x, y)
-    return _with_constant(b, kind, x, y.attr) if y.kind == "const" else _with_value(b, kind, x, y)
+    return _with_constant(b, kind, x, y.integer) if y.kind == "const" else _with_value(b, kind, x, y)
 
 
 def _folded(b: Builder, kind: str, dtype: DType, args: tuple[Op, ...]) -> Op | None:
     if kind == "cast":
         if dtype is f32 and args[0].dtype.is_int:  # by way of a Python float it would be rounded twice
-            return b.const(dtype, np.array(args[0].attr, args[0].dtype.numpy).astype(np.float32).item())
-        return b.const(dtype, args[0].attr)
+            return b.const(dtype, np.array(args[0].number, args[0].dtype.numpy).astype(np.float32).item())
+        return b.const(dtype, args[0].number)
     if kind == "bitcast":
-        value = np.array(args[0].attr, args[0].dtype.numpy).view(dtype.numpy).item()
+        value = np.array(args[0].number, args[0].dtype.numpy).view(dtype.numpy).item()
         return b.const(dtype, value) if value == value else None  # a constant keeps no NaN's bits
     fold = OPERATIONS[kind].fold
     try:
-        value = fold(*[arg.attr for arg in args]) if fold else None
+        value = fold(*[arg.number for arg in args]) if fold else None
     except (ArithmeticError, ValueError):  # Python raises where the device gives an infinity or a NaN
         return None
     if value is None:
         return None
     # Python rounds to an int, which has no negative zero.
-    return b.const(dtype, math.copysign(value, args[0].attr) if kind in ("floor", "ceil", "trunc") else value)
+    return b.const(dtype, math.copysign(value, args[0].number) if kind in ("floor", "ceil", "trunc") else value)
 
 
 def _select(b: Builder, condition: Op, x: Op, y: Op) -> Op | None:
     if condition.kind == "const":
-        return x if condition.attr else y
+        return x if condition.integer else y
     if x is y:
         return x
     if x.dtype is u1 and y is b.false:
@@ -76,7 +76,7 @@ def _cast(b: Builder, x: Op, dtype: DType) -> Op | None:
     if x.kind == "cast" and cannot_wrap(x):
         return b.cast(x.args[0], dtype)
     if _has_constant(x) and dtype.is_signed and cannot_wrap(x):
-        return b.add(b.cast(x.args[0], dtype), x.args[1].attr)
+        return b.add(b.cast(x.args[0], dtype), x.args[1].integer)
     return None
 
 
@@ -91,7 +91,7 @@ def _comparison(b: Builder, kind: str, x: Op, y: Op) -> Op | None:
         return b.true
     if kind == "lt" and x.low >= y.high:
         return b.false
-    if kind == "ne" and x.kind == "cast" and x.args[0].dtype is u1 and y.kind == "const" and y.attr == 0:
+    if kind == "ne" and x.kind == "cast" and x.args[0].dtype is u1 and y.kind == "const" and y.number == 0:
         return x.args[0]
     return None
 
@@ -123,7 +123,7 @@ def _with_constant(b: Builder, kind: str, x: Op, c: int) -> Op | None:
     if kind in ("add", "mul", "xor") and x.kind == kind and x.args[1].kind == "const":
         return b.op(kind, x.args[0], b.op(kind, x.args[1], c))
     if kind == "mul" and _has_constant(x):
-        return b.add(b.mul(x.args[0], c), x.args[1].attr * c)
+        return b.add(b.mul(x.args[0], c), x.args[1].integer * c)
     if kind == "and" and c & c + 1 == 0 and 0 <= x.low and x.high <= c:
         return x
     return _with_value(b, kind, x, b.const(x.dtype, c)) if kind in ("min", "max") else None

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .analysis import called_functions
 from .dtypes import void
-from .nodes import Access, Address, Loop, Message, Op, Program, Region, Variable
+from .nodes import Access, Address, Function, Loop, Message, NodeBase, Op, Program, Region, Variable
 
 
 class _Printer:
@@ -18,12 +16,12 @@ class _Printer:
         if isinstance(thing, Variable):
             return self._names.setdefault(thing, f"${thing.name}.{len(self._names)}")
         if thing.kind == "const":
-            return repr(thing.attr)
+            return repr(thing.number)
         if thing.kind == "param":
-            return f"@{thing.attr}"
+            return f"@{thing.param_name}"
         return self._names.setdefault(thing, f"%{len(self._names)}")
 
-    def attribute(self, attr: Any) -> str:
+    def attribute(self, attr: object) -> str:
         if isinstance(attr, Variable):
             return self.name(attr)
         if isinstance(attr, Access | Address):
@@ -33,7 +31,9 @@ class _Printer:
             return f"{', '.join(map(self.name, attr.indices))} in {attr.node.name if attr.node else ''}".rstrip()
         if isinstance(attr, Message):
             return repr("".join(part if isinstance(part, str) else "{}" for part in attr.parts))
-        return "" if attr is None else str(getattr(attr, "name", attr))
+        if isinstance(attr, Function | NodeBase):
+            return attr.name
+        return "" if attr is None else str(attr)
 
     def region(self, region: Region, depth: int) -> None:
         indent = "  " * depth

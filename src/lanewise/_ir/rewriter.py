@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from .builder import Builder
 from .dtypes import void
-from .nodes import Function, Op, Region
+from .nodes import Function, Op, Region, Variable
 from .operations import EFFECT
 
 
@@ -29,7 +29,7 @@ class Rewriter:
     def value(self, op: Op) -> Op:
         new = self.values.get(op)
         if new is None:
-            new = self.values[op] = self.b.const(op.dtype, op.attr) if op.kind == "const" else op
+            new = self.values[op] = self.b.const(op.dtype, op.number) if op.kind == "const" else op
         return new
 
     def rewrite(self, region: Region) -> None:
@@ -60,16 +60,16 @@ class Rewriter:
 
     def _copy_control(self, op: Op, args: tuple[Op, ...]) -> None:
         if op.kind in ("for", "parallel"):
-            with self.b.loop(op.kind, args, op.attr) as indices:
-                for old, new in zip(op.attr.indices, indices):
+            with self.b.loop(op.kind, args, op.loop) as indices:
+                for old, new in zip(op.loop.indices, indices):
                     self.values[old] = new.within(old.low, old.high)
                 self.rewrite_body(op, op.regions[0])
             return
         attr = op.attr
         if op.kind == "cells":
-            indices = tuple(Op("index", index.dtype).within(index.low, index.high) for index in attr.indices)
-            self.values.update(zip(attr.indices, indices))
-            attr = dataclasses.replace(attr, indices=indices)
+            indices = tuple(Op("index", index.dtype).within(index.low, index.high) for index in op.loop.indices)
+            self.values.update(zip(op.loop.indices, indices))
+            attr = dataclasses.replace(op.loop, indices=indices)
         copy = self.b.emit(op.kind, void, args, attr, *[[] for _ in op.regions])
         for region, target in zip(op.regions, copy.regions):
             with self.b.inside(target):
@@ -93,12 +93,12 @@ class _Inliner(Rewriter):
     def __init__(self, outer: Rewriter) -> None:
         super().__init__(outer.b)
         self._handlers = {**outer._handlers, **self._handlers}
-        self._variables: dict[object, object] = {}
+        self._variables: dict[Variable, Variable] = {}
 
     def on_get(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        return self.b.emit("get", op.dtype, args, self._variables[op.attr])
+        return self.b.emit("get", op.dtype, args, self._variables[op.variable])
 
     def on_set(self, op: Op, args: tuple[Op, ...]) -> None:
-        if op.attr not in self._variables:
-            self._variables[op.attr] = type(op.attr)(op.attr.name, op.attr.dtype)
-        self.b.emit("set", void, args, self._variables[op.attr])
+        if op.variable not in self._variables:
+            self._variables[op.variable] = type(op.variable)(op.variable.name, op.variable.dtype)
+        self.b.emit("set", void, args, self._variables[op.variable])

@@ -83,11 +83,11 @@ class _Verifier:
             self._define(op)
             if op.kind in _PLACED and (problem := self._misplacement(op, region, loop)):
                 raise _error(op, problem)
-            if op.kind == "set" and op.attr not in visible:
-                visible.add(op.attr)
-                declared.append(op.attr)
+            if op.kind == "set" and op.variable not in visible:
+                visible.add(op.variable)
+                declared.append(op.variable)
             elif op.kind == "call":
-                self.called[op.attr] = None
+                self.called[op.function] = None
             elif op.regions:
                 declared += self._nested(op, loop)
         visible.difference_update(region, declared)
@@ -95,18 +95,18 @@ class _Verifier:
 
     def _define_constant(self, arg: Op, user: Op) -> None:
         """An `arg` with a name is a value that a back end's printer supplies."""
-        if not (arg.kind in ("const", "param") or (arg.kind == "arg" and arg.attr and self._level == "target")):
+        if not (arg.kind in ("const", "param") or (arg.kind == "arg" and arg.param_name and self._level == "target")):
             raise _error(user, f"its operand {arg} is not defined before it, in its region or one around it")
         self._define(arg)
 
     def _nested(self, op: Op, loop: Op | None) -> list[Variable]:
         """The front end holds a place for declarations with an `if` that is always true. Gives those variables."""
-        indices = op.attr.indices if op.attr else ()
+        indices = op.loop.indices if op.attr else ()
         for index in indices:
             self._define(index)
         declared = [self._region(inner, op if op.kind in LOOPS else loop) for inner in op.regions]
         self._visible.difference_update(indices)
-        if op.kind == "if" and op.args[0].kind == "const" and op.args[0].attr and self._level == "symbolic":
+        if op.kind == "if" and op.args[0].kind == "const" and op.args[0].number and self._level == "symbolic":
             self._visible.update(declared[0])
             return declared[0]
         return []
@@ -114,7 +114,7 @@ class _Verifier:
     def _misplacement(self, op: Op, region: Region, loop: Op | None) -> str | None:
         match op.kind:
             case "get" | "read" | "write" | "update":
-                place = op.attr if op.kind == "get" else op.attr.place
+                place = op.variable if op.kind == "get" else op.access.place
                 if isinstance(place, Variable) and place not in self._visible:
                     return f"the variable {place.name} has no `set` before it, in this region or one around it"
             case "break" | "continue" | "return" if op is not region[-1]:

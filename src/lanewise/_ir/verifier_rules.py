@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from .dtypes import ALL, DType, i32, i64, u1, u32, u64, void
-from .nodes import Access, Address, Function, Loop, Message, Op, Place, Slot, Variable
+from .nodes import Access, Address, Function, Loop, Message, NodeBase, Op, Place, Slot, Variable
 from .operations import COMBINING, SYMBOLIC, THREAD_QUERIES
 
 #: Before lowering, after it, and after a back end's own rewrites.
@@ -29,7 +29,7 @@ _ATOMIC = {**dict.fromkeys(COMBINING, 1), "exchange": 1, "cas": 2, "load": 0}
 class Rule(NamedTuple):
     #: It is asked only once the attribute has passed.
     signature: Callable[[Op], Signature]
-    attr: Callable[[Any], bool] = lambda attr: attr is None
+    attr: Callable[[object], bool] = lambda attr: attr is None
     regions: int = 0
     levels: tuple[Level, ...] = ("symbolic", "lowered", "target")
     #: Says what else is wrong with an operation that has the right types.
@@ -52,58 +52,57 @@ def _compare(op: Op) -> Signature:
 
 
 def _loop(op: Op) -> Signature:
-    return [index.dtype for index in op.attr.indices for _ in range(2)], void
+    return [index.dtype for index in op.loop.indices for _ in range(2)], void
 
 
 def _coordinates(op: Op) -> tuple[Types, ...]:
-    return (_INDEX,) * op.attr.place.rank
+    return (_INDEX,) * op.access.place.rank
 
 
 def _update(op: Op) -> Signature:
-    dtype = op.attr.place.dtype
-    return (*_coordinates(op), *[dtype] * _ATOMIC[op.attr.operator]), dtype
+    dtype = op.access.place.dtype
+    return (*_coordinates(op), *[dtype] * _ATOMIC[op.access.operator]), dtype
 
 
 def _atomic(op: Op) -> Signature:
-    return (_INDEX, u1, *[op.attr.dtype] * _ATOMIC[op.attr.operator]), op.attr.dtype
+    return (_INDEX, u1, *[op.address.dtype] * _ATOMIC[op.address.operator]), op.address.dtype
 
 
 def _on_cell(result: DType) -> Callable[[Op], Signature]:
-    return lambda op: ((_INDEX,) * len(op.attr.shape), result)
+    return lambda op: ((_INDEX,) * len(op.node.shape), result)
 
 
 def _slots(op: Op) -> list[DType]:
-    return [part.dtype for part in op.attr.parts if isinstance(part, Slot)]
+    return [part.dtype for part in op.message.parts if isinstance(part, Slot)]
 
 
 # Attributes
 
 
-def _is(*classes: type) -> Callable[[Any], bool]:
+def _is(*classes: type) -> Callable[[object], bool]:
     return lambda attr: isinstance(attr, classes)
 
 
-def _among(*choices: object) -> Callable[[Any], bool]:
+def _among(*choices: object) -> Callable[[object], bool]:
     return lambda attr: attr in choices
 
 
-def _is_access(*operators: str | None) -> Callable[[Any], bool]:
+def _is_access(*operators: str) -> Callable[[object], bool]:
     return lambda attr: isinstance(attr, Access) and isinstance(attr.place, Place) and attr.operator in operators
 
 
-def _is_address(*operators: str | None) -> Callable[[Any], bool]:
+def _is_address(*operators: str) -> Callable[[object], bool]:
     return lambda attr: isinstance(attr, Address) and attr.dtype in ALL and attr.operator in operators
 
 
-def _is_node(*kinds: str) -> Callable[[Any], bool]:
-    """Nodes are defined in a package above this one."""
-    return lambda attr: getattr(attr, "kind", None) in kinds and hasattr(attr, "shape")
+def _is_node(*kinds: str) -> Callable[[object], bool]:
+    return lambda attr: isinstance(attr, NodeBase) and attr.kind in kinds
 
 
 _is_any_node = _is_node("root", "dense", "bitmasked", "pointer", "hash", "dynamic")
 
 
-def _is_loop(attr: Any) -> bool:
+def _is_loop(attr: object) -> bool:
     return isinstance(attr, Loop) and all(index.kind == "index" for index in attr.indices)
 
 
@@ -111,7 +110,7 @@ def _is_loop(attr: Any) -> bool:
 
 
 def _constant_problem(op: Op) -> str | None:
-    value = op.attr
+    value = op.number
     if op.dtype.is_float:
         fits = isinstance(value, float) and (value != value or op.dtype.convert(value) == value)
         return None if fits else f"{value!r} is not a value of its type"
@@ -140,31 +139,32 @@ def _bitcast_problem(op: Op) -> str | None:
 def _pick_problem(op: Op) -> str | None:
     if op.args[0].kind != "call":
         return "its operand is not a call"
-    results = op.args[0].attr.results
-    return None if 0 <= op.attr < len(results) and results[op.attr] is op.dtype else "the call has no such result"
+    results = op.args[0].function.results
+    exists = 0 <= op.position < len(results) and results[op.position] is op.dtype
+    return None if exists else "the call has no such result"
 
 
 def _for_problem(op: Op) -> str | None:
-    return None if len(op.attr.indices) == 1 else "needs one index"
+    return None if len(op.loop.indices) == 1 else "needs one index"
 
 
 def _parallel_problem(op: Op) -> str | None:
-    return None if op.attr.indices else "needs an index"
+    return None if op.loop.indices else "needs an index"
 
 
 def _cells_problem(op: Op) -> str | None:
-    node = op.attr.node
-    return None if _is_any_node(node) and len(node.shape) == len(op.attr.indices) else "needs an index for each axis"
+    fits = _is_any_node(op.loop.node) and len(op.loop.visited.shape) == len(op.loop.indices)
+    return None if fits else "needs an index for each axis"
 
 
 def _operator_problem(op: Op) -> str | None:
-    operator = getattr(op.attr, "operator", op.attr)
+    operator = op.attr.operator if isinstance(op.attr, Access | Address) else op.operator
     return f"there is no `{operator}` of floats" if operator in _BITWISE and op.dtype.is_float else None
 
 
 def _address_problem(op: Op) -> str | None:
-    buffer = op.attr.buffer
-    if buffer.space in ("local", "shared") and buffer.dtype is not op.attr.dtype:
+    buffer = op.address.buffer
+    if buffer.space in ("local", "shared") and buffer.dtype is not op.address.dtype:
         return f"the {buffer.space} buffer {buffer.name} holds only {buffer.dtype}"
     return _operator_problem(op)
 
@@ -194,26 +194,26 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(_FLOAT_FUNCTIONS, Rule(_same(1, _FLOAT))),
     **dict.fromkeys(("atan2", "pow", "fmod"), Rule(_same(2, _FLOAT))),
     # Variables
-    "get": Rule(lambda op: ((), op.attr.dtype), _is(Variable)),
-    "set": Rule(lambda op: ((op.attr.dtype,), void), _is(Variable)),
+    "get": Rule(lambda op: ((), op.variable.dtype), _is(Variable)),
+    "set": Rule(lambda op: ((op.variable.dtype,), void), _is(Variable)),
     # Control
     "if": Rule(_fixed(void, u1), regions=2),
     "for": Rule(_loop, _is_loop, regions=1, problem=_for_problem),
     "loop": Rule(_fixed(void), regions=1),
     "parallel": Rule(_loop, _is_loop, regions=1, problem=_parallel_problem),
     **dict.fromkeys(("break", "continue"), Rule(_fixed(void))),
-    "call": Rule(lambda op: ([param.dtype for param in op.attr.params], void), _is(Function)),
+    "call": Rule(lambda op: ([param.dtype for param in op.function.params], void), _is(Function)),
     "pick": Rule(_fixed(ALL, void), _is(int), problem=_pick_problem),
     "return": Rule(lambda op: ((ALL,) * len(op.args), void)),
     # Memory, after lowering
-    "load": Rule(lambda op: ((_INDEX, u1), op.attr.dtype), _is_address(None), 0, _LOWERED, _address_problem),
-    "store": Rule(lambda op: ((_INDEX, u1, op.attr.dtype), void), _is_address(None), 0, _LOWERED, _address_problem),
+    "load": Rule(lambda op: ((_INDEX, u1), op.address.dtype), _is_address(""), 0, _LOWERED, _address_problem),
+    "store": Rule(lambda op: ((_INDEX, u1, op.address.dtype), void), _is_address(""), 0, _LOWERED, _address_problem),
     "atomic": Rule(_atomic, _is_address(*_ATOMIC), 0, _LOWERED, _address_problem),
     # Memory, before lowering
-    "read": Rule(lambda op: (_coordinates(op), op.attr.place.dtype), _is_access(None)),
-    "write": Rule(lambda op: ((*_coordinates(op), op.attr.place.dtype), void), _is_access(None)),
+    "read": Rule(lambda op: (_coordinates(op), op.access.place.dtype), _is_access("")),
+    "write": Rule(lambda op: ((*_coordinates(op), op.access.place.dtype), void), _is_access("")),
     "update": Rule(_update, _is_access(*_ATOMIC), problem=_operator_problem),
-    "offset_of": Rule(lambda op: (_coordinates(op), (i64, u64)), _is_access(None)),
+    "offset_of": Rule(lambda op: (_coordinates(op), (i64, u64)), _is_access("")),
     # Sparse trees
     "cells": Rule(_fixed(void), _is_loop, regions=1, problem=_cells_problem),
     "is_active": Rule(_on_cell(u1), _is_any_node),

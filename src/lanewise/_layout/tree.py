@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .._ir.dtypes import DType, index_type
-from .._ir.nodes import Buffer, Place, Window
+from .._ir.nodes import Buffer, NodeBase, Span, Window
 
 Kind = Literal["root", "dense", "bitmasked", "pointer", "hash", "dynamic"]
 MAX_AXES = 8
@@ -25,7 +25,7 @@ class Tree:
         self.ended: str | None = None
 
 
-class Node:
+class Node(NodeBase):
     # Set when the tree is frozen. Sizes and offsets are in bytes.
     offset: int  # of the container, in its parent's cell
     cell_size: int
@@ -34,7 +34,7 @@ class Node:
     buffer: Buffer  # that holds the container
 
     def __init__(self, kind: Kind, parent: Node | None, sizes: dict[int, int], tree: Tree) -> None:
-        self.kind = kind
+        self.kind: Kind = kind
         self.parent = parent
         self.tree = tree
         #: The cells of one container along each axis, in row-major order.
@@ -86,13 +86,11 @@ class Node:
             yield from child.subtree()
 
 
-class Leaf(Place):
+class Leaf(Span):
     """`components` adjacent scalars in each cell of a node. Its coordinates are the cell's, then the component."""
 
-    # Set when the tree is frozen.
+    # Set when the tree is frozen, like `start` and `length`.
     offset: int  # in bytes, in the cell
-    start: int  # the elements of the buffer that it lies within
-    length: int
 
     def __init__(self, name: str, dtype: DType, components: int, node: Node) -> None:
         self.name = name

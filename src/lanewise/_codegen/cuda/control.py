@@ -33,13 +33,13 @@ class BodyPrinter(StatementPrinter):
         self._body, self._task = body, task
         self._need_lanes: set[Op] = set()
         self._find_warp_operations(body)
-        varying = task.loop.attr.indices if task and task.loop else params
+        varying = task.loop.loop.indices if task and task.loop else params
         self._divergent = thread_uniformity(body, varying, self.read_only).divergent if self._need_lanes else set()
 
     def _find_warp_operations(self, region: Region) -> bool:
         for op in region:
             if op.kind == "call":
-                found = any(inner.kind in _WARP_OPERATIONS for inner in walk_calls(op.attr.body))
+                found = any(inner.kind in _WARP_OPERATIONS for inner in walk_calls(op.function.body))
             else:
                 found = op.kind in _WARP_OPERATIONS or sum(map(self._find_warp_operations, op.regions)) > 0
             if found:
@@ -105,7 +105,7 @@ class BodyPrinter(StatementPrinter):
     def _serial_loop(self, op: Op, lanes: str) -> None:
         start, condition, step = "", "true", ""
         if op.kind == "for":
-            index, (begin, end) = self.name(op.attr.indices[0]), map(self.name, op.args)
+            index, (begin, end) = self.name(op.loop.indices[0]), map(self.name, op.args)
             start, condition, step = f"{op.args[0].dtype} {index} = {begin}", f"{index} < {end}", f"++{index}"
         if op not in self._need_lanes or op not in self._divergent:
             with self._block(f"for ({start}; {condition}; {step})"):
@@ -126,7 +126,7 @@ class BodyPrinter(StatementPrinter):
         iteration = iterate(op, task.block_size, self.name)
         polls_lanes = op in self._need_lanes and not (fills_groups(op, 32) and task.block_size % 32 == 0)
         # Lanes that have waited for each other in a call, as to activate a block, stay apart until a ballot joins them.
-        polls_lanes |= any(inner.kind == "call" and not inner.attr.is_pure for inner in walk(body))
+        polls_lanes |= any(inner.kind == "call" and not inner.function.is_pure for inner in walk(body))
         setup, step, queries = iteration.setup, iteration.step, self.thread_queries
         total = " * ".join(f"extent{axis}" for axis in range(len(iteration.offsets)))
         if task.reports_size:
@@ -144,7 +144,7 @@ class BodyPrinter(StatementPrinter):
             self.line(line)
         with self._block("while (true)"):
             self.line(f"const bool is_live = {iteration.is_live};")
-            for index, begin, offset in zip(op.attr.indices, op.args[::2], iteration.offsets):
+            for index, begin, offset in zip(op.loop.indices, op.args[::2], iteration.offsets):
                 start = "" if begin.low == begin.high == 0 else f"(u64){self.name(begin)} + "
                 self.line(f"const {index.dtype} {self.name(index)} = {start}{offset};")
             # A barrier between trips keeps the next block out of this one's shared memory.

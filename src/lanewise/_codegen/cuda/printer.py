@@ -66,7 +66,7 @@ def _tasks(program: Program) -> list[CudaTask]:
 def _parameters(task: CudaTask) -> list[View | Op]:
     buffers, params = resources(task.body)
     inputs = [
-        op.attr.buffer for op in walk_calls(task.body) if is_global_access(op) and op.attr.owner in task.read_only
+        op.address.buffer for op in walk_calls(task.body) if is_global_access(op) and op.address.owner in task.read_only
     ]
     return [*(View(buffer, False) for buffer in buffers), *(View(one, True) for one in dict.fromkeys(inputs)), *params]
 

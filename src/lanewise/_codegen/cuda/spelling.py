@@ -57,7 +57,7 @@ def _clamps_at_zero(op: Op) -> bool:
     if op.kind not in ("max", "select") or not (op.dtype.is_int and op.dtype.is_signed and op.dtype.bits <= 32):
         return False
     zeros, others = ([arg for arg in op.args[-2:] if (arg.kind == "const") == is_const] for is_const in (True, False))
-    return len(zeros) == 1 and zeros[0].attr == 0 and (op.kind == "max" or others[0] in op.args[0].args)
+    return len(zeros) == 1 and zeros[0].number == 0 and (op.kind == "max" or others[0] in op.args[0].args)
 
 
 def _cast(value: str, source: DType, target: DType) -> str:
@@ -77,7 +77,7 @@ def _float(op: Op, dtype: DType, args: list[str], fast_math: bool) -> str:
     if op.kind == "neg":
         return f"-{args[0]}"
     if op.kind == "div":
-        return ("__fdiv_rn({}, {})" if op.attr and dtype is f32 else "{} / {}").format(*args)
+        return ("__fdiv_rn({}, {})" if op.must_round and dtype is f32 else "{} / {}").format(*args)
     if op.kind == "rsqrt" and not fast_math:
         return f"1 / sqrt{suffix}({args[0]})"
     if fast_math and dtype is f32 and op.kind in ("sin", "cos"):
@@ -89,7 +89,7 @@ def _float(op: Op, dtype: DType, args: list[str], fast_math: bool) -> str:
 
 def _is_never_subnormal(op: Op) -> bool:
     """A sum with a constant is 0, or at least 2^-48 of that constant even where a fused product cancels it."""
-    return op.kind == "add" and op.args[1].kind == "const" and abs(op.args[1].attr) > 2.0**-70
+    return op.kind == "add" and op.args[1].kind == "const" and abs(op.args[1].number) > 2.0**-70
 
 
 def _integer(op: Op, args: list[str]) -> str:

@@ -75,11 +75,11 @@ class StatementPrinter:
         if isinstance(thing, Variable):
             return self.unit.name(thing, "var")
         if thing.kind == "const":
-            return spelling.literal(thing.dtype, thing.attr)
+            return spelling.literal(thing.dtype, thing.number)
         return self.unit.name(thing, "param" if thing.kind == "param" else "v")
 
     def _type(self, op: Op) -> str:
-        return f"{self.unit.name(op.attr, 'function')}_results" if op.kind == "call" else op.dtype.name
+        return f"{self.unit.name(op.function, 'function')}_results" if op.kind == "call" else op.dtype.name
 
     def define(self, op: Op, text: str) -> None:
         if op in self.used:
@@ -88,12 +88,13 @@ class StatementPrinter:
             self.line(f"(void)({text});")
 
     def declare_storage(self, body: Region) -> None:
-        variables = dict.fromkeys(op.attr for op in walk(body) if op.kind in ("get", "set"))
+        variables = dict.fromkeys(op.variable for op in walk(body) if op.kind in ("get", "set"))
         for variable in variables:
             self.line(f"{variable.dtype} {self.name(variable)};")
-        buffers = dict.fromkeys(op.attr.buffer for op in walk(body) if op.kind in ("load", "store", "atomic"))
+        buffers = dict.fromkeys(op.address.buffer for op in walk(body) if op.kind in ("load", "store", "atomic"))
         for buffer in buffers:
             if buffer.space == "local":
+                assert buffer.dtype is not None
                 self.line(f"{buffer.dtype} {self.unit.name(buffer, 'local')}[{buffer.size // buffer.dtype.size or 1}];")
 
     def statement(self, op: Op, lanes: str) -> None:
@@ -101,16 +102,16 @@ class StatementPrinter:
         kind, args = op.kind, [self.name(arg) for arg in op.args]
         match kind:
             case "get":
-                self.define(op, self.name(op.attr))
+                self.define(op, self.name(op.variable))
             case "set":
-                self.line(f"{self.name(op.attr)} = {args[0]};")
+                self.line(f"{self.name(op.variable)} = {args[0]};")
             case "load" | "store" | "atomic":
                 self._access(op, args[2:])
             case "call":
-                arguments = ", ".join([lanes, *args, *map(self.name, inherited(op.attr))])
-                self.define(op, f"{self.unit.name(op.attr, 'function')}({arguments})")
+                arguments = ", ".join([lanes, *args, *map(self.name, inherited(op.function))])
+                self.define(op, f"{self.unit.name(op.function, 'function')}({arguments})")
             case "pick":
-                self.define(op, f"{args[0]}.at{op.attr}")
+                self.define(op, f"{args[0]}.at{op.position}")
             case "return":
                 self.line(f"return {{{', '.join(args)}}};")
             case "ballot":
@@ -118,12 +119,12 @@ class StatementPrinter:
             case "shuffle":
                 self.define(op, f"shuffle({lanes}, {args[0]}, {args[1]})")
             case "subgroup_reduce":
-                self.define(op, f"warp_reduce({op.attr.title()}(), {lanes}, {args[0]})")
+                self.define(op, f"warp_reduce({op.operator.title()}(), {lanes}, {args[0]})")
             case "subgroup_scan":
-                self.define(op, f"warp_scan<{op.attr.title()}>({lanes}, {args[0]})")
+                self.define(op, f"warp_scan<{op.operator.title()}>({lanes}, {args[0]})")
             case "block_reduce":
-                neutral = spelling.literal(op.dtype, identity(op.attr, op.dtype))
-                self.define(op, f"block_reduce<{op.attr.title()}>({self.block_size}, {args[0]}, {neutral})")
+                neutral = spelling.literal(op.dtype, identity(op.operator, op.dtype))
+                self.define(op, f"block_reduce<{op.operator.title()}>({self.block_size}, {args[0]}, {neutral})")
             case "subgroup_barrier":
                 self.line(f"__syncwarp({lanes});")
             case "barrier":
@@ -133,7 +134,7 @@ class StatementPrinter:
             case "block_any":
                 self.define(op, f"__syncthreads_or({args[0]})")
             case "fence":
-                self.line("__threadfence();" if op.attr == "device" else "__threadfence_block();")
+                self.line("__threadfence();" if op.scope == "device" else "__threadfence_block();")
             case "pause":
                 pass  # the hardware runs a warp's other lanes while one waits
             case _ if op in self.used:
@@ -143,7 +144,7 @@ class StatementPrinter:
 
     def _pointer(self, op: Op, read_only: bool, back: int = 0) -> str:
         """The address of the element that lies `back` before the one that the operation names."""
-        buffer, dtype = op.attr.buffer, op.attr.dtype
+        buffer, dtype = op.address.buffer, op.address.dtype
         if buffer.space == "local":
             start = self.unit.name(buffer, "local")
         elif buffer.space == "shared":
@@ -162,7 +163,7 @@ class StatementPrinter:
         return f"({element}*){start} + {self.name(index)}" + (f" + {-back}" if back else "")
 
     def _is_read_only(self, op: Op) -> bool:
-        return op.attr.owner in self.read_only
+        return op.address.owner in self.read_only
 
     def _guarded(self, op: Op, text: str, otherwise: str | None = None) -> str:
         guard = self.name(op.args[1])
@@ -171,7 +172,7 @@ class StatementPrinter:
         return f"{guard} ? {text} : {otherwise}" if otherwise else f"if ({guard}) {text}"
 
     def _access(self, op: Op, operands: list[str]) -> None:
-        address = op.attr
+        address = op.address
         pointer = self._pointer(op, self._is_read_only(op))
         if op.kind == "store":
             self.line(self._guarded(op, f"*({pointer}) = {operands[0]};"))
@@ -188,7 +189,7 @@ class StatementPrinter:
     def wide_access(self, piece: Run) -> None:
         anchor = piece.anchor
         pointer = self._pointer(anchor, all(map(self._is_read_only, piece.members)), piece.shift)
-        wide = f"Wide<{anchor.attr.dtype}, {width_of(piece)}>"
+        wide = f"Wide<{anchor.address.dtype}, {width_of(piece)}>"
         if anchor.kind == "load":
             whole = self.unit.name(piece, "wide")
             self.line(f"const {wide} {whole} = {self._guarded(anchor, f'*({wide}*)({pointer})', f'{wide}()')};")

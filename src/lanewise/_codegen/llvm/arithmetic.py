@@ -71,7 +71,7 @@ def spell(w: Writer, op: Op, width: int, args: Sequence[str], fast_math: bool, i
             return combine(w, "div", dtype, width, constant(dtype, 1.0, width), root)
     flags = ""
     if fast_math and dtype.is_float:
-        by_reciprocal = kind == "div" and op.args[1].kind == "const" and not op.attr
+        by_reciprocal = kind == "div" and op.args[1].kind == "const" and not op.must_round
         flags = " contract" if kind in ("add", "sub", "mul") else " arcp" if by_reciprocal else ""
         flags += " reassoc" * in_any_order
     return combine(w, kind, source, width, *args, flags=flags)

@@ -29,7 +29,7 @@ def _lanes_that_change(memory: Memory, access: Access, operator: str, operand: s
 
 def atomic(memory: Memory, op: Op, is_used: bool) -> None:
     lanes = memory.lanes
-    access, w, operator = Access(lanes, Run((op,), op)), lanes.w, op.attr.operator
+    access, w, operator = Access(lanes, Run((op,), op)), lanes.w, op.address.operator
     width = lanes.width if lanes.width > 1 else 0
     operands = [access.to_memory(operand, width) for operand in op.args[2:]]
     mask = lanes.guarded(access.guard)

@@ -134,13 +134,13 @@ class Body(Lanes):
         return type_name, self._slots[variable]
 
     def _get(self, op: Op) -> None:
-        type_name, slot = self._slot(op.attr)
+        type_name, slot = self._slot(op.variable)
         self.text[op] = self.w(f"load {type_name}, ptr {slot}")
 
     def _set(self, op: Op) -> None:
-        type_name, slot = self._slot(op.attr)
-        value = self.operand(op.args[0], self.width_of(op.attr))
-        if self.mask and self._uniformity and self._uniformity.keeps_old_lanes(op.attr, self._path):
+        type_name, slot = self._slot(op.variable)
+        value = self.operand(op.args[0], self.width_of(op.variable))
+        if self.mask and self._uniformity and self._uniformity.keeps_old_lanes(op.variable, self._path):
             value = self.blend(self.mask, type_name, value, self.w(f"load {type_name}, ptr {slot}"))
         self.w.do(f"store {type_name} {value}, ptr {slot}")
 
@@ -177,7 +177,7 @@ class Body(Lanes):
     def _loop(self, op: Op) -> None:
         w = self.w
         loop, head, mask = _Loop(w.label("latch"), w.label("endloop")), w.label("loop"), self.mask
-        index = op.attr.indices[0] if op.kind == "for" else None
+        index = op.loop.indices[0] if op.kind == "for" else None
         if index:
             width, self.patterns.first_values[index] = self.width_of(index), op.args[0]
             counter_type = type_of(index.dtype, width)
@@ -253,7 +253,7 @@ class Body(Lanes):
     # Calls
 
     def _call(self, op: Op) -> None:
-        w, function = self.w, op.attr
+        w, function = self.w, op.function
         # What a library function calls is its rare path, which is not worth widening.
         width = self.width_of(op) if function.is_pure and not self.is_function else 0
         name = self.module.define(
@@ -289,8 +289,8 @@ class Body(Lanes):
 
     def _pick(self, op: Op) -> None:
         call = op.args[0]
-        record = record_of([type_of(dtype, self.width_of(call)) for dtype in call.attr.results])
-        self.text[op] = self.w(f"extractvalue {record} {self.text[call]}, {op.attr}")
+        record = record_of([type_of(dtype, self.width_of(call)) for dtype in call.function.results])
+        self.text[op] = self.w(f"extractvalue {record} {self.text[call]}, {op.position}")
 
     def _return(self, op: Op) -> None:
         width = self.width if self.width > 1 else 0
@@ -315,7 +315,7 @@ class Body(Lanes):
         self.text[op] = "1"
 
     def _fence(self, op: Op) -> None:
-        if op.attr == "device":
+        if op.scope == "device":
             self.w.do("fence seq_cst")
 
     _barrier = _subgroup_barrier = _fence

@@ -55,7 +55,7 @@ def collective(lanes: Lanes, op: Op) -> str:
     if op.kind == "shuffle":
         return _shuffle(lanes, op)
     run = scan if op.kind == "subgroup_scan" else reduce
-    return run(lanes, op.attr, op.dtype, lanes.vector(op.args[0]), lanes.mask)
+    return run(lanes, op.operator, op.dtype, lanes.vector(op.args[0]), lanes.mask)
 
 
 def _shuffle(lanes: Lanes, op: Op) -> str:
@@ -69,7 +69,7 @@ def _shuffle(lanes: Lanes, op: Op) -> str:
         return w(f"extractelement {vector} {frozen}, i32 {w(f'and i32 {lanes.scalar(source)}, {width - 1}')}")
     pattern = lanes.patterns.of(source)
     if pattern and all(lane.kind == "const" for lane in pattern):
-        return w.shuffle(vector, frozen, "poison", [lane.attr % width for lane in pattern])
+        return w.shuffle(vector, frozen, "poison", [lane.integer % width for lane in pattern])
     sources, result = w(f"and <{width} x i32> {lanes.vector(source)}, splat (i32 {width - 1})"), "poison"
     for lane in range(width):
         picked = w(

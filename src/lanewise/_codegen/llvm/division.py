@@ -22,8 +22,8 @@ def divide(lanes: Lanes, op: Op) -> str:
         quotient = _by_reciprocal(
             lanes, dtype, operands[0], operands[1] if own_width else lanes.scalar(divisor), own_width
         )
-    elif dtype.bits == 64 and divisor.kind == "const" and abs(divisor.attr).bit_count() > 1:
-        quotient = _by_constant(w, dtype, width, operands[0], divisor.attr)
+    elif dtype.bits == 64 and divisor.kind == "const" and abs(divisor.integer).bit_count() > 1:
+        quotient = _by_constant(w, dtype, width, operands[0], divisor.integer)
     else:
         return spell(w, op, width, operands, False)
     if op.kind == "quot":

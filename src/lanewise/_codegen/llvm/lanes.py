@@ -86,7 +86,7 @@ class Lanes:
 
     def scalar(self, op: Op) -> str:
         if op.kind == "const":
-            return constant(op.dtype, op.attr)
+            return constant(op.dtype, op.number)
         text = self.text.get(op) or self._made.get((op, 0))
         if text is None:  # the patterns made this value
             text = self._made[op, 0] = spell(self.w, op, 0, [self.scalar(arg) for arg in op.args], False)
@@ -97,7 +97,7 @@ class Lanes:
         if op in self.varying:
             return self.text[op]
         if op.kind == "const":
-            return constant(op.dtype, op.attr, self.width)
+            return constant(op.dtype, op.number, self.width)
         text = self._made.get((op, 1))
         if text is None:
             text = self._made[op, 1] = self.w.broadcast(type_of(op.dtype), self.scalar(op), self.width)
@@ -126,7 +126,7 @@ class Lanes:
 
     def guarded(self, guard: Op) -> str | None:
         """The lanes that are on and pass the guard."""
-        return self.mask if guard.kind == "const" and guard.attr else self.both(self.mask, self.vector(guard))
+        return self.mask if guard.kind == "const" and guard.number else self.both(self.mask, self.vector(guard))
 
     def only(self, mask: str | None, lanes: Collection[int]) -> str | None:
         if len(lanes) == self.width:

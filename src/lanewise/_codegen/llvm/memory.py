@@ -36,7 +36,7 @@ class Chunk(NamedTuple):
 
 
 def _always(guard: Op) -> bool:
-    return guard.kind == "const" and bool(guard.attr)
+    return guard.kind == "const" and bool(guard.integer)
 
 
 class Access:
@@ -45,9 +45,9 @@ class Access:
     def __init__(self, lanes: Lanes, run: Run) -> None:
         self.lanes, self.w, self.members, self.shift = lanes, lanes.w, run.members, run.shift
         self.index, self.guard = run.anchor.args[:2]
-        self.buffer: Buffer = run.anchor.attr.buffer
-        self.is_bool = run.anchor.attr.dtype is u1
-        self.dtype = stored_as(run.anchor.attr.dtype)
+        self.buffer: Buffer = run.anchor.address.buffer
+        self.is_bool = run.anchor.address.dtype is u1
+        self.dtype = stored_as(run.anchor.address.dtype)
         self.element, self.vector = type_of(self.dtype), type_of(self.dtype, lanes.width)
         self.pointer = lanes.pointer(self.buffer)
         #: Each lane has its own copy of a local array, interleaved with the others'.

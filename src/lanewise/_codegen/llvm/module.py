@@ -72,7 +72,7 @@ def _launch_task(w: Writer, module: Module, task: CpuTask) -> None:
         bounded = w(f"call i64 @llvm.smin(i64 {units}, i64 {1 << 32})")
         work = w(f"mul i64 {bounded}, {task.work}")
         workers = w(f"add i64 {w(f'udiv i64 {work}, {GRAIN}')}, 1")
-        for limit in (units, _load_extra(w, module, 0, "i64"), *([loop.attr.threads] if loop.attr.threads else [])):
+        for limit in (units, _load_extra(w, module, 0, "i64"), *([loop.loop.threads] if loop.loop.threads else [])):
             workers = w(f"call i64 @llvm.smin(i64 {workers}, i64 {limit})")
         if task.has_own_threads:
             workers = w(f"select i1 {w(f'icmp ule i64 {units}, {MOST_WAITING}')}, i64 {units}, i64 {workers}")

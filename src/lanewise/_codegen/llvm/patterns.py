@@ -32,7 +32,7 @@ class Patterns:
 
     def of(self, op: Op, depth: int = 48) -> Pattern | None:
         if op not in self._varying:
-            return (self.b.const(op.dtype, op.attr) if op.kind == "const" else op,) * self._width
+            return (self.b.const(op.dtype, op.number) if op.kind == "const" else op,) * self._width
         if op not in self.known:
             self.known[op] = self._derive(op, depth) if depth else None
         return self.known[op]
@@ -64,8 +64,9 @@ class Patterns:
         b, last = self.b, args[-1]
         if last.kind == "const" and op.dtype in (i32, i64):
             base, offset = split_constant(args[0])
-            if base and op.kind in ("shr", "and") and (op.kind == "shr" or last.attr & last.attr + 1 == 0 <= last.attr):
-                size = 1 << last.attr if op.kind == "shr" else last.attr + 1
+            is_low_mask = op.kind == "and" and last.integer & last.integer + 1 == 0 <= last.integer
+            if base and (op.kind == "shr" or is_low_mask):
+                size = 1 << last.integer if op.kind == "shr" else last.integer + 1
                 step = min(alignment(base), size)
                 if step == size and op.kind == "and":
                     return b.const(op.dtype, offset % size)
@@ -106,14 +107,14 @@ class Patterns:
             first, second = (self.likely_offsets(arg, depth - 1) for arg in op.args)
             return first and second and tuple(a + b if op.kind == "add" else a - b for a, b in zip(first, second))
         if op.kind in ("quot", "shr") and op.args[1].kind == "const":  # a row's number, from a flat index
-            divisor = op.args[1].attr if op.kind == "quot" else 1 << op.args[1].attr
+            divisor = op.args[1].integer if op.kind == "quot" else 1 << op.args[1].integer
             found = self.likely_offsets(op.args[0], depth - 1)
             return (0,) * self._width if found and 4 * max(map(abs, found)) < divisor else None
         moving = [arg for arg in op.args[op.kind == "select" :] if arg in self._varying]
         if op.kind in ("min", "max", "select", "abs", "cast") or (
             op.kind in ("rem", "and", "mul") and moving == [op.args[0]]
         ):
-            factor = 1 if op.kind != "mul" else op.args[1].attr if op.args[1].kind == "const" else 0
+            factor = 1 if op.kind != "mul" else op.args[1].integer if op.args[1].kind == "const" else 0
             found = self.likely_offsets(moving[-1], depth - 1) if moving and factor else None
             return found and tuple(offset * factor for offset in found)
         return None

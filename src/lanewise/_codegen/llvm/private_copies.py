@@ -38,12 +38,12 @@ class OwnCopy(NamedTuple):
 
 
 def _size(w: Writer, module: Module, target: CopiedTarget) -> str:
-    owner = target.additions[0].attr.owner
+    owner = target.additions[0].address.owner
     if not isinstance(owner, Array):
         return str(target.buffer.size)
     size = str(target.dtype.size)
     for extent in owner.extents:
-        text = str(extent.attr) if extent.kind == "const" else module.names[extent]
+        text = str(extent.integer) if extent.kind == "const" else module.names[extent]
         size = w(f"mul i64 {size}, {text if extent.dtype is i64 else w(f'sext i32 {text} to i64')}")
     return size
 

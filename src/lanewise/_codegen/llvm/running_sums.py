@@ -10,7 +10,7 @@ from ..._ir.nodes import Op, Region
 
 def running_sums(body: Region) -> set[Op]:
     """Those within a parallel loop that only carry a total forward. Compensated summation is not among them."""
-    loops = [op for op in body if op.kind == "parallel" and op.attr.threads != 1]
+    loops = [op for op in body if op.kind == "parallel" and op.loop.threads != 1]
     uses = Counter(arg for op in walk(loops) for arg in op.args)
 
     def chain(value: Op, assignment: Op, depth: int) -> list[Op] | None:
@@ -18,7 +18,7 @@ def running_sums(body: Region) -> set[Op]:
         if uses[value] != 1 or not value.dtype.is_float:
             return None
         if value.kind in ("get", "load"):
-            return [] if value.attr == assignment.attr and value.args == assignment.args[:-1] else None
+            return [] if value.address == assignment.address and value.args == assignment.args[:-1] else None
         for arg in value.args[: {"add": 2, "sub": 1}.get(value.kind, 0)] if depth else ():
             if (earlier := chain(arg, assignment, depth - 1)) is not None:
                 return [*earlier, value]

@@ -73,7 +73,7 @@ class TileWalk:
         if (last := (axis.end.high - 1 - axis.begin.low) // axis.tile) <= index.dtype.high:
             tile.within(0, max(last, 0))
         body.text[tile] = position if index.dtype is i64 else body.w(f"trunc i64 {position} to i32")
-        begin = b.const(index.dtype, axis.begin.attr) if axis.begin.kind == "const" else axis.begin
+        begin = b.const(index.dtype, axis.begin.integer) if axis.begin.kind == "const" else axis.begin
         return begin if axis.tiles == 1 else b.add(b.mul(tile, axis.tile), begin).within(index.low, index.high)
 
     def _run(self, body: Body, starts: list[Op], mask: str | None) -> None:

@@ -39,7 +39,7 @@ def expression(op: Op, args: list[str], fast_math: bool, profile: Profile) -> st
     if all(arg.kind == "const" for arg in op.args):
         args = [_at_run_time(source, args[0]), *args[1:]]
     # NVIDIA's compiler gets the lowest bit of a 64-bit sum with a truth value wrong, so it is shown neither.
-    if kind == "and" and source.bits == 64 and op.args[1].attr == 1:
+    if kind == "and" and source.bits == 64 and op.args[1].number == 1:
         args = [args[0], _at_run_time(source, args[1])]
     if kind == "cast" and source is u1 and op.dtype.is_int and op.dtype.bits == 64:
         return f"{op.dtype}(select(0u, 1u, {args[0]}) ^ args.zero)"
@@ -91,7 +91,7 @@ def _comparison(op: Op, a: str, b: str, tests_for_nan: bool) -> str:
 
 def _may_be_nan(op: Op) -> bool:
     if op.kind == "const":
-        return math.isnan(op.attr)
+        return math.isnan(op.number)
     return op.kind != "cast" or op.args[0].dtype.is_float
 
 
@@ -106,7 +106,7 @@ def _integer_expression(op: Op, args: list[str]) -> str:
         case "abs":
             return narrowed(dtype, f"abs({a})") if dtype.is_signed else a
         case "shl" | "shr":
-            count = literal(u32, op.args[1].attr) if op.args[1].kind == "const" else converted(dtype, u32, b)
+            count = literal(u32, op.args[1].integer) if op.args[1].kind == "const" else converted(dtype, u32, b)
             return narrowed(dtype, f"({a} << {count})") if kind == "shl" else f"({a} >> {count})"
         case "quot" | "rem":
             if op.args[0].low >= 0 and op.args[1].low >= 0:
@@ -138,9 +138,9 @@ def _float_expression(op: Op, args: list[str], fast_math: bool) -> str:
         return f"round_{held}({args[0]})"
     exposed = _exposed_operands(op, fast_math)
     args = [_opaque(dtype, text) if position in exposed else text for position, text in enumerate(args)]
-    if kind == "div" and held is f32 and (op.attr or not fast_math or dtype is f16):
+    if kind == "div" and held is f32 and (op.must_round or not fast_math or dtype is f16):
         result = f"divide_f32({args[0]}, {args[1]})"
-    elif kind == "div" and held is f32 and not (op.args[1].kind == "const" and abs(op.args[1].attr) <= 2.0**126):
+    elif kind == "div" and held is f32 and not (op.args[1].kind == "const" and abs(op.args[1].number) <= 2.0**126):
         result = f"quick_divide({args[0]}, {args[1]})"
     elif kind in _INFIX:
         result = f"({args[0]} {_INFIX[kind]} {args[1]})"
@@ -162,10 +162,10 @@ def _exposed_operands(op: Op, fast_math: bool) -> set[int]:
     `fast_math` only those are hidden that could cancel, or swallow a NaN.
     """
     args = op.args
-    exposed = {position for position, arg in enumerate(args) if arg.kind == "const" and arg.attr == 0}
+    exposed = {position for position, arg in enumerate(args) if arg.kind == "const" and arg.number == 0}
     if op.kind in ("add", "sub") and not _terms(args[0]).isdisjoint(_terms(args[1])):
         exposed |= {0, 1} if args[0] is not args[1] else {0}
-    elif op.kind == "div" and (args[0] is args[1] or op.attr or not fast_math):
+    elif op.kind == "div" and (args[0] is args[1] or op.must_round or not fast_math):
         exposed.add(1)
     elif op.kind == "fma" and args[2].kind != "const":
         # With a negated addend, the point is the product's rounding error: it must not be shared with a rounded one.
@@ -175,7 +175,7 @@ def _exposed_operands(op: Op, fast_math: bool) -> set[int]:
 
 def _terms(op: Op, depth: int = 3) -> set[object]:
     """The values that are summed to make this one. All constants count as the same, since they would be merged."""
-    terms = {"const" if op.kind == "const" else op.attr if op.kind == "get" else op}
+    terms: set[object] = {"const" if op.kind == "const" else op.variable if op.kind == "get" else op}
     if depth and op.kind in ("add", "sub", "neg", "fma"):
         for arg in op.args[2:] if op.kind == "fma" else op.args:
             terms |= _terms(arg, depth - 1)

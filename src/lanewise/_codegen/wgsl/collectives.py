@@ -72,7 +72,7 @@ class Collectives:
         if op.kind == "block_any":
             return f"block_any({args[0]})"
         if op.kind == "block_reduce":
-            return f"{self._block_reduction(op.attr, op.dtype)}({args[0]})"
+            return f"{self._block_reduction(op.operator, op.dtype)}({args[0]})"
         if op.kind == "ballot":
             return f"ballot({args[0]})" if self._has_subgroups else converted(u1, u64, args[0])
         if not self._has_subgroups:
@@ -80,8 +80,8 @@ class Collectives:
         if op.kind == "shuffle":
             return f"shuffle_{type_name(op.dtype)}({args[0]}, bitcast<u32>({args[1]}) & (subgroup_size - 1u))"
         if op.kind == "subgroup_scan":
-            return self._scan(op.attr, op.dtype, args[0])
-        return self._reduction(op.attr, op.dtype, args[0])
+            return self._scan(op.operator, op.dtype, args[0])
+        return self._reduction(op.operator, op.dtype, args[0])
 
     def _reduction(self, operator: str, dtype: DType, x: str) -> str:
         if dtype.bits in (1, 64):

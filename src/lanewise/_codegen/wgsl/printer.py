@@ -100,7 +100,7 @@ class _Printer:
                 self._define(op, expression(op, args, self._fast_math, self._profile))
 
     def _value(self, op: Op) -> str:
-        return literal(op.dtype, op.attr) if op.kind == "const" else self._names[op]
+        return literal(op.dtype, op.number) if op.kind == "const" else self._names[op]
 
     def _name(self, op: Op) -> str:
         name = self._names[op] = f"v{len(self._names)}"
@@ -127,10 +127,10 @@ class _Printer:
         return self._variables.setdefault(variable, f"x{len(self._variables)}")
 
     def _print_get(self, op: Op) -> None:
-        self._define(op, self._variable(op.attr))
+        self._define(op, self._variable(op.variable))
 
     def _print_set(self, op: Op, value: str) -> None:
-        self._line(f"{self._variable(op.attr)} = {value};")
+        self._line(f"{self._variable(op.variable)} = {value};")
 
     def _print_if(self, op: Op, condition: str) -> None:
         with self._block(f"if {condition}", op):
@@ -141,7 +141,7 @@ class _Printer:
                 self._region(op.regions[1])
 
     def _print_for(self, op: Op, begin: str, end: str) -> None:
-        index = self._name(op.attr.indices[0])
+        index = self._name(op.loop.indices[0])
         if op.args[0].high < 0 and any(inner.kind == "load" and inner.dtype.bits == 64 for inner in walk([op])):
             begin = f"{begin} ^ {op.args[0].dtype}(args.zero)"  # NVIDIA's compiler has lost updates in unrolling this
         with self._block(f"for (var {index} = {begin}; {index} < {end}; {index}++)", op):
@@ -174,15 +174,15 @@ class _Printer:
         self._define(op, "has_iteration")
 
     def _print_call(self, op: Op, *args: str) -> None:
-        call = f"{self._callees[op.attr]}({', '.join(args)})"
-        if op.attr.results:
+        call = f"{self._callees[op.function]}({', '.join(args)})"
+        if op.function.results:
             self._define(op, call)
         else:
             self._line(f"{call};")
             self._names[op] = ""
 
     def _print_pick(self, op: Op, call: str) -> None:
-        self._define(op, f"{call}.r{op.attr}")
+        self._define(op, f"{call}.r{op.position}")
 
     # The grid-stride loop
 
@@ -191,7 +191,7 @@ class _Printer:
 
         So there is no division in the loop, and no count of iterations that could need 64 bits.
         """
-        indices = op.attr.indices
+        indices = op.loop.indices
         for axis, (index, begin, end) in enumerate(zip(indices, bounds[::2], bounds[1::2])):
             # Through variables, since WGSL refuses constant bounds whose difference wraps or is a zero divisor.
             self._line(f"var begin{axis} = {begin};")
@@ -247,7 +247,7 @@ class _Printer:
     # Memory
 
     def _access(self, op: Op, args: list[str]) -> None:
-        address, (_, guard, *operands) = op.attr, args
+        address, (_, guard, *operands) = op.address, args
         index = self._index(op)
         if address.buffer.space == "local":
             self._access_local(op, index, guard, operands)
@@ -279,7 +279,7 @@ class _Printer:
         view, whole = self._views[vectors_of(run)], f"vector{len(self._names)}"
         vector = f"{view.name}[{self._index(op)} / {view.width}u]"
         if op.kind == "store":
-            words = ", ".join(to_bits(op.attr.dtype, self._value(member.args[2])) for member in run.members)
+            words = ", ".join(to_bits(op.address.dtype, self._value(member.args[2])) for member in run.members)
             self._guarded(guard, f"{vector} = {view.element_type}({words});")
             return
         self._line(
@@ -289,20 +289,20 @@ class _Printer:
             self._define(member, from_bits(member.dtype, f"{whole}[{position}]"))
 
     def _index(self, op: Op) -> str:
-        index, buffer, size = op.args[0], op.attr.buffer, op.attr.dtype.size
-        text = index.attr if index.kind == "const" else converted(index.dtype, u32, self._value(index))
+        index, buffer, size = op.args[0], op.address.buffer, op.address.dtype.size
+        text = index.integer if index.kind == "const" else converted(index.dtype, u32, self._value(index))
         if buffer in self._numbers:
             return relocatable(self._numbers[buffer], size, text)
         if index.kind == "const":  # WGSL refuses a constant index past the end of an array of fixed size
-            return literal(u32, min(u32(index.attr), max(0, buffer.size // size - 1)))
-        return text
+            return literal(u32, min(u32(index.integer), max(0, buffer.size // size - 1)))
+        return str(text)
 
     def _guarded(self, guard: str, statement: str) -> None:
         self._line(statement if guard == "true" else f"if {guard} {{ {statement} }}")
 
     def _access_local(self, op: Op, index: str, guard: str, operands: list[str]) -> None:
-        dtype, operator = op.attr.dtype, op.attr.operator
-        element = f"{self._locals.setdefault(op.attr.buffer, f'local{len(self._locals)}')}[{index}]"
+        dtype, operator = op.address.dtype, op.address.operator
+        element = f"{self._locals.setdefault(op.address.buffer, f'local{len(self._locals)}')}[{index}]"
         if op.kind != "store":
             self._define(op, element if guard == "true" else f"select({literal(dtype, dtype(0))}, {element}, {guard})")
         if op.kind == "store" or operator == "exchange":

@@ -82,4 +82,4 @@ def _entry(task: CpuTask, program: Program) -> CpuEntry:
         return CpuEntry(task.lanes)
     extents = extents_in_python(task.tiling.loop, parameter_names(program))
     units = " * ".join(f"-(-{extent} // {axis.tile})" for extent, axis in zip(extents, task.tiling.outer))
-    return CpuEntry(task.lanes, units, task.work, task.tiling.loop.attr.threads, task.has_own_threads)
+    return CpuEntry(task.lanes, units, task.work, task.tiling.loop.loop.threads, task.has_own_threads)

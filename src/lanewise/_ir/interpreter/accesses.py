@@ -6,9 +6,10 @@ import math
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from ..analysis import operator_of
 from ..bounds import alignment
 from ..dtypes import DType
-from ..nodes import SLACK, Address, Array, Buffer, Op, Variable, Window
+from ..nodes import SLACK, Address, Array, Buffer, Op, Span, Variable, Window
 from ..target import Capabilities
 from .faults import UNDEFINED, InterpreterError
 from .memory import Memory, Storage
@@ -74,12 +75,12 @@ class Accesses:
         """Gives the old value."""
         if op.kind in ("load", "store", "atomic"):
             if not defined(args[1]):
-                return _zero(op.attr.dtype)
-            if op.kind == "load" and self._is_harmless(op.attr, args[0]):
+                return _zero(op.address.dtype)
+            if op.kind == "load" and self._is_harmless(op.address, args[0]):
                 return UNDEFINED
             cell, operands = self._addressed(op, defined(args[0]), scope), args[2:]
         else:
-            place = op.attr.place
+            place: Any = op.access.place  # a field's `Leaf` is defined in a package above this one
             writes = op.kind != "read"
             if not writes and UNDEFINED in args:
                 return UNDEFINED
@@ -91,8 +92,8 @@ class Accesses:
                 return _zero(place.dtype) if place.is_sparse else UNDEFINED
             cell = found
         old = cell.load()
-        if op.attr.operator:
-            cell.store(updated(op.attr.operator, op.dtype, old, operands))
+        if operator := operator_of(op):
+            cell.store(updated(operator, op.dtype, old, operands))
         elif operands:
             cell.store(operands[0])
         return old
@@ -108,7 +109,7 @@ class Accesses:
         return excess > 0 and (self._capabilities.has_safe_loads or excess <= slack)
 
     def _addressed(self, op: Op, index: int, scope: Scope) -> _Entry | _Bytes:
-        buffer, dtype, owner = op.attr.buffer, op.attr.dtype, op.attr.owner
+        buffer, dtype, owner = op.address.buffer, op.address.dtype, op.address.owner
         if op not in self._alignments:
             self._alignments[op] = alignment(op.args[0])
         if index % self._alignments[op]:
@@ -118,9 +119,8 @@ class Accesses:
             raise OutOfBoundsError(f"the index {index} is outside the buffer {buffer.name}")
         # A read of a field or an array at an index out of range may find any other element.
         if isinstance(cell, _Bytes) and (op.kind != "load" or isinstance(owner, Window)):
-            if not 0 <= index - getattr(owner, "start", 0) < getattr(owner, "length", math.inf):
-                if buffer.space == "device":
-                    raise OutOfBoundsError(f"the index {index} is outside {owner.name}")
+            if buffer.space == "device" and isinstance(owner, Span) and not 0 <= index - owner.start < owner.length:
+                raise OutOfBoundsError(f"the index {index} is outside {owner.name}")
             # A collection clears a pool's blocks through a window, whoever owns their bytes.
             clears = buffer.is_pool and not buffer.is_tables and isinstance(owner, Window)
             if not (buffer.overlaps or clears) and self._owners.setdefault(cell[:2], owner) is not owner:

@@ -85,18 +85,18 @@ class Launch:
         self._numbers = {op: number for number, op in enumerate(ops)}
         loop = next((op for op in body if op.kind in PARALLEL_LOOPS), None)
         #: One thread promises serial order.
-        self._is_serial = loop is None or loop.attr.in_order or (loop.attr.threads == 1 and not simt)
+        self._is_serial = loop is None or loop.loop.in_order or (loop.loop.threads == 1 and not simt)
         if loop is None or self._is_serial:
             self.block_size = self.grid_size = 1
-        elif loop.attr.waits:  # the threads of one block would wait for each other to reconverge
+        elif loop.loop.waits:  # the threads of one block would wait for each other to reconverge
             self.block_size, self.grid_size = 1, interpreter.block_size * interpreter.grid_size
         else:
-            self.block_size, self.grid_size = loop.attr.block_dim or interpreter.block_size, interpreter.grid_size
+            self.block_size, self.grid_size = loop.loop.block_dim or interpreter.block_size, interpreter.grid_size
         self.in_lockstep = interpreter.order == "lockstep" and not self._is_serial
         #: Whether threads compute what the program would not have, so that a false claim gives only an undefined value.
         self.speculates = any(op.kind == "has_iteration" for op in walk(body))
         # In a parallel loop, a write does not bring back a block that the loop has deactivated.
-        freed = {op.attr for op in ops if loop and op.kind == "deactivate" and op.attr.kind in ("pointer", "hash")}
+        freed = {op.node for op in ops if loop and op.kind == "deactivate" and op.node.kind in ("pointer", "hash")}
         self.accesses = Accesses(self.memory, interpreter.no_activate | freed, interpreter.capabilities)
         self.shared: list[dict[Buffer, dict[int, Any]]] = [{} for _ in range(self.grid_size)]
         self._iterations: tuple[list[int], list[tuple[int, ...]], list[int]] | None = None
@@ -115,7 +115,7 @@ class Launch:
         """The indices of each, and the order of their groups. The first thread to come here settles them."""
         if self._iterations is None:
             if loop.kind == "cells":
-                indices = self.memory.trees.active_cells(loop.attr.node)
+                indices = self.memory.trees.active_cells(loop.loop.visited)
                 indices = indices if self.simt and not self._is_serial else sorted(indices)
             else:
                 axes = list(map(range, bounds[::2], bounds[1::2]))
@@ -195,5 +195,5 @@ def _in_subgroup(op: Op, lanes: dict[int, Sequence[Any]], own: int) -> Any:
 def _combined(op: Op, values: list[Any]) -> Any:
     total = values[0]
     for value in values[1:]:
-        total = evaluate(op.attr, op.dtype, op.dtype, (total, value))
+        total = evaluate(op.operator, op.dtype, op.dtype, (total, value))
     return total

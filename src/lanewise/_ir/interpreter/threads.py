@@ -43,7 +43,7 @@ class Values(dict[Op, Any]):
         self._params = params
 
     def __missing__(self, op: Op) -> Any:
-        value = op.attr if op.kind == "const" else self._params.get(op, self._params.get(op.attr))
+        value = op.number if op.kind == "const" else self._params.get(op, self._params.get(op.param_name))
         if value is None:
             raise InterpreterError(f"{op} {op.attr or ''} has no value")
         check_range(op, value)
@@ -108,7 +108,7 @@ class Thread:
 
     def _is_shared(self, op: Op) -> bool:
         if op.kind in ("get", "set"):
-            return self._outer is not None and op.attr in self._outer.variables
+            return self._outer is not None and op.variable in self._outer.variables
         return op.kind in _ACCESSES or op.kind in _ON_CELLS
 
     def _define(self, op: Op, value: Any) -> None:
@@ -134,7 +134,7 @@ class Thread:
     def _other_value(self, op: Op, args: list[Any]) -> Any:
         kind, launch = op.kind, self._launch
         if kind == "get":
-            return self.holder(op.attr)[op.attr]
+            return self.holder(op.variable)[op.variable]
         if kind in _ACCESSES:
             return launch.accesses.make(op, args, self)
         if kind in _ON_CELLS:
@@ -143,40 +143,40 @@ class Thread:
             return self._queries[kind]
         match kind:
             case "set":
-                self.holder(op.attr)[op.attr] = args[0]
+                self.holder(op.variable)[op.variable] = args[0]
             case "pick":
-                return args[0][op.attr]
+                return args[0][op.position]
             case "random":  # not the numbers that lowering makes, but as independent of the order of iterations
                 self._stream[0] += 1
                 return random.Random(repr(self._stream)).getrandbits(32)
             case "print":
-                launch.memory.printed.append((op.attr, tuple(map(defined, args))))
+                launch.memory.printed.append((op.message, tuple(map(defined, args))))
             case "check":
                 if not defined(args[0]):
-                    if not op.attr.line:
-                        raise CheckFailedError(op.attr)
+                    if not op.message.line:
+                        raise CheckFailedError(op.message)
                     launch.memory.has_warned = True
             case _:  # `offset_of` and `block_of` need a layout, which only lowering knows, and `drain` needs a host
                 raise NotImplementedError(f"The interpreter cannot run `{kind}`.")
         return None
 
     def _on_cell(self, op: Op, cell: tuple[int, ...]) -> int | None:
-        self._launch.memory.has_warned |= op.kind in ("activate", "append") and not is_inside(op.attr, cell)
-        result = getattr(self._launch.memory.trees, op.kind)(op.attr, cell)
+        self._launch.memory.has_warned |= op.kind in ("activate", "append") and not is_inside(op.node, cell)
+        result = getattr(self._launch.memory.trees, op.kind)(op.node, cell)
         if result is None and op.kind == "append":
-            raise CheckFailedError(f"a list of {op.attr.name} is full")
+            raise CheckFailedError(f"a list of {op.node.name} is full")
         return result and int(result)
 
     def _call(self, op: Op, args: list[Any]) -> Generator[Pause, Any, list[Any]]:
         caller = self._frame, self._outer, self.values
         self._frame, self._outer = Frame(Values(self._launch.params)), None
         self.values = self._frame.values
-        for param, value in zip(op.attr.params, args):
+        for param, value in zip(op.function.params, args):
             self._define(param, value)
         self._position.append(self._launch.number_of(op))
-        yield from self.run(op.attr.body)
+        yield from self.run(op.function.body)
         self._position.pop()
-        results = [self.values[result] for result in op.attr.body[-1].args]
+        results = [self.values[result] for result in op.function.body[-1].args]
         self._frame, self._outer, self.values = caller
         return results
 
@@ -194,7 +194,7 @@ class Thread:
         index = args[0] if args else 0
         while not args or index < args[1]:
             if args:
-                self._define(op.attr.indices[0], index)
+                self._define(op.loop.indices[0], index)
             self._launch.count_iterations(1)
             leaving = yield from self.run(op.regions[0])
             if leaving and leaving.kind == "break":
@@ -213,8 +213,8 @@ class Thread:
             if launch.simt:
                 self._queries |= {"block_id": group, "grid_size": len(groups)}
             if number < len(iterations) or launch.speculates:
-                indices = iterations[number] if number < len(iterations) else [UNDEFINED] * len(op.attr.indices)
-                for index, value in zip(op.attr.indices, indices):
+                indices = iterations[number] if number < len(iterations) else [UNDEFINED] * len(op.loop.indices)
+                for index, value in zip(op.loop.indices, indices):
                     self._define(index, value)
                 self._stream = [0, *indices]
                 yield from self.run(op.regions[0])

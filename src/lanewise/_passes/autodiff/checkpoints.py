@@ -77,7 +77,7 @@ class Checkpoints:
 
     def _enter(self, trip: Op) -> None:
         if self._loop.kind == "for":
-            (index,) = self._loop.attr.indices
+            (index,) = self._loop.loop.indices
             value = self._b.add(self._begin, trip)
             # The range holds only within the loop, so it must not be recorded on a value from outside.
             self._replay.values[index] = value if value is self._begin else value.within(index.low, index.high)

@@ -61,10 +61,10 @@ class _Forward(Rewriter):
         return result
 
     def on_deactivate(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        for leaf in leaves_beneath(op.attr, self._dual_places):
+        for leaf in leaves_beneath(op.node, self._dual_places):
             dual = self._dual_places.get(leaf)
-            if isinstance(dual, Leaf) and op.attr not in dual.node.path:  # or else it goes with the cell
-                zero_beneath(self.b, op.attr, args, leaf, dual)
+            if isinstance(dual, Leaf) and op.node not in dual.node.path:  # or else it goes with the cell
+                zero_beneath(self.b, op.node, args, leaf, dual)
         return self.copy(op, args)
 
     def _differential(self, op: Op, args: tuple[Op, ...], result: Op) -> Op:
@@ -72,7 +72,7 @@ class _Forward(Rewriter):
         if op.kind == "select":
             return b.select(args[0], self._dual(op.args[1]), self._dual(op.args[2]))
         if op.kind == "shuffle" or (
-            op.kind in ("subgroup_reduce", "subgroup_scan", "block_reduce") and op.attr == "add"
+            op.kind in ("subgroup_reduce", "subgroup_scan", "block_reduce") and op.operator == "add"
         ):
             return b.emit(op.kind, op.dtype, (self._dual(op.args[0]), *args[1:]), op.attr)
         if op.kind not in RULES:
@@ -85,7 +85,7 @@ class _Forward(Rewriter):
 
     def _access(self, op: Op, args: tuple[Op, ...], result: Op | None) -> None:
         b = self.b
-        dual = self._dual_place(op.attr if op.kind in ("get", "set") else op.attr.place)
+        dual = self._dual_place(op.variable if op.kind in ("get", "set") else op.access.place)
         if dual is None:
             return
         at = args[: dual.rank]
@@ -100,7 +100,7 @@ class _Forward(Rewriter):
 
     def _update(self, op: Op, dual: Place, args: tuple[Op, ...], old: Op) -> Op:
         """Gives the dual of the old value."""
-        b, (place, operator), operand = self.b, op.attr, op.args[-1]
+        b, (place, operator), operand = self.b, op.access, op.args[-1]
         at = args[: dual.rank]
         is_local_array = isinstance(place, Window) and is_private(place)
         if operator in RULES and (self._owned is None or is_local_array or place in self._owned):

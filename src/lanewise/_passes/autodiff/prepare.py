@@ -41,9 +41,9 @@ class _Scalarising(Rewriter):
     def _find_homes(self, region: Region, outer: tuple[Region, ...]) -> None:
         path = (*outer, region)
         for op in region:
-            if op.kind in ("read", "write", "update") and _is_local_array(op.attr.place):
-                home = self._homes.get(op.attr.place, path)
-                self._homes[op.attr.place] = tuple(a for a, b in zip(home, path) if a is b)
+            if op.kind in ("read", "write", "update") and _is_local_array(op.access.place):
+                home = self._homes.get(op.access.place, path)
+                self._homes[op.access.place] = tuple(a for a, b in zip(home, path) if a is b)
             for inner in op.regions:
                 self._find_homes(inner, path)
 
@@ -70,16 +70,16 @@ class _Scalarising(Rewriter):
             self.b.set(element, self.b.select(chosen, value, self.b.get(element)))
 
     def on_read(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        return self._element(op.attr.place, *args) if op.attr.place in self._elements else self.copy(op, args)
+        return self._element(op.access.place, *args) if op.access.place in self._elements else self.copy(op, args)
 
     def on_write(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        if op.attr.place not in self._elements:
+        if op.access.place not in self._elements:
             return self.copy(op, args)
-        self._assign(op.attr.place, *args)
+        self._assign(op.access.place, *args)
         return None
 
     def on_update(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        place, operator = op.attr
+        place, operator = op.access
         if isinstance(place, Variable) and self._is_serial:
             old = self.b.get(place)
             self.b.set(place, self.b.op(operator, old, *args))
@@ -91,13 +91,13 @@ class _Scalarising(Rewriter):
         return old
 
     def on_parallel(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        if op.attr.threads != 1:
+        if op.loop.threads != 1:
             return self.copy(op, args)
         # One thread promises serial order, which the gradient must then reverse.
-        like = dataclasses.replace(op.attr, threads=None, block_dim=None)
+        like = dataclasses.replace(op.loop, threads=None, block_dim=None)
         self._is_serial = True
         with ExitStack() as nest:
-            for axis, index in enumerate(op.attr.indices):
+            for axis, index in enumerate(op.loop.indices):
                 (self.values[index],) = nest.enter_context(self.b.loop("for", args[2 * axis : 2 * axis + 2], like))
             self.rewrite(op.regions[0])
         self._is_serial = False

@@ -29,12 +29,12 @@ def no_derivative(op: Op) -> str:
     if op.kind == "bitcast":
         return "ti.bit_cast has no derivative, and this float is made from the bits of one that has"
     if op.kind == "update":
-        return f"this atomic {op.attr.operator} on {op.attr.place.name} has no derivative"
+        return f"this atomic {op.access.operator} on {op.access.place.name} has no derivative"
     return f"the operation {op.kind} has no derivative"
 
 
 def prune_or_refuse(body: Region) -> Region:
     for op in walk(prune(body)):
         if op.kind == "refusal":
-            raise refused(op, op.attr)
+            raise refused(op, str(op.attr))
     return body

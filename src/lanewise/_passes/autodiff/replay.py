@@ -67,7 +67,7 @@ class Replay:
         return uses, assigned
 
     def value(self, op: Op) -> Op:
-        return self.b.const(op.dtype, op.attr) if op.kind == "const" else self.values.get(op, op)
+        return self.b.const(op.dtype, op.number) if op.kind == "const" else self.values.get(op, op)
 
     def args(self, op: Op) -> tuple[Op, ...]:
         return tuple([self.value(arg) for arg in op.args])
@@ -120,7 +120,7 @@ class Replay:
         if target is not None and op.kind == "set":
             self.b.set(target, *args)
         elif target is not None and op.kind == "update":
-            self.b.update(op.attr.operator, target, *args)
+            self.b.update(op.access.operator, target, *args)
         if op.dtype is void:
             return None
         reason = f"the gradient needs the value of {variable.name} here, while other iterations are changing it"
@@ -151,7 +151,7 @@ class Replay:
         counter = b.variable("trips", b.const(op.args[0].dtype if op.args else i32, 0))
         with b.loop("for", self.args(op)) if op.args else b.inside(b.emit("loop", void, (), None, []).regions[0]) as at:
             if op.args:
-                self.values[op.attr.indices[0]] = at[0]
+                self.values[op.loop.indices[0]] = at[0]
             end = self.trip(op, holders)
             if last_trip is not None:
                 b.set(counter, b.add(b.get(counter), 1))
@@ -169,9 +169,9 @@ class Replay:
 
     @contextmanager
     def parallel_loop(self, op: Op, shared: dict[Variable, Variable | None]) -> Iterator[None]:
-        indices = tuple(Op("index", index.dtype).within(index.low, index.high) for index in op.attr.indices)
-        self.values.update(zip(op.attr.indices, indices))
-        loop = self.b.emit(op.kind, void, self.args(op), dataclasses.replace(op.attr, indices=indices), [])
+        indices = tuple(Op("index", index.dtype).within(index.low, index.high) for index in op.loop.indices)
+        self.values.update(zip(op.loop.indices, indices))
+        loop = self.b.emit(op.kind, void, self.args(op), dataclasses.replace(op.loop, indices=indices), [])
         self.shared = shared
         with self.b.inside(loop.regions[0]):
             yield

@@ -83,9 +83,9 @@ class _Reversal:
         if op.kind in ("barrier", "subgroup_barrier", "fence"):
             b.emit(op.kind, void, (), op.attr)
         elif op.kind == "deactivate":
-            for leaf in leaves_beneath(op.attr, self._gradients):
+            for leaf in leaves_beneath(op.node, self._gradients):
                 if isinstance(gradient := self._gradients.get(leaf), Leaf):
-                    zero_beneath(b, op.attr, self.replay.args(op), leaf, gradient)
+                    zero_beneath(b, op.node, self.replay.args(op), leaf, gradient)
         elif op.kind == "call" and op in self._varying:
             raise refused(op, no_derivative(op))
         elif seed is None:
@@ -95,7 +95,7 @@ class _Reversal:
             for position, arg in enumerate(op.args):
                 if self._varies(arg):
                     self._add(arg, b.cast(chain(b, op.kind, position, seed, self.replay.values[op], args), arg.dtype))
-        elif op.kind == "subgroup_reduce" and op.attr == "add":
+        elif op.kind == "subgroup_reduce" and op.operator == "add":
             self._add(op.args[0], b.emit(op.kind, op.dtype, (seed,), op.attr))
         else:
             raise refused(op, no_derivative(op))
@@ -128,7 +128,7 @@ class _Reversal:
             self._update(op, adjoint, at)
 
     def _update(self, op: Op, adjoint: Place, at: tuple[Op, ...]) -> None:
-        b, (place, operator), operand = self.b, op.attr, op.args[-1]
+        b, (place, operator), operand = self.b, op.access, op.args[-1]
         value = self.replay.value(operand)
         if operator == "add":
             if self._varies(operand):

@@ -48,12 +48,12 @@ class _Tallying(Rewriter):
         self.tallies: dict[SparseLoop, Window] = {}
 
     def on_cells(self, op: Op, args: tuple[Op, ...]) -> None:
-        self._loop = op if op.attr.node.is_sparse else None
+        self._loop = op if op.loop.visited.is_sparse else None
         self.copy(op, args)
         self._loop = None
 
     def on_write(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        if self._loop and self._matters(op, self._loop.attr.node) and not self.b.recall("tallied"):
+        if self._loop and self._matters(op, self._loop.loop.visited) and not self.b.recall("tallied"):
             self.b.remember("tallied", True)
             self._count(self._loop)
         return self.copy(op, args)
@@ -61,19 +61,19 @@ class _Tallying(Rewriter):
     on_update = on_write
 
     def _matters(self, op: Op, node: Node) -> bool:
-        place, varies = op.attr.place, op.args[-1] in self._varying
+        place, varies = op.access.place, op.args[-1] in self._varying
         if place not in self._gradients:
             return varies and isinstance(place, Variable)
         # A cell that the loop skipped held a constant already, so filling a sparse field may come before activating it.
         is_own = isinstance(place, Leaf) and node in place.node.path
-        return varies or (op.attr.operator != "add" and not is_own)
+        return varies or (op.access.operator != "add" and not is_own)
 
     def _count(self, op: Op) -> None:
-        b, loop = self.b, SparseLoop(op.attr.node, op.where)
+        b, loop = self.b, SparseLoop(op.loop.visited, op.where)
         if loop not in self.tallies:
             self.tallies[loop] = Window("tally", u32, Tally("tally", u32.size, "argument", loop=loop), 0, 1)
         mixed = b.const(u32, 1)
-        for index in op.attr.indices:
+        for index in op.loop.indices:
             mixed = b.mul(b.add(mixed, b.cast(self.value(index), u32)), _GOLDEN_RATIO)
             mixed = b.op("xor", mixed, b.op("shr", mixed, 15))
         b.update("add", self.tallies[loop], b.const(i32, 0), b.op("or", mixed, 1))

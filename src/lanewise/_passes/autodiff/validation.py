@@ -46,7 +46,7 @@ class _Marking(Rewriter):
         super().__init__()
         self._gradients = gradients
         # A read hands its very attribute on to its copies, which tells which one they stand for.
-        self._repeated = {id(op.attr) for op in walk(gradient) if op.kind == "read"}
+        self._repeated = {id(op.access) for op in walk(gradient) if op.kind == "read"}
         self.marks: dict[Leaf | Array, Array] = {}
 
     def _marks_of(self, place: Leaf | Array) -> Array:
@@ -82,10 +82,10 @@ class _Marking(Rewriter):
         return inside, (flat,)
 
     def on_read(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        if id(op.attr) in self._repeated and isinstance(op.attr.place, Leaf | Array):
-            inside, at = self._locate(op.attr.place, args)
+        if id(op.access) in self._repeated and isinstance(op.access.place, Leaf | Array):
+            inside, at = self._locate(op.access.place, args)
             with self.b.when(inside):
-                self.b.write(self._marks_of(op.attr.place), *at, self.b.const(i32, _NEEDED))
+                self.b.write(self._marks_of(op.access.place), *at, self.b.const(i32, _NEEDED))
         return self.copy(op, args)
 
     def _check(self, op: Op, place: Leaf | Array, at: tuple[Op, ...], contends: bool = False) -> None:
@@ -103,15 +103,16 @@ class _Marking(Rewriter):
                 b.write(marks, *at, b.const(i32, _CONTESTED))
 
     def on_write(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        result, place = self.copy(op, args), op.attr.place
+        result, place = self.copy(op, args), op.access.place
         if isinstance(place, Leaf | Array):
-            self._check(op, place, args[: place.rank], op.attr.operator in ("min", "max") and place in self._gradients)
+            is_extreme = op.access.operator in ("min", "max")
+            self._check(op, place, args[: place.rank], is_extreme and place in self._gradients)
         return result
 
     on_update = on_write
 
     def on_deactivate(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        for leaf in leaves_beneath(op.attr, self._gradients):
-            with each_scalar(self.b, op.attr, args, leaf, leaf) as at:
+        for leaf in leaves_beneath(op.node, self._gradients):
+            with each_scalar(self.b, op.node, args, leaf, leaf) as at:
                 self._check(op, leaf, at)
         return self.copy(op, args)

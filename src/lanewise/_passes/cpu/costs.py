@@ -37,7 +37,7 @@ def _llvm_can_widen(loop: Op) -> bool:
     ops = list(walk(loop.regions[0]))
     if loop.kind != "for" or any(op.kind in ("for", "loop", "break", "atomic") for op in ops):
         return False
-    strides = strides_of(loop.regions[0], loop.attr.indices[0], {op.attr for op in ops if op.kind == "set"})
+    strides = strides_of(loop.regions[0], loop.loop.indices[0], {op.variable for op in ops if op.kind == "set"})
     return all(strides.get(op.args[0], 0) <= 4 for op in ops if op.kind in ("load", "store"))
 
 
@@ -45,7 +45,7 @@ class _Estimate:
     """Each method gives the cycles for one iteration of the parallel loop: alone, and side by side."""
 
     def __init__(self, body: Region, loop: Op, lane_index: Op, width: int) -> None:
-        self._uniformity, self._width = Uniformity(body, loop.attr.indices), width
+        self._uniformity, self._width = Uniformity(body, loop.loop.indices), width
         self._strides = strides_of(body, lane_index, self._uniformity.varying)
 
     def region(self, region: Region) -> tuple[float, float]:
@@ -58,7 +58,7 @@ class _Estimate:
                 costs = self._branch(op) if op.kind == "if" else self._loop(op)
             elif op.kind in ("load", "store", "atomic") and self._strides.get(op.args[0], 0) > _NEAR:
                 base, offset = split_constant(op.args[0])
-                reached.add((op.kind, op.attr.buffer, base, offset // 4))
+                reached.add((op.kind, op.address.buffer, base, offset // 4))
             alone, together = alone + costs[0], together + costs[1]
         return alone, together + _SCATTERED * len(reached)
 
@@ -73,7 +73,7 @@ class _Estimate:
         if op.kind == "loop" or any(self._strides.get(bound) == math.inf for bound in op.args):
             return _UNEVEN_TRIPS * alone + _MISPREDICTION, _UNEVEN_TRIPS * together * _WAITING
         is_known = all(bound.kind == "const" for bound in op.args)
-        trips = max(1, op.args[1].attr - op.args[0].attr) if is_known else _UNKNOWN_TRIPS
+        trips = max(1, op.args[1].integer - op.args[0].integer) if is_known else _UNKNOWN_TRIPS
         if trips >= 2 * self._width and _llvm_can_widen(op):
             alone *= _WAITING * _VECTOR / self._width
         return trips * alone, trips * together
@@ -84,13 +84,13 @@ def best_lane_axis(body: Region, loop: Op, width: int) -> int:
     accesses = [op.args[0] for op in walk(loop.regions[0]) if op.kind in ("load", "store", "atomic")]
 
     def scattered(axis: int) -> int:
-        strides = strides_of(body, loop.attr.indices[axis], set())
+        strides = strides_of(body, loop.loop.indices[axis], set())
         return sum(strides.get(index, 0) > _NEAR for index in accesses)
 
     def is_long(begin: Op, end: Op) -> bool:
-        return not begin.kind == end.kind == "const" or end.attr - begin.attr >= width
+        return not begin.kind == end.kind == "const" or end.integer - begin.integer >= width
 
-    last = len(loop.attr.indices) - 1
+    last = len(loop.loop.indices) - 1
     if last == 0 or not (at_last := scattered(last)):
         return last
     others = [(scattered(axis), axis) for axis in range(last) if is_long(*loop.args[2 * axis : 2 * axis + 2])]
@@ -112,7 +112,7 @@ def work_of(region: Region) -> int:
         trips = 1
         if op.kind in ("for", "loop"):
             known = op.args and all(bound.kind == "const" for bound in op.args)
-            trips = max(1, op.args[1].attr - op.args[0].attr) if known else 256
+            trips = max(1, op.args[1].integer - op.args[0].integer) if known else 256
         total += 24 if op.kind in ("call", "atomic") else 3 if op.kind in ("load", "store") else 1
         total += trips * sum(map(work_of, op.regions))
     return min(total, 1 << 20)

@@ -31,7 +31,7 @@ def copied_targets(accesses: Accesses) -> list[CopiedTarget]:
     for found in accesses:
         if not found.only_accumulated("add") or (isinstance(found.place, Array) and found.place.strides):
             continue
-        buffer, dtype = found.ops[0].attr[:2]
+        buffer, dtype = found.ops[0].address[:2]
         if dtype.bits >= 32 and is_global_access(found.ops[0]) and all(op.args[0].dtype is i32 for op in found.ops):
             targets.setdefault((buffer, dtype), CopiedTarget(buffer, dtype, [])).additions += found.ops
     return sorted(targets.values(), key=lambda target: -len(target.additions))[:MOST_TARGETS]

@@ -56,26 +56,26 @@ class CpuTask(Task):
             return f"blocks of {self.block_size} in subgroups of {self.lanes} lanes"
         tile = "x".join(str(axis.tile) for axis in Tiling(loop, self.lanes).axes)
         lanes = f"{self.lanes} lanes as a tile of {tile}" if self.lanes > 1 else "one iteration at a time"
-        return f"{lanes}, on up to {loop.attr.threads or 'all'} threads"
+        return f"{lanes}, on up to {loop.loop.threads or 'all'} threads"
 
 
 def _is_ordered(task: Task, loop: Op, options: Options) -> bool:
     """Serial order is promised with one thread, and makes printed lines easier to follow."""
-    prints = any(op.kind == "store" and op.attr.buffer is OUTPUT for op in walk_calls(task.body))
-    return prints or 1 in (loop.attr.threads, options.cpu_max_num_threads)
+    prints = any(op.kind == "store" and op.address.buffer is OUTPUT for op in walk_calls(task.body))
+    return prints or 1 in (loop.loop.threads, options.cpu_max_num_threads)
 
 
 def choose_lane_axis(task: Task, compilation: Compilation) -> Task:
     """Makes the axis that suits the lanes the loop's last."""
     loop = task.loop
-    if loop is None or task.simt or loop.attr.waits or _is_ordered(task, loop, compilation.options):
+    if loop is None or task.simt or loop.loop.waits or _is_ordered(task, loop, compilation.options):
         return task
-    best, axes = best_lane_axis(task.body, loop, 8), range(len(loop.attr.indices))
+    best, axes = best_lane_axis(task.body, loop, 8), range(len(loop.loop.indices))
     if best == axes[-1]:
         return task
     order = sorted(axes, key=lambda axis: axis == best)
     bounds = tuple(bound for axis in order for bound in loop.args[2 * axis : 2 * axis + 2])
-    attr = replace(loop.attr, indices=tuple(loop.attr.indices[axis] for axis in order))
+    attr = replace(loop.loop, indices=tuple(loop.loop.indices[axis] for axis in order))
     turned = Op(loop.kind, loop.dtype, bounds, attr, loop.regions, loop.where)
     return replace(task, body=[turned if op is loop else op for op in task.body])
 
@@ -85,14 +85,14 @@ def _waits_on_itself(task: Task, loop: Op) -> bool:
     ops = list(walk(task.body))
     if len(ops) > _SMALL or any(op.kind == "call" for op in ops):
         return False
-    if any(op.kind == "store" and op.attr.buffer.space == "local" for op in ops):
+    if any(op.kind == "store" and op.address.buffer.space == "local" for op in ops):
         return False  # a stack for each lane makes it wait on gathers, and twice the lanes only idle more
-    return any(op.kind in ("for", "loop") for op in Uniformity(task.body, loop.attr.indices).divergent)
+    return any(op.kind in ("for", "loop") for op in Uniformity(task.body, loop.loop.indices).divergent)
 
 
 def _lanes(task: Task, options: Options, processor: Processor) -> int:
     loop = task.loop
-    if loop is None or loop.attr.waits:
+    if loop is None or loop.loop.waits:
         return 1
     if task.simt:
         return options.cpu_lanes or 32
@@ -102,7 +102,7 @@ def _lanes(task: Task, options: Options, processor: Processor) -> int:
     width = 16 if processor.has("avx512f") else 8
     extents = [axis.extent for axis in Tiling(loop, 1).axes]
     is_short = None not in extents and math.prod(extent or 0 for extent in extents) < width
-    buffers = {op.attr.buffer for op in walk_calls(task.body) if op.kind == "store"}
+    buffers = {op.address.buffer for op in walk_calls(task.body) if op.kind == "store"}
     is_deep = width * sum(buffer.size for buffer in buffers if buffer.space == "local") > _STACK
     if is_short or is_deep or _is_ordered(task, loop, options):
         return 1
@@ -114,7 +114,7 @@ def _lanes(task: Task, options: Options, processor: Processor) -> int:
 
 def choose_lanes(processor: Processor, task: Task, compilation: Compilation) -> CpuTask:
     loop, options = task.loop, compilation.options
-    block_size = (loop.attr.block_dim or options.default_cpu_block_dim) if loop and task.simt else 0
+    block_size = (loop.loop.block_dim or options.default_cpu_block_dim) if loop and task.simt else 0
     return CpuTask(**vars(task), lanes=_lanes(task, options, processor), block_size=block_size)
 
 
@@ -138,6 +138,6 @@ def share_out(task: CpuTask, compilation: Compilation) -> CpuTask:
         tiling=tiling,
         work=tiling.nested_tiles * (work_of(loop.regions[0]) + 2),
         has_two_bodies=sum(1 for _ in walk(task.body)) <= _SMALL_BODY,
-        has_own_threads=loop.attr.waits and compilation.options.cpu_max_num_threads != 1,
-        private_copies=() if task.simt or loop.attr.waits else copied_targets(accesses),
+        has_own_threads=loop.loop.waits and compilation.options.cpu_max_num_threads != 1,
+        private_copies=() if task.simt or loop.loop.waits else copied_targets(accesses),
     )

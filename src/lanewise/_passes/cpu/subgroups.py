@@ -63,7 +63,7 @@ class _Blocks(Rewriter):
             self._total = b.mul(self._total, extent)
         blocks = b.divmod(b.add(self._total, self._block_dim - 1), self._block_dim)[0]
         bounds = b.const(dtype, 0), blocks, b.const(i32, 0), b.const(i32, self._width)
-        with b.loop("parallel", bounds, op.attr) as (self._block, lane):
+        with b.loop("parallel", bounds, op.loop) as (self._block, lane):
             self._queries = {"block_id": b.cast(self._block, i32), "grid_size": b.cast(blocks, i32), "lane_id": lane}
             self._queries["block_size"] = b.const(i32, self._block_dim)
             if has_barrier(op):
@@ -94,7 +94,7 @@ class _Blocks(Rewriter):
         b, rest = self.b, self._number
         for axis in reversed(range(len(self._extents))):
             rest, digit = b.divmod(rest, self._extents[axis]) if axis else (rest, rest)
-            index = self._loop.attr.indices[axis]
+            index = self._loop.loop.indices[axis]
             self.values[index] = b.cast(b.add(digit, self._begins[axis]), index.dtype)
 
     # What crosses a barrier
@@ -104,14 +104,14 @@ class _Blocks(Rewriter):
             stretch = list(ops)
             if is_cut:
                 for op in stretch:
-                    self._crossing.update(op.args, op.attr.indices if op.kind == "for" else ())
-                    self._homes.update(dict.fromkeys(op.attr.indices if op.kind == "for" else (), -1))
+                    self._crossing.update(op.args, op.loop.indices if op.kind == "for" else ())
+                    self._homes.update(dict.fromkeys(op.loop.indices if op.kind == "for" else (), -1))
                     for inner in op.regions:
                         self._find_crossings(inner)
                 continue
             for op in walk(stretch):
                 self._homes[op] = home = id(stretch[0])
-                for thing in (*op.args, op.attr) if op.kind in ("get", "set") else op.args:
+                for thing in (*op.args, op.variable) if op.kind in ("get", "set") else op.args:
                     if isinstance(thing, Variable):
                         self._homes.setdefault(thing, home)
                     if self._homes.get(thing, home) != home:
@@ -157,29 +157,31 @@ class _Blocks(Rewriter):
         return bool(self._flags) and variable in self._crossing
 
     def on_get(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        if op.attr in self._outer_variables or not self._keeps(op.attr):
+        if op.variable in self._outer_variables or not self._keeps(op.variable):
             return self.copy(op, args)
-        return self._load(self._array(op.attr))
+        return self._load(self._array(op.variable))
 
     def on_set(self, op: Op, args: tuple[Op, ...]) -> None:
         if not self._queries:
-            self._outer_variables |= {op.attr}
-        if op.attr in self._outer_variables or not self._keeps(op.attr):
+            self._outer_variables |= {op.variable}
+        if op.variable in self._outer_variables or not self._keeps(op.variable):
             self.copy(op, args)
         else:
-            self._store(self._array(op.attr), args[0])
+            self._store(self._array(op.variable), args[0])
 
     #: A reduction's totals belong to the worker's lanes, whichever subgroup is running.
     _outer_variables: frozenset[Variable] = frozenset()
 
     def on_load(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        buffer = op.attr.buffer
+        buffer = op.address.buffer
         if buffer.space != "local" or not self._flags:
             return self.copy(op, args)
         if buffer not in self._arrays:
-            self._arrays[buffer] = op.attr._replace(buffer=replace(buffer, size=buffer.size * self._subgroups))
+            self._arrays[buffer] = op.address._replace(buffer=replace(buffer, size=buffer.size * self._subgroups))
         index = self.b.add(self.b.mul(args[0], self._subgroups), self.b.cast(self._subgroup, args[0].dtype))
-        return self.b.emit(op.kind, op.dtype, (index, *args[1:]), op.attr._replace(buffer=self._arrays[buffer].buffer))
+        return self.b.emit(
+            op.kind, op.dtype, (index, *args[1:]), op.address._replace(buffer=self._arrays[buffer].buffer)
+        )
 
     on_store = on_atomic = on_load
 
@@ -250,7 +252,7 @@ class _Blocks(Rewriter):
 
     def _cut_loop(self, op: Op) -> None:
         b, alive, running = self.b, self._cleared_flags(), self._new_array("running", u8)
-        index = op.attr.indices[0] if op.kind == "for" else None
+        index = op.loop.indices[0] if op.kind == "for" else None
         with self._threads_that_are_on():
             self._store(alive, b.const(u8, 1))
             if index:

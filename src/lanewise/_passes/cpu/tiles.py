@@ -25,7 +25,7 @@ class Axis:
 
     @property
     def extent(self) -> int | None:
-        return max(0, self.end.attr - self.begin.attr) if self.begin.kind == self.end.kind == "const" else None
+        return max(0, self.end.integer - self.begin.integer) if self.begin.kind == self.end.kind == "const" else None
 
     @property
     def tiles(self) -> int | None:
@@ -41,7 +41,7 @@ class Tiling:
 
     def __init__(self, loop: Op, width: int) -> None:
         self.loop, self.width = loop, width
-        self.axes = [Axis(*parts) for parts in zip(loop.attr.indices, loop.args[::2], loop.args[1::2])]
+        self.axes = [Axis(*parts) for parts in zip(loop.loop.indices, loop.args[::2], loop.args[1::2])]
         left = width
         for axis in reversed(self.axes):
             extent = axis.extent
@@ -51,7 +51,7 @@ class Tiling:
                 axis.tile = _SQUARE
             axis.stride, left = width // left, left // axis.tile
         self.nested_tiles, split = 1, len(self.axes)
-        most = 1 if loop.attr.waits else _NESTED_TILES
+        most = 1 if loop.loop.waits else _NESTED_TILES
         while split > 1 and (tiles := self.axes[split - 1].tiles) and self.nested_tiles * tiles <= most:
             self.nested_tiles, split = self.nested_tiles * tiles, split - 1
         self.outer, self.nested = self.axes[:split], self.axes[split:]

@@ -27,7 +27,7 @@ def may_diverge_at_barrier(body: Region, loop: Op, barriers: Container[str]) -> 
     """Whether that may happen even in a block whose threads all have an iteration."""
     if any(exits(loop.regions[0])):
         return True
-    divergent = thread_uniformity(body, loop.attr.indices, Accesses(body).read_only, block_wide=True).divergent
+    divergent = thread_uniformity(body, loop.loop.indices, Accesses(body).read_only, block_wide=True).divergent
     return any(reaches_barrier([op], barriers) for op in divergent if op is not loop)
 
 
@@ -54,11 +54,11 @@ class _Flattener(Rewriter):
 
     def on_pick(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         results = self._results.get(op.args[0])
-        return self.b.get(results[op.attr]) if results else self.copy(op, args)
+        return self.b.get(results[op.position]) if results else self.copy(op, args)
 
     def on_set(self, op: Op, args: tuple[Op, ...]) -> None:
-        self.b.set(op.attr, args[0])
-        self.b.remember(("declared", op.attr), True)
+        self.b.set(op.variable, args[0])
+        self.b.remember(("declared", op.variable), True)
 
     def rewrite_body(self, op: Op, region: Region) -> None:
         if op.kind == "parallel":
@@ -79,21 +79,21 @@ class _Flattener(Rewriter):
             elif op.regions and reaches_barrier([op], self._barriers):
                 self._flatten_loop(op)
             elif op.kind == "block_reduce":
-                value = b.select(self._here, self.value(op.args[0]), identity(op.attr, op.dtype))
+                value = b.select(self._here, self.value(op.args[0]), identity(op.operator, op.dtype))
                 self.values[op] = b.emit(op.kind, op.dtype, (value,), op.attr)
             elif op.kind == "load" and not self._has_safe_loads:
                 index, guard = map(self.value, op.args)
-                self.values[op] = b.load(op.attr, index, b.both(guard, self._here))
+                self.values[op] = b.load(op.address, index, b.both(guard, self._here))
             elif op.kind in self._barriers or EFFECT[op.kind] in ("pure", "reads"):
                 self.rewrite([op])
-            elif op.kind == "set" and not b.recall(("declared", op.attr)):
+            elif op.kind == "set" and not b.recall(("declared", op.variable)):
                 self.rewrite([op])  # every thread will read the variable
             else:
                 self._only_if_here(op)
 
     def _only_if_here(self, op: Op) -> None:
         b = self.b
-        dtypes = op.attr.results if op.kind == "call" else [op.dtype] * (op.dtype is not void)
+        dtypes = op.function.results if op.kind == "call" else [op.dtype] * (op.dtype is not void)
         results = self._results[op] = [b.variable("result", b.const(dtype, 0)) for dtype in dtypes]
         with b.when(self._here):
             self.rewrite([op])
@@ -120,7 +120,7 @@ class _Flattener(Rewriter):
         with b.inside(b.emit("loop", op.dtype, (), None, []).regions[0]):
             goes_on = self._here = b.get(self._looping)
             if counter:
-                index = self.values[op.attr.indices[0]] = b.get(counter)
+                index = self.values[op.loop.indices[0]] = b.get(counter)
                 goes_on = b.op("lt", index, self.value(op.args[1]))
                 self._here = b.both(self._here, goes_on)
                 b.set(counter, b.add(index, b.cast(goes_on, index.dtype)))

@@ -16,7 +16,7 @@ class Use(NamedTuple):
     dtype: DType
     #: `load`, `store`, or `atomic` and its operator.
     kind: str
-    operator: str | None
+    operator: str
 
     @property
     def writes(self) -> bool:
@@ -38,16 +38,16 @@ class Vectors(NamedTuple):
 
 
 def vectors_of(run: Run) -> tuple[Buffer, Vectors]:
-    return run.anchor.attr.buffer, Vectors(width_of(run))
+    return run.anchor.address.buffer, Vectors(width_of(run))
 
 
 def find_uses(body: Region, wide: Mapping[Op, Run]) -> Uses:
     uses: Uses = {}
     for op in walk_calls(body):
         if op in wide:
-            uses.setdefault(vectors_of(wide[op]), set()).add(Use(u32, op.kind, None))
-        elif op.kind in ("load", "store", "atomic") and op.attr.buffer.space != "local":
-            address = op.attr
+            uses.setdefault(vectors_of(wide[op]), set()).add(Use(u32, op.kind, ""))
+        elif op.kind in ("load", "store", "atomic") and op.address.buffer.space != "local":
+            address = op.address
             use = Use(address.dtype, op.kind, address.operator)
             uses.setdefault(owner_in(address.buffer, address.owner), set()).add(use)
     if any(op.kind == "subgroup_barrier" for op in walk_calls(body)):

@@ -48,7 +48,7 @@ def coarsened(body: Region, find_pieces: FindPieces, are_arguments_aligned: bool
     before, _ = _instructions(versions.regions[0] if versions else loop.regions[0], find_pieces)
     begin, end = axes(loop)[-1]
     for cells in (4, 2):
-        whole_rows = is_constant(begin, end) and begin.attr % cells == end.attr % cells == 0
+        whole_rows = is_constant(begin, end) and begin.integer % cells == end.integer % cells == 0
         if longest(begin, end) < 32 and not whole_rows:
             continue
         coarsener = _Coarsener(cells, are_arguments_aligned, versions)
@@ -95,11 +95,11 @@ class _Coarsener(Rewriter):
         # Groups start at multiples of `cells`, wherever the range starts, so that they are aligned in memory.
         first_group, first_whole = self._groups_below(begin)
         end_of_whole, end_of_groups = self._groups_below(end)
-        *outer, inner = op.attr.indices
-        with b.loop("parallel", (*args[:-2], first_group, end_of_groups), op.attr) as (*indices, group):
+        *outer, inner = op.loop.indices
+        with b.loop("parallel", (*args[:-2], first_group, end_of_groups), op.loop) as (*indices, group):
             self.values.update({old: new.within(old.low, old.high) for old, new in zip(outer, indices)})
             is_whole = b.both(b.op("le", first_whole, group), b.op("lt", group, end_of_whole))
-            spaces = {each.attr.buffer.space for each in walk(op.regions[0]) if is_global_access(each)}
+            spaces = {each.address.buffer.space for each in walk(op.regions[0]) if is_global_access(each)}
             if "argument" in spaces and not self._are_arguments_aligned:
                 is_whole = b.both(is_whole, ARGUMENTS_ALIGNED)
             if self._versions:
@@ -135,7 +135,7 @@ class _Coarsener(Rewriter):
                 if op.kind != "load":
                     copy.rewrite([op])
                     continue
-                key = op.attr, *map(copy.value, op.args)  # the cells of a stencil share their neighbours
+                key = op.address, *map(copy.value, op.args)  # the cells of a stencil share their neighbours
                 if key not in loaded:
                     copy.rewrite([op])
                     loaded[key] = copy.value(op)

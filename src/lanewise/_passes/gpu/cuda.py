@@ -61,7 +61,7 @@ class CudaModel(GpuModel):
         self._has_wide_adds = has_wide_adds
 
     def block_size(self, task: GpuTask, loop: Op, options: Options) -> int:
-        if wanted := loop.attr.block_dim or options.default_gpu_block_dim:
+        if wanted := loop.loop.block_dim or options.default_gpu_block_dim:
             return min(wanted, _LARGEST_BLOCK)
         if task.private_copies:
             return _PRIVATISED_BLOCK_SIZE
@@ -92,7 +92,7 @@ class CudaModel(GpuModel):
         body, loop, accesses = task.body, task.loop, Accesses(task.body)
         result = CudaTask(**vars(task), most_blocks=compilation.options.saturating_grid_dim)
         buffers, params = resources(body)
-        owners = frozenset(op.attr.owner for op in walk_calls(body) if is_global_access(op))
+        owners = frozenset(op.address.owner for op in walk_calls(body) if is_global_access(op))
         result.read_only = owners & accesses.read_only
         if task.private_copies or not accesses.synchronises:  # the barriers of copies order only shared memory
             result.unaliased = frozenset(buffers) - accesses.aliased_buffers
@@ -104,7 +104,7 @@ class CudaModel(GpuModel):
 
 
 def _waves(body: Region, loop: Op, changes_trees: bool) -> int:
-    if loop.attr.waits:  # a block that has yet to start could not be waited for
+    if loop.loop.waits:  # a block that has yet to start could not be waited for
         return 1
     if loop is body[-1]:
         return _ACTIVATING_WAVES if changes_trees else _MOST_WAVES

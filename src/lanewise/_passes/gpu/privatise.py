@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from ..._analysis.accesses import Accesses
 from ..._analysis.extents import most_iterations
 from ..._ir.dtypes import i32, i64
-from ..._ir.nodes import Address, Buffer, Op, Region, Window
+from ..._ir.nodes import Address, Buffer, Op, Region, Span
 from ..._ir.rewriter import Rewriter
-from ..._layout.tree import Leaf
 
 #: Clearing and merging the copies must be small beside the loop.
 _ITERATIONS_PER_ELEMENT = 16
@@ -20,8 +18,8 @@ def small_targets(body: Region, loop: Op, room: int) -> list[Address]:
     """The arrays that are worth copying. `room` is the bytes of shared memory that the copies may take together."""
     targets = []
     for found in Accesses(body):
-        length, address = found.place.length if isinstance(found.place, Leaf | Window) else None, found.ops[0].attr
-        if length is None or not found.only_accumulated("add") or any(op.attr != address for op in found.ops):
+        length, address = found.place.length if isinstance(found.place, Span) else None, found.ops[0].address
+        if length is None or not found.only_accumulated("add") or any(op.address != address for op in found.ops):
             continue
         if address.buffer.space != "device" or address.dtype.bits < 32:
             continue
@@ -31,14 +29,18 @@ def small_targets(body: Region, loop: Op, room: int) -> list[Address]:
     return targets
 
 
+def _span(target: Address) -> Span:
+    assert isinstance(target.owner, Span)
+    return target.owner
+
+
 class Privatiser(Rewriter):
     def __init__(self, targets: Sequence[Address], block_size: int) -> None:
         super().__init__()
         self._block_size = block_size
         self._copies: dict[Address, Address] = {}
         for target in targets:
-            owner: Any = target.owner
-            buffer = Buffer("private", owner.length * target.dtype.size, "shared", target.dtype)
+            buffer = Buffer("private", _span(target).length * target.dtype.size, "shared", target.dtype)
             self._copies[target] = Address(buffer, target.dtype, buffer)
 
     def on_parallel(self, op: Op, args: tuple[Op, ...]) -> None:
@@ -53,7 +55,7 @@ class Privatiser(Rewriter):
         """Clear the copies, or add them to their targets."""
         b = self.b
         for target, copy in self._copies.items():
-            owner: Any = target.owner
+            owner = _span(target)
             with b.count(b.const(i32, -(-owner.length // self._block_size))) as trip:
                 thread = b.pure("thread_id", i32).within(0, self._block_size - 1)
                 element = b.add(b.mul(trip, self._block_size), thread)
@@ -67,9 +69,11 @@ class Privatiser(Rewriter):
                     b.store(copy, element, exists, b.const(copy.dtype, 0))
 
     def on_atomic(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        if op.attr not in self._copies:
+        if op.address not in self._copies:
             return self.copy(op, args)
-        b, owner = self.b, op.attr.owner
+        b, owner = self.b, _span(op.address)
         index, guard, value = args
         element = b.add(index, -owner.start)
-        return b.atomic("add", self._copies[op.attr], element, b.both(guard, b.in_range(element, owner.length)), value)
+        return b.atomic(
+            "add", self._copies[op.address], element, b.both(guard, b.in_range(element, owner.length)), value
+        )

@@ -34,7 +34,7 @@ def spread_writes(body: Region, find_pieces: FindPieces) -> Region:
         op: run
         for region in (region for op in walk([loop]) for region in op.regions)
         for op, run in find_runs(region, accesses.used, _GROUP).items()
-        if unordered.issuperset(member.attr.owner for member in run.members)
+        if unordered.issuperset(member.address.owner for member in run.members)
     }
     wide = {piece.members for piece in pieces_in(body, find_pieces).values()} if runs else set()
     runs = {op: run for op, run in runs.items() if run.members not in wide}
@@ -45,11 +45,11 @@ def _stored_once(loop: Op, accesses: Accesses) -> set[object]:
     """The owners of which an iteration only stores one record, a sector or more away from the next iteration's."""
     inside = list(walk(loop.regions[0]))
     repeated = set(walk(op for op in inside if op.kind in LOOPS))
-    strides = strides_of(loop.regions[0], loop.attr.indices[-1], {op.attr for op in inside if op.kind == "set"})
+    strides = strides_of(loop.regions[0], loop.loop.indices[-1], {op.variable for op in inside if op.kind == "set"})
     far = {
         op
         for op in inside
-        if op.kind == "store" and op not in repeated and strides.get(op.args[0], 0) * op.attr.dtype.size >= _SECTOR
+        if op.kind == "store" and op not in repeated and strides.get(op.args[0], 0) * op.address.dtype.size >= _SECTOR
     }
     owners = set()
     for found in accesses:
@@ -94,7 +94,7 @@ class _Spreader(Rewriter):
             index = b.select(is_whole, b.add(starts[turn], b.cast(place, start.dtype)), b.add(start, turn))
             is_wanted = b.both(b.op("lt", place, count), b.cast(b.op("and", guards, 1 << turn), guard.dtype))
             is_made = b.select(is_whole, is_wanted, guard if turn < count else b.false)
-            b.emit(run.anchor.kind, run.anchor.dtype, (index, is_made, terms[turn]), run.anchor.attr)
+            b.emit(run.anchor.kind, run.anchor.dtype, (index, is_made, terms[turn]), run.anchor.address)
 
     def _transposed(self, terms: list[Op], lane: Op, is_whole: Op) -> list[Op]:
         """Term i of the group's lane j becomes term j of its lane i."""

@@ -44,7 +44,7 @@ class _Unroller(Rewriter):
         if op not in self._loops:
             self.copy(op, args)
             return
-        b, (begin, end), (index,) = self.b, args, op.attr.indices
+        b, (begin, end), (index,) = self.b, args, op.loop.indices
         with b.loop("for", [b.op("shr", bound, _TRIPS.bit_length() - 1) for bound in args]) as (group,):
             for trip in range(_TRIPS):
                 self.values[index] = b.add(b.mul(group, _TRIPS), trip)

@@ -46,7 +46,7 @@ class WebGpuModel(GpuModel):
         self.room_for_copies = profile.shared_memory // 2
 
     def block_size(self, task: GpuTask, loop: Op, options: Options) -> int:
-        wanted = loop.attr.block_dim or options.default_gpu_block_dim or (128 if task.simt else 256)
+        wanted = loop.loop.block_dim or options.default_gpu_block_dim or (128 if task.simt else 256)
         # Without SIMT operations the size is only a hint.
         return min(wanted, self._profile.max_block_dim, wanted if task.simt else self._profile.safe_block_dim)
 
@@ -97,7 +97,7 @@ class _Vectors:
     def _elsewhere(self) -> set[object]:
         """The owners whose bytes are also reached outside the loop's body, or through another array."""
         around_loop = walk_calls(op for op in self._body if op.kind != "parallel")
-        owners = {op.attr.owner for op in around_loop if is_global_access(op)}
+        owners = {op.address.owner for op in around_loop if is_global_access(op)}
         return owners | {found.place for found in self._accesses if found.aliases}
 
     def anywhere(self, region: Region) -> dict[Op, Run]:
@@ -109,7 +109,7 @@ class _Vectors:
         pieces = _pieces(region)
         widths: dict[object, set[int]] = defaultdict(set)
         for op in filter(is_global_access, walk(region)):
-            widths[op.attr.owner].add(width_of(pieces[op]) if op in pieces else 1)
+            widths[op.address.owner].add(width_of(pieces[op]) if op in pieces else 1)
         mixed = self._elsewhere.union(owner for owner, found in widths.items() if len(found) > 1)
         mixed -= self._accesses.read_only
         # Owners share pieces, so leaving out only some might leave another owner with both kinds of access.
@@ -118,8 +118,8 @@ class _Vectors:
 
 def _pieces(region: Region) -> dict[Op, Run]:
     pieces = wide_accesses(region, set(), has_wide_adds=False, aligned_arguments=True)
-    return {op: piece for op, piece in pieces.items() if op.attr.dtype.bits == 32}
+    return {op: piece for op, piece in pieces.items() if op.address.dtype.bits == 32}
 
 
 def _owners(piece: Run) -> list[object]:
-    return [member.attr.owner for member in piece.members]
+    return [member.address.owner for member in piece.members]

@@ -21,7 +21,7 @@ def wide_accesses(region: Region, used: set[Op], has_wide_adds: bool, aligned_ar
     pieces: dict[Op, Run] = {}
     order = {op: position for position, op in enumerate(region)}
     for op, run in find_runs(region, used, 256).items():
-        address = op.attr
+        address = op.address
         if op is not run.anchor or (address.buffer.space == "argument" and not aligned_arguments):
             continue
         if op.kind == "atomic" and not (has_wide_adds and address.dtype is f32):

@@ -19,7 +19,7 @@ def refuse_divergent_barriers(task: Task, subgroup_size: int | None) -> None:
     loop = task.loop
     if not task.simt or loop is None:
         return
-    size = loop.attr.block_dim or _SMALLEST_DEFAULT_BLOCK
+    size = loop.loop.block_dim or _SMALLEST_DEFAULT_BLOCK
     extents = [end.high - begin.low for begin, end in zip(loop.args[::2], loop.args[1::2])]
     if _first_barrier(loop):
         count = min(size, math.prod(max(extent, 0) for extent in extents))
@@ -35,14 +35,14 @@ class _Thread:
         self._queries = {"thread_id": number, "block_id": 0, "lane_id": subgroup_size and number % subgroup_size}
         self._values: dict[Op, Number | None] = {}
         if all(bound.kind == "const" for bound in loop.args):
-            for index, begin, end in reversed(list(zip(loop.attr.indices, loop.args[::2], loop.args[1::2]))):
-                number, offset = divmod(number, end.attr - begin.attr)
-                self._values[index] = begin.attr + offset
+            for index, begin, end in reversed(list(zip(loop.loop.indices, loop.args[::2], loop.args[1::2]))):
+                number, offset = divmod(number, end.integer - begin.integer)
+                self._values[index] = begin.integer + offset
 
     def value(self, op: Op, depth: int = 64) -> Number | None:
         """None if it is known only at run time."""
         if op.kind == "const":
-            return op.attr
+            return op.integer
         if op not in self._values:
             self._values[op] = self._evaluate(op, depth) if op.dtype.is_int and depth else None
         return self._values[op]

@@ -91,7 +91,7 @@ class _Prover(Rewriter):
             for arg in args:
                 self._learn(arg, holds)
         elif kind == "xor" and args[1].kind == "const":
-            self._learn(args[0], holds != bool(args[1].attr))
+            self._learn(args[0], holds != bool(args[1].number))
         elif kind == "select" and args[2 if holds else 1] is args[0]:  # Python's `and` and `or`
             self._learn(args[0], holds)
             self._learn(args[1 if holds else 2], holds)
@@ -149,7 +149,7 @@ class _Prover(Rewriter):
         known = len(self._facts)
         if op.kind == "if":
             self._learn(op.args[0], region is op.regions[0])
-        for axis, index in enumerate(op.attr.indices if op.attr else ()):
+        for axis, index in enumerate(op.loop.indices if op.attr else ()):
             self._learn_order((op.args[2 * axis], index), gap=0)
             self._learn_order((index, op.args[2 * axis + 1]), gap=1)
         self.rewrite(region)
@@ -163,9 +163,9 @@ class _Hoistable:
         self.loop, self.guards = loop, []  # type: ignore[var-annotated]
         self.inside = set(walk(loop.regions[0]))
         #: How many of the loop's indices multiply in each value. None for one that changes in another way.
-        self.degrees: dict[Op, int | None] = dict.fromkeys(loop.attr.indices, 1)
+        self.degrees: dict[Op, int | None] = dict.fromkeys(loop.loop.indices, 1)
         for op in walk(loop.regions[0]):
-            self.degrees |= dict.fromkeys(op.attr.indices if op.kind == "for" else ())
+            self.degrees |= dict.fromkeys(op.loop.indices if op.kind == "for" else ())
             self.degrees[op] = self._degree(op)
 
     def _degree(self, op: Op) -> int | None:
@@ -225,8 +225,8 @@ class _Versioner(Rewriter):
         if op.kind == "for":
             self._in_two_versions(holds, list(tests), lambda: self.copy(op, args))
             return
-        with b.loop("parallel", args, op.attr) as indices:
-            self.values.update({old: new.within(old.low, old.high) for old, new in zip(op.attr.indices, indices)})
+        with b.loop("parallel", args, op.loop) as indices:
+            self.values.update({old: new.within(old.low, old.high) for old, new in zip(op.loop.indices, indices)})
             self._in_two_versions(holds, list(tests), lambda: self.rewrite(op.regions[0]))
 
     on_parallel = on_for
@@ -266,18 +266,18 @@ class _Versioner(Rewriter):
     def _test(self, found: _Hoistable, guard: Op) -> Op:
         """Whether the guard holds in all iterations. It needs no wider type: the span is kept from wrapping."""
         b, loop, (value, extent) = self.b, found.loop, guard.args
-        unsigned, indices = value.dtype, loop.attr.indices
+        unsigned, indices = value.dtype, loop.loop.indices
         lowest, span, tests = {}, b.const(unsigned, 0), []
         for index, begin, end in zip(indices, map(self.value, loop.args[::2]), map(self.value, loop.args[1::2])):
             slope, last = self._slope(found, value, index), b.add(end, -1)
-            falls = slope.kind == "const" and slope.attr > unsigned.high // 2
+            falls = slope.kind == "const" and slope.integer > unsigned.high // 2
             lowest[index], slope = (last, b.op("neg", slope)) if falls else (begin, slope)
-            if slope.kind != "const" or slope.attr:
+            if slope.kind != "const" or slope.number:
                 steps = b.cast(b.cast(b.op("sub", last, begin), UNSIGNED[index.dtype.bits]), unsigned)
                 room = b.const(unsigned, unsigned.high // len(indices))
                 tests.append(b.op("le", steps, b.op("quot", room, b.op("max", slope, 1))))
                 span = b.add(span, b.mul(slope, steps))
         first, extent = self._at(found, value, lowest), self._at(found, extent, {})
-        if first.kind == "const" and first.attr > unsigned.high // 2:  # as with `x[i - 1]` from 0
+        if first.kind == "const" and first.integer > unsigned.high // 2:  # as with `x[i - 1]` from 0
             return b.false
         return all_of(b, [*tests, b.op("lt", first, extent), b.op("lt", span, b.op("sub", extent, first))])

@@ -40,7 +40,8 @@ def _draws(body: Region) -> bool:
 def _frame_size(function: Function) -> int:
     """Each operation is taken to need a little of the stack, which is an overestimate."""
     frame = 256 + 4 * sum(1 for _ in walk(function.body))
-    arrays = {op.attr.place.buffer for op in walk(function.body) if op.kind == "write" and is_private(op.attr.place)}
+    written = [op.access.place for op in walk(function.body) if op.kind == "write"]
+    arrays = {place.buffer for place in written if isinstance(place, Window) and is_private(place)}
     return frame + sum(buffer.size for buffer in arrays)
 
 
@@ -154,7 +155,7 @@ class _Lowerer(Rewriter):
 
     def rewrite_body(self, op: Op, region: Region) -> None:
         if op.kind == "parallel":
-            self.begin_thread([self.values[index] for index in op.attr.indices])
+            self.begin_thread([self.values[index] for index in op.loop.indices])
         elif op.kind in ("for", "loop") and self._healthy and all(inner.kind != "barrier" for inner in walk(region)):
             with self.b.when(self.b.negate(self._guard())):
                 self.b.emit("break")
@@ -164,15 +165,15 @@ class _Lowerer(Rewriter):
 
     def on_cells(self, op: Op, args: tuple[Op, ...]) -> None:
         body, outside = op.regions[0], self.values
-        if op.attr.in_order:
-            with cells_in_order(self.walker, op.attr.node, self._call) as coordinates:
-                self.values.update(zip(op.attr.indices, coordinates))
+        if op.loop.in_order:
+            with cells_in_order(self.walker, op.loop.visited, self._call) as coordinates:
+                self.values.update(zip(op.loop.indices, coordinates))
                 self.begin_thread(coordinates)
                 self.rewrite(body)
             self._healthy = None
             return
-        with columns(self.walker, op.attr, self.makes_list, column_length(op, self.reads_ahead)) as column:
-            copies = [outside | dict(zip(op.attr.indices, cell.coordinates)) for cell in column]
+        with columns(self.walker, op.loop, self.makes_list, column_length(op, self.reads_ahead)) as column:
+            copies = [outside | dict(zip(op.loop.indices, cell.coordinates)) for cell in column]
             if len(column) > 1:
                 reads: dict[tuple, Op] = {}
                 for cell, values in zip(column, copies):
@@ -191,7 +192,7 @@ class _Lowerer(Rewriter):
             if op.kind != "read":
                 self.rewrite([op])
                 continue
-            key = place, coordinates, _ = op.attr.place, tuple(map(self.value, op.args)), active
+            key = place, coordinates, _ = op.access.place, tuple(map(self.value, op.args)), active
             if key not in reads:
                 address, index, guard = self._locate(place, coordinates, "read")
                 reads[key] = self.b.load(address, index, self.b.both(guard, active))
@@ -259,44 +260,44 @@ class _Lowerer(Rewriter):
         return tuple(self.b.select(self._guard(), value, -1) for value in coordinates)
 
     def on_read(self, op: Op, args: tuple[Op, ...]) -> Op:
-        return self.b.load(*self._locate(op.attr.place, args, "read")).within(op.low, op.high)
+        return self.b.load(*self._locate(op.access.place, args, "read")).within(op.low, op.high)
 
     def on_write(self, op: Op, args: tuple[Op, ...]) -> None:
-        self.b.store(*self._locate(op.attr.place, args[:-1], "write"), args[-1])
+        self.b.store(*self._locate(op.access.place, args[:-1], "write"), args[-1])
 
     def on_update(self, op: Op, args: tuple[Op, ...]) -> Op:
-        place, operator = op.attr
+        place, operator = op.access
         return self.b.atomic(operator, *self._locate(place, args[: place.rank], "write"), *args[place.rank :])
 
     def on_offset_of(self, op: Op, args: tuple[Op, ...]) -> Op:
         has_guards, self._has_guards = self._has_guards, False  # nothing is touched
-        address, index, _ = self._locate(op.attr.place, args, "read")
+        address, index, _ = self._locate(op.access.place, args, "read")
         self._has_guards = has_guards
         return self.b.cast(self.b.mul(self.b.cast(index, i64), address.dtype.size), op.dtype)
 
     # Trees
 
     def on_is_active(self, op: Op, args: tuple[Op, ...]) -> Op:
-        return self.b.cast(self.walker.cell(op.attr, args, "find").active, op.dtype)
+        return self.b.cast(self.walker.cell(op.node, args, "find").active, op.dtype)
 
     def on_block_of(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        return self.walker.cell(op.attr, args, "read").block
+        return self.walker.cell(op.node, args, "read").block
 
     def on_length(self, op: Op, args: tuple[Op, ...]) -> Op:
-        return self.walker.length(op.attr, args)
+        return self.walker.length(op.node, args)
 
     def on_activate(self, op: Op, args: tuple[Op, ...]) -> None:
         if self._has_guards:
-            self._test_write(args, op.attr.shape)
-        self.walker.cell(op.attr, self._unless_failed(args), "activate")
+            self._test_write(args, op.node.shape)
+        self.walker.cell(op.node, self._unless_failed(args), "activate")
 
     def on_deactivate(self, op: Op, args: tuple[Op, ...]) -> None:
-        self.walker.deactivate(op.attr, self._unless_failed(args))
+        self.walker.deactivate(op.node, self._unless_failed(args))
 
     def on_append(self, op: Op, args: tuple[Op, ...]) -> Op:
         if self._has_guards:
-            self._test_write(args, op.attr.shape)
-        position = self.walker.append(op.attr, self._unless_failed(args))
+            self._test_write(args, op.node.shape)
+        position = self.walker.append(op.node, self._unless_failed(args))
         self._appended.add(position)
         return position
 
@@ -308,17 +309,17 @@ class _Lowerer(Rewriter):
 
     def on_check(self, op: Op, args: tuple[Op, ...]) -> None:
         b = self.b
-        if op.attr.line:
-            self._unreported.setdefault(op.attr, []).append(args[0])
+        if op.message.line:
+            self._unreported.setdefault(op.message, []).append(args[0])
             return
         with b.when(b.negate(args[0])):
-            self._fail(op.attr, args[1:])
+            self._fail(op.message, args[1:])
             if self._healthy:
                 b.set(self._healthy, b.false)
 
     def on_print(self, op: Op, args: tuple[Op, ...]) -> None:
-        self._shared.messages[op.attr] = None
-        words = printed_words(self.b, op.attr, args)
+        self._shared.messages[op.message] = None
+        words = printed_words(self.b, op.message, args)
         if self._shared.capabilities.is_gpu:
             emit_print(self.b, words, self._guard())
             return
@@ -336,16 +337,16 @@ class _Lowerer(Rewriter):
 
     def on_call(self, op: Op, args: tuple[Op, ...]) -> Op:
         b = self.b
-        function = self._shared.function(op.attr, self._changes)
-        if _draws(op.attr.body):
+        function = self._shared.function(op.function, self._changes)
+        if _draws(op.function.body):
             assert self._stream is not None
             args = (*args, self._stream.draw(), self._stream.draw())
-        if not may_recurse(op.attr):
+        if not may_recurse(op.function):
             call = b.emit("call", void, args, function)
         elif self.depth is None:
-            call = b.emit("call", void, (*args, b.const(i32, _frame_size(op.attr))), function)
+            call = b.emit("call", void, (*args, b.const(i32, _frame_size(op.function))), function)
         else:
-            call = self._recurse(op.attr, function, (*args, b.add(self.depth, _frame_size(op.attr))))
+            call = self._recurse(op.function, function, (*args, b.add(self.depth, _frame_size(op.function))))
         if self._healthy:
             b.set(self._healthy, b.negate(has_failed(b)))
         return call
@@ -365,7 +366,7 @@ class _Lowerer(Rewriter):
         return Op("results", void, tuple(map(b.get, results)))
 
     def on_pick(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        return args[0].args[op.attr] if args[0].kind == "results" else self.copy(op, args)
+        return args[0].args[op.position] if args[0].kind == "results" else self.copy(op, args)
 
     def _call(self, callee: Func, *arguments: object) -> list[Op]:
         """Call the library with values, tuples of values, and compile-time arguments."""

@@ -60,10 +60,10 @@ def most_printed(region: Region, callers: frozenset[object] = frozenset()) -> fl
     """In words, for lowered code on a GPU."""
     total = 0.0
     for op in region:
-        if op.kind == "atomic" and op.attr.buffer is OUTPUT:
+        if op.kind == "atomic" and op.address.buffer is OUTPUT:
             total += op.args[2].high
         elif op.kind == "call":
-            total += math.inf if op.attr in callers else most_printed(op.attr.body, callers | {op.attr})
+            total += math.inf if op.function in callers else most_printed(op.function.body, callers | {op.function})
         elif inner := sum(most_printed(body, callers) for body in op.regions):
             extents = (max(end.high - begin.low, 0) for begin, end in zip(op.args[::2], op.args[1::2]))
             total += inner * (math.inf if op.kind == "loop" else math.prod(extents))

@@ -17,19 +17,25 @@ def refuse_unsupported(task: Task, capabilities: Capabilities) -> None:
         for value in (op, *op.args):
             if value.dtype not in capabilities.dtypes and value.dtype is not void:
                 raise located(_missing_type(value.dtype, name), op.where)
-        kind = "device_fence" if op.kind == "fence" and op.attr == "device" else op.kind
+        kind = "device_fence" if op.kind == "fence" and op.scope == "device" else op.kind
         if kind in capabilities.missing_operations:
             raise _refusal(op, f"This {name} device has no {kind.replace('_', ' ')} operation.")
-        if kind == "atomic" and (op.attr.operator, op.dtype) in capabilities.missing_atomics:
-            raise _refusal(op, f"This {name} device has no atomic {op.attr.operator} on {op.dtype}. Use a 32-bit type.")
-        if kind in ("load", "store", "atomic") and op.attr.buffer.space == "shared" and op.attr.buffer not in shared:
-            shared.add(op.attr.buffer)
+        if kind == "atomic" and (op.address.operator, op.dtype) in capabilities.missing_atomics:
+            raise _refusal(
+                op, f"This {name} device has no atomic {op.address.operator} on {op.dtype}. Use a 32-bit type."
+            )
+        if (
+            kind in ("load", "store", "atomic")
+            and op.address.buffer.space == "shared"
+            and op.address.buffer not in shared
+        ):
+            shared.add(op.address.buffer)
             if (size := sum(buffer.size for buffer in shared)) > capabilities.shared_memory:
                 limit = capabilities.shared_memory
                 raise _refusal(op, f"The shared arrays take {size:,} bytes, and this {name} device has {limit:,}.")
-        if kind == "parallel" and task.simt and (op.attr.block_dim or 0) > capabilities.max_block_dim:
+        if kind == "parallel" and task.simt and (op.loop.block_dim or 0) > capabilities.max_block_dim:
             limit = capabilities.max_block_dim
-            raise _refusal(op, f"block_dim is {op.attr.block_dim}, and this {name} device allows at most {limit}.")
+            raise _refusal(op, f"block_dim is {op.loop.block_dim}, and this {name} device allows at most {limit}.")
     if not capabilities.recursion:
         for function in called_functions(task.body):
             if function in called_functions(function.body):

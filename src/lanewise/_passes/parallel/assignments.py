@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ..._analysis.accesses import MEMORY, Accesses, PlaceAccesses, changed_in, coordinates, is_plain_read, is_write
 from ..._analysis.aliasing import are_identical
-from ..._analysis.dependences import derived_from, may_meet
+from ..._analysis.dependences import derived_from, may_meet, tested_extreme
 from ..._analysis.witness import Context, contexts
 from ..._ir.analysis import touched, walk
 from ..._ir.dtypes import UNSIGNED, DType, u1, void
@@ -61,7 +61,8 @@ class Assignments:
 
     def replace(self, write: Op, replacement: Replacement) -> None:
         self.replacements[write] = replacement
-        if getattr(replacement, "func", None) is not _retry:  # that one is as safe as any loop around a swap
+        is_retry = isinstance(replacement, partial) and replacement.func is _retry
+        if not is_retry:  # that one is as safe as any compare-and-swap loop
             self.reduced.add(touched(write))
 
     def _drop_comparison(self, branch: Op, comparison: Op, updates: dict[Op, Replacement]) -> None:
@@ -83,7 +84,7 @@ class Assignments:
     def _find_temporaries(self, found: PlaceAccesses) -> None:
         if any(value.kind != "const" for op in found.ops for value in coordinates(op)):
             return
-        cells = {op: (found.place, *(value.attr for value in coordinates(op))) for op in found.ops}
+        cells = {op: (found.place, *(value.number for value in coordinates(op))) for op in found.ops}
         exposed: set[tuple] = set()
 
         def visit(region: Region, assigned: set[tuple]) -> set[tuple]:
@@ -172,12 +173,10 @@ class _Reductions:
 
     def _extreme(self, comparison: Op, value: Op) -> str | None:
         """The operator, if the comparison says that the value lies beyond the old one."""
-        if comparison.kind not in ("lt", "le") or not self._is_free(value):
+        if not (tested := tested_extreme(comparison, value)) or not self._is_free(value):
             return None
-        for operator, (new, old) in (("min", comparison.args), ("max", comparison.args[::-1])):
-            if new is value and old.dtype is value.dtype and self._is_old(old):
-                return operator
-        return None
+        operator, old = tested
+        return operator if old.dtype is value.dtype and self._is_old(old) else None
 
     @property
     def _is_one_cell(self) -> bool:
@@ -205,7 +204,7 @@ class _Reductions:
         condition, then, otherwise = value.args
         if self._is_old(otherwise) and self._is_free(condition, then):  # `flag = 1 if c else flag`
             return partial(_only_if, [condition], partial(_assign, write, then))
-        is_set = condition.kind == "ne" and self._is_old(condition.args[0]) and condition.args[1].attr == 0
+        is_set = condition.kind == "ne" and self._is_old(condition.args[0]) and condition.args[1].number == 0
         if is_set and self._is_old(then) and self._is_free(otherwise) and _is_boolean(otherwise):  # `flag = flag or c`
             return partial(_raise_flag, write, otherwise)
         return None
@@ -257,7 +256,7 @@ class _Reductions:
         if condition.kind == "eq" and condition.args[1].kind == "const":
             for value, other in self._contexts[self._write].equalities():
                 if value is condition.args[0] and other.kind == "const":
-                    return other.attr == condition.args[1].attr
+                    return other.number == condition.args[1].number
         return None
 
 
@@ -359,7 +358,7 @@ class AssignmentRewriter(Rewriter):
         b, place, own = self.b, touched(op), self._copies[self._temporaries[op]]
         old = b.get(own)
         if is_write(op):  # the shared cell is left with the last value of one of the iterations
-            new = updated_value(b, op.attr.operator, old, args[place.rank :]) if op.kind == "update" else args[-1]
+            new = updated_value(b, op.access.operator, old, args[place.rank :]) if op.kind == "update" else args[-1]
             b.set(own, new)
             if isinstance(place, Variable):
                 b.set(place, new)

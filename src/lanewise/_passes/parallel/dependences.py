@@ -42,7 +42,7 @@ def resolve_dependences(compilation: Compilation) -> Region:
     treatments: dict[Op, Treatment] = {}
     assignments: dict[Op, Assignments] = {}
     for loop in _loops(body):
-        if loop.attr.in_order and not differentiates:
+        if loop.loop.in_order and not differentiates:
             continue
         accesses = Accesses([loop])
         waits = {} if _maps_to_threads(loop) else find_waits(accesses, shared)
@@ -63,7 +63,7 @@ def resolve_dependences(compilation: Compilation) -> Region:
             continue
         dependence = Dependences(rewritten, shared).first(assignments[loop].reduced)
         if dependence and _runs_in_order(loop, dependence, compilation):
-            if differentiates and loop.kind == "cells" and loop.attr.node.is_sparse:
+            if differentiates and loop.kind == "cells" and loop.loop.visited.is_sparse:
                 text = "The iterations of this loop over a sparse field depend on each other, so it has no gradient."
                 raise located(TaichiSyntaxError(text), dependence.write.where)
             treatments[loop] = "in order"
@@ -99,9 +99,9 @@ def _add_pause(loop: Op) -> None:
 def _runs_in_order(loop: Op, dependence: Dependence, compilation: Compilation) -> bool:
     """Warns, unless the program has said what it wants."""
     capabilities, options = compilation.capabilities, compilation.options
-    if loop.attr.in_order or (options.cpu_max_num_threads == 1 and not capabilities.is_gpu):
+    if loop.loop.in_order or (options.cpu_max_num_threads == 1 and not capabilities.is_gpu):
         return True
-    if loop.attr.is_declared_parallel and not dependence.is_carried:
+    if loop.loop.is_declared_parallel and not dependence.is_carried:
         return False
     in_order, where = dependence.is_carried or not capabilities.is_gpu, dependence.write.where
     compilation.warnings.append(CompileWarning(_advice(dependence, in_order), *(where[:2] if where else ("", 0))))
@@ -138,17 +138,17 @@ class _Treater(AssignmentRewriter):
 
     def on_parallel(self, op: Op, args: tuple[Op, ...]) -> None:
         b, treatment = self.b, self._treatments.get(op)
-        if treatment == "in order" and not (op.kind == "cells" and op.attr.node.is_sparse):
+        if treatment == "in order" and not (op.kind == "cells" and op.loop.visited.is_sparse):
             if op.kind == "cells":
-                args = tuple(b.const(i.dtype, bound) for i in op.attr.indices for bound in (i.low, i.high + 1))
+                args = tuple(b.const(i.dtype, bound) for i in op.loop.indices for bound in (i.low, i.high + 1))
             with ExitStack() as loops:
-                for axis, index in enumerate(op.attr.indices):
+                for axis, index in enumerate(op.loop.indices):
                     (self.values[index],) = loops.enter_context(b.loop("for", args[2 * axis : 2 * axis + 2]))
                 self.rewrite(op.regions[0])
             return
         self.copy(op, args)
         if treatment:
             copy = b.region[-1]
-            copy.attr = replace(copy.attr, in_order=treatment == "in order", waits=treatment == "waits")
+            copy.attr = replace(copy.loop, in_order=treatment == "in order", waits=treatment == "waits")
 
     on_cells = on_parallel

@@ -22,10 +22,10 @@ from ..._ir.target import Capabilities
 
 def order_accesses(task: Task, capabilities: Capabilities) -> Task:
     loop = next((op for op in task.body if op.kind in PARALLEL_LOOPS), None)
-    if loop is None or loop.attr.in_order:
+    if loop is None or loop.loop.in_order:
         return task
     accesses = Accesses([loop])
-    waits = find_waits(accesses, ()) if loop.attr.waits else {}
+    waits = find_waits(accesses, ()) if loop.loop.waits else {}
     watched = {touched(poll) for polls in waits.values() for poll in polls}
     memory = [found for found in accesses if not is_private(found.place)]
     signals = [found for found in memory if found.place in watched or any(map(is_atomic, found.reads))]
@@ -83,12 +83,12 @@ class _Orderer(Rewriter):
         self.rewrite(region)
 
     def on_call(self, op: Op, args: tuple[Op, ...]) -> Op:
-        if op.attr not in self._functions:
-            function = self._functions[op.attr] = replace(op.attr, body=[])
+        if op.function not in self._functions:
+            function = self._functions[op.function] = replace(op.function, body=[])
             inner = copy.copy(self)
             Rewriter.__init__(inner)
-            inner.begin_function(op.attr, function)
-        return self.b.emit("call", op.dtype, args, self._functions[op.attr])
+            inner.begin_function(op.function, function)
+        return self.b.emit("call", op.dtype, args, self._functions[op.function])
 
     def begin_function(self, old: Function, new: Function) -> None:
         with self.b.inside(new.body):
@@ -96,8 +96,8 @@ class _Orderer(Rewriter):
             self.rewrite(old.body)
 
     def atomically(self, op: Op, args: tuple[Op, ...]) -> Op:
-        operator = op.attr.operator or ("load" if op.kind == "read" else "exchange")
-        return self.b.update(operator, op.attr.place, *args)
+        operator = op.access.operator or ("load" if op.kind == "read" else "exchange")
+        return self.b.update(operator, op.access.place, *args)
 
 
 class _Fencer(_Orderer):
@@ -108,7 +108,7 @@ class _Fencer(_Orderer):
     def on_update(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         if op not in self._ops:
             return self.copy(op, args)
-        place = op.attr.place
+        place = op.access.place
         scope = "block" if isinstance(place, Window) and place.buffer.space == "shared" else "device"
         if op.kind != "read":
             self.b.emit("fence", attr=scope)
@@ -135,7 +135,7 @@ class _Chainer(_Orderer):
         self._link: Variable = self.b.variable("link", self.b.const(i32, 0))
 
     def on_update(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        b, place = self.b, op.attr.place
+        b, place = self.b, op.access.place
         if op not in self._ops or not place.rank or ("exchange", place.dtype) in self._missing:
             return self.copy(op, args)
         last, link = place.rank - 1, b.get(self._link)

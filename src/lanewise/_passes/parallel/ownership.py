@@ -14,19 +14,19 @@ def drop_needless_atomics(body: Region) -> Region:
     needless: set[Op] = set()
     for op in body:
         updates = [inner for inner in walk([op]) if inner.kind == "update"]
-        if op.kind not in PARALLEL_LOOPS or op.attr.in_order:
+        if op.kind not in PARALLEL_LOOPS or op.loop.in_order:
             needless.update(updates)
         elif updates:
             found = Accesses([op])
             # An iteration may signal to others through a cell that only it changes.
             owned = {place for place in found.owned if not _may_signal(found, place)}
-            needless.update(update for update in updates if update.attr.place in owned)
+            needless.update(update for update in updates if update.access.place in owned)
     return _Demoter(needless).run(body) if needless else body
 
 
 def _may_signal(found: Accesses, place: object) -> bool:
     assert found.loop is not None
-    is_watched = found.loop.attr.waits or any(op.kind == "update" for op in found[place].reads)
+    is_watched = found.loop.loop.waits or any(op.kind == "update" for op in found[place].reads)
     return is_watched and not found[place].is_independent
 
 
@@ -36,7 +36,7 @@ class _Demoter(Rewriter):
         self._needless = needless
 
     def on_update(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        place, operator = op.attr
+        place, operator = op.access
         if op not in self._needless or (operator == "cas" and place.dtype.is_float):  # that one compares bits
             return self.copy(op, args)
         b, coordinates = self.b, args[: place.rank]

@@ -37,7 +37,7 @@ class _Reduction:
 
 def privatise_reductions(task: Task, capabilities: Capabilities, options: Options) -> list[Task]:
     loop = next((op for op in task.body if op.kind in PARALLEL_LOOPS), None)
-    updates = _reducing_updates(loop, options.debug) if loop and not loop.attr.in_order else {}
+    updates = _reducing_updates(loop, options.debug) if loop and not loop.loop.in_order else {}
     if loop is None or not updates:
         return [task]
     rewriter = _Privatiser(loop, updates, capabilities, options)
@@ -65,7 +65,7 @@ def _reducing_updates(loop: Op, debug: bool) -> dict[Op, tuple]:
             cell = coordinates(op)
             # Under debug, a run-time index is checked where it stands.
             if accesses.varying.isdisjoint(cell) and not (debug and any(c.kind != "const" for c in cell)):
-                target = place, op.attr.operator, tuple(c.attr if c.kind == "const" else c for c in cell)
+                target = place, op.access.operator, tuple(c.number if c.kind == "const" else c for c in cell)
                 if target in targets or len(targets) < _MOST_TOTALS:
                     targets.add(target)
                     updates[op] = target
@@ -98,7 +98,7 @@ class _Privatiser(Rewriter):
         return self.value(value)
 
     def _begin(self, update: Op) -> _Reduction:
-        b, (place, operator) = self.b, update.attr
+        b, (place, operator) = self.b, update.access
         dtype = place.dtype
         if dtype is f32 and operator == "add" and self._has_f64:
             dtype = f64
@@ -174,7 +174,7 @@ class _Privatiser(Rewriter):
         zero, cell = finish.const(i32, 0), []
         for position, value in enumerate(reduction.coordinates):
             if value.kind == "const":
-                cell.append(finish.const(value.dtype, value.attr))
+                cell.append(finish.const(value.dtype, value.number))
             else:
                 kept = Window("coordinate", value.dtype, buffer, (16 + 8 * (count + position)) // value.dtype.size, 1)
                 b.write(kept, b.const(i32, 0), value)

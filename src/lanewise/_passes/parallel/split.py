@@ -9,7 +9,7 @@ from ..._analysis.accesses import changed_in, may_change, shared_storage
 from ..._errors import TaichiCompilationError
 from ..._ir.analysis import uses_simt, walk
 from ..._ir.dtypes import DType, i32
-from ..._ir.nodes import SCRATCH, Op, Region, Task, Variable, Window
+from ..._ir.nodes import SCRATCH, Op, Place, Region, Task, Variable, Window
 from ..._ir.operations import EFFECT
 from ..._ir.rewriter import Rewriter
 from ..._layout.tree import Leaf
@@ -33,7 +33,7 @@ def split(body: Region, scratch_start: int = 0) -> list[Task]:
 
 
 class _Splitter:
-    def __init__(self, parts: list[Region], scratch_start: int, shared: Iterable[Any]) -> None:
+    def __init__(self, parts: list[Region], scratch_start: int, shared: Iterable[Place]) -> None:
         self._parts = parts
         self._end = scratch_start
         self._limit = SCRATCH.size if scratch_start == LIBRARY_SCRATCH else LIBRARY_SCRATCH
@@ -42,7 +42,8 @@ class _Splitter:
         self._costs: dict[Op, int] = {}
         #: Where each value, variable and local array that crosses tasks is kept.
         self.kept: dict[Any, Window] = {
-            thing: self._reserve(thing.name, thing.dtype, getattr(thing, "length", 1)) for thing in shared
+            thing: self._reserve(thing.name, thing.dtype, thing.length if isinstance(thing, Window) else 1)
+            for thing in shared
         }
 
     def _reserve(self, name: str, dtype: DType, length: int = 1) -> Window:
@@ -88,7 +89,7 @@ class _Splitter:
 
     def _can_repeat(self, value: Op, number: int) -> bool:
         if value.kind == "read":
-            place = value.attr.place
+            place = value.access.place
             changes = set().union(*self._changes[self._homes[value] : number + 1])
             if not isinstance(place, Leaf) or may_change(changes, place):
                 return False
@@ -112,19 +113,19 @@ class _TaskBuilder(Rewriter):
         self.zero = self.b.const(i32, 0)
 
     def on_get(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        return self.b.read(self._kept[op.attr], self.zero) if op.attr in self._kept else self.copy(op, args)
+        return self.b.read(self._kept[op.variable], self.zero) if op.variable in self._kept else self.copy(op, args)
 
     def on_set(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        if op.attr not in self._kept:
+        if op.variable not in self._kept:
             return self.copy(op, args)
-        self.b.write(self._kept[op.attr], self.zero, *args)
+        self.b.write(self._kept[op.variable], self.zero, *args)
         return None
 
     def on_update(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        place = op.attr.place
+        place = op.access.place
         if place not in self._kept:
             return self.copy(op, args)
         args = (self.zero, *args) if isinstance(place, Variable) else args
-        return self.b.emit(op.kind, op.dtype, args, op.attr._replace(place=self._kept[place]))
+        return self.b.emit(op.kind, op.dtype, args, op.access._replace(place=self._kept[place]))
 
     on_read = on_write = on_update

@@ -10,12 +10,12 @@ from ..._ir.rewriter import Rewriter
 
 class _Inlining(Rewriter):
     def on_call(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        if op.attr in called_functions(op.attr.body):
+        if op.function in called_functions(op.function.body):
             return self.copy(op, args)
-        return Op("results", void, tuple(self.inline(op.attr, args)))
+        return Op("results", void, tuple(self.inline(op.function, args)))
 
     def on_pick(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        return args[0].args[op.attr] if args[0].kind == "results" else self.copy(op, args)
+        return args[0].args[op.position] if args[0].kind == "results" else self.copy(op, args)
 
 
 def inline_calls(body: Region) -> Region:

@@ -26,7 +26,7 @@ def prune(region: Region, keep_loops: bool = False) -> Region:
             if kind in ("set", "write", "update") and is_private(touched(op)):
                 followers[touched(op)].append(op)
             elif kind in _NEEDED or (keep_loops and kind == "loop"):
-                if kind != "call" or not op.attr.is_pure:
+                if kind != "call" or not op.function.is_pure:
                     pending.append(op)
             elif kind in ("break", "continue"):
                 followers[loop].append(op)

@@ -38,7 +38,7 @@ def _is_cheap(op: Op, shared: Container[Variable]) -> bool:
         for inner in region:
             if inner.kind == "if" and _is_cheap(inner, shared):
                 cost += sum(map(len, inner.regions))
-            elif inner.kind == "set" and inner.attr in shared:
+            elif inner.kind == "set" and inner.variable in shared:
                 return False
             elif inner.kind in _COSTLY or (EFFECT[inner.kind] != "pure" and inner.kind not in ("get", "set")):
                 return False
@@ -76,7 +76,7 @@ def _only_reads(op: Op) -> bool:
 def _component(place: Any, coordinates: tuple[Op, ...]) -> int | None:
     """A constant last coordinate. Accesses that differ in it never meet."""
     is_exact = isinstance(place, Leaf) or (isinstance(place, Array) and not place.strides and not place.clamp)
-    return coordinates[-1].attr if is_exact and coordinates and coordinates[-1].kind == "const" else None
+    return coordinates[-1].integer if is_exact and coordinates and coordinates[-1].kind == "const" else None
 
 
 class _Simplifier(Rewriter):
@@ -150,13 +150,13 @@ class _Simplifier(Rewriter):
         self.b.remember(("set", variable), True)
 
     def on_get(self, op: Op, args: tuple[Op, ...]) -> Op:
-        return self._current(op.attr)
+        return self._current(op.variable)
 
     def on_set(self, op: Op, args: tuple[Op, ...]) -> None:
-        self._assign(op.attr, args[0])
+        self._assign(op.variable, args[0])
 
     def on_read(self, op: Op, args: tuple[Op, ...]) -> Op:
-        place = op.attr.place
+        place = op.access.place
         self._aliases_of(place)
         value = self.b.recall(self._key(place, args))
         if value is None:
@@ -168,7 +168,7 @@ class _Simplifier(Rewriter):
         return value
 
     def on_write(self, op: Op, args: tuple[Op, ...]) -> None:
-        place = op.attr.place
+        place = op.access.place
         self.b.write(place, *args)
         component = _component(place, args[:-1])
         self._remembered[place] = self._remembered.get(place, 0) + 1
@@ -188,15 +188,15 @@ class _Simplifier(Rewriter):
         if not (self._flattens and is_worth_unrolling(op, *args)):
             self.copy(op, args)
             return
-        index = op.attr.indices[0]
-        for value in range(args[0].attr, args[1].attr):
+        index = op.loop.indices[0]
+        for value in range(args[0].integer, args[1].integer):
             self.values[index] = self.b.const(index.dtype, value)
             self.rewrite(op.regions[0])
 
     def on_if(self, op: Op, args: tuple[Op, ...]) -> None:
         condition = args[0]
         if condition.kind == "const":
-            self.rewrite(op.regions[0 if condition.attr else 1])
+            self.rewrite(op.regions[0 if condition.number else 1])
         elif self._assigned is not None or (self._flattens and _is_cheap(op, self._shared)):
             self._flatten(op, condition)
         else:
@@ -224,7 +224,7 @@ class _Simplifier(Rewriter):
         joined, branch = [], self.b.region.pop()
         for pair in zip(*map(_last_writes, sides)):
             first, second = (side[position] for side, position in zip(sides, pair))
-            if first.attr.place is not second.attr.place or first.args[:-1] != second.args[:-1]:
+            if first.access.place is not second.access.place or first.args[:-1] != second.args[:-1]:
                 break
             variable = self.b.variable("written", self.b.const(first.args[-1].dtype, 0))
             for side, position, write in zip(sides, pair, (first, second)):

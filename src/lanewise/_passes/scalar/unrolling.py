@@ -13,8 +13,8 @@ _LARGEST = 256
 
 
 def _trips(begin: Op, end: Op) -> float:
-    is_short = begin.kind == end.kind == "const" and 0 < end.attr - begin.attr <= _MOST_TRIPS
-    return end.attr - begin.attr if is_short else math.inf
+    is_short = begin.kind == end.kind == "const" and 0 < end.integer - begin.integer <= _MOST_TRIPS
+    return end.integer - begin.integer if is_short else math.inf
 
 
 def _size(region: Region) -> float:

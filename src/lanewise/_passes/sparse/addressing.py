@@ -342,7 +342,7 @@ class Walker:
 
 def _is_regular(value: Op, depth: int = 6) -> bool:
     """Whether the value follows from loop indices and block coordinates by integer arithmetic."""
-    if not value.args or (value.kind == "load" and isinstance(value.attr.owner, Window)):
+    if not value.args or (value.kind == "load" and isinstance(value.address.owner, Window)):
         return value.kind != "get"
     arithmetic = value.dtype.is_int and value.kind not in ("load", "atomic", "pick")
     return arithmetic and depth > 0 and all(_is_regular(arg, depth - 1) for arg in value.args)

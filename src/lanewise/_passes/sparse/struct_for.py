@@ -43,7 +43,7 @@ def column_length(loop: Op, most_reads: int) -> int:
 
     They share the loads of the list and of the neighbouring blocks, which cost more than a short body itself.
     """
-    node, body = loop.attr.node, loop.regions[0]
+    node, body = loop.loop.visited, loop.regions[0]
     listed = listed_node(node)
     if not most_reads or listed is None or listed.kind == "dynamic":
         return 1
@@ -61,7 +61,7 @@ def columns(walker: Walker, loop: Loop, makes_list: bool, length: int) -> Iterat
 
     The loop that `makes_list` of a bitmasked node's cells cannot use that list, and is empty if it is up to date.
     """
-    b, node = walker.b, loop.node
+    b, node = walker.b, loop.visited
     zero = b.const(i32, 0)
     listed = listed_node(node, own_list=not makes_list)
     levels = node.path[len(listed.path) if listed else 0 :]
@@ -72,6 +72,7 @@ def columns(walker: Walker, loop: Loop, makes_list: bool, length: int) -> Iterat
         ends[:0] = [b.load(*window_address(b, table, zero)), *([b.const(i32, listed.chunk)] * (listed.chunk > 1))]
     ends = ends or [b.const(i32, 1)]
     if makes_list:
+        assert node.list is not None
         ends[0] = b.mul(ends[0], b.cast(b.load(*window_address(b, node.list.work, zero)).within(0, 1), ends[0].dtype))
     with ExitStack() as scopes:
         bounds = [bound for end in ends for bound in (b.const(end.dtype, 0), end)]

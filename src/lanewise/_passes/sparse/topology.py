@@ -38,8 +38,8 @@ def own_cell_depth(loop: Op | None, node: Node, coordinates: tuple[Op, ...]) -> 
     """How many nodes from the top of the path to this cell are also on the path to the struct-for's own cell."""
     if loop is None or loop.kind != "cells":
         return 0
-    visited: Node = loop.attr.node
-    own, given = dict(zip(visited.extents, loop.attr.indices)), dict(zip(node.extents, coordinates))
+    visited = loop.loop.visited
+    own, given = dict(zip(visited.extents, loop.loop.indices)), dict(zip(node.extents, coordinates))
     depth = 0
     for step, other in zip(node.path, visited.path):
         if step is not other or any(
@@ -52,16 +52,15 @@ def own_cell_depth(loop: Op | None, node: Node, coordinates: tuple[Op, ...]) -> 
 
 def changes_of(body: Region, no_activate: Container[Node]) -> Changes:
     changes = Changes()
-    loop = next((op for op in body if op.kind == "cells" and not op.attr.in_order), None)
+    loop = next((op for op in body if op.kind == "cells" and not op.loop.in_order), None)
     weak: dict[Node, Op] = {}
     for op in walk_calls(body):
         if op.kind == "deactivate":
-            changes.deactivated.setdefault(op.attr, op)
+            changes.deactivated.setdefault(op.node, op)
         elif op.kind in ("activate", "append"):
-            for step in op.attr.path:
+            for step in op.node.path:
                 changes.activated.setdefault(step, op)
-        elif op.kind in ("write", "update") and op.attr.place.is_sparse:
-            leaf: Leaf = op.attr.place
+        elif op.kind in ("write", "update") and isinstance(leaf := op.access.place, Leaf) and leaf.is_sparse:
             depth = own_cell_depth(loop, leaf.node, op.args)
             for position, step in enumerate(leaf.node.path):
                 if step not in no_activate:
@@ -90,7 +89,7 @@ def add_upkeep(program: Program, compilation: Compilation) -> Program:
 
 def _with_upkeep(task: Task, changes: Changes, library: LibraryTracer) -> list[Task]:
     loop = next((op for op in task.body if op.kind in ("parallel", "cells")), None)
-    if loop is not None and not loop.attr.in_order:
+    if loop is not None and not loop.loop.in_order:
         _refuse_racing_changes(changes)
 
     def library_tasks(kind: str, function: Func, node: Node, refreshes: Node | None = None) -> list[Task]:
@@ -98,7 +97,7 @@ def _with_upkeep(task: Task, changes: Changes, library: LibraryTracer) -> list[T
         return [replace(one, kind=f"{kind} ({one.kind})", refreshes=refreshes, is_library=True) for one in found]
 
     before: list[Task] = []
-    listed = listed_node(loop.attr.node) if loop is not None and loop.kind == "cells" else None
+    listed = listed_node(loop.loop.visited) if loop is not None and loop.kind == "cells" else None
     while listed is not None:
         function = runtime.list_blocks if listed.pool else runtime.list_cells
         before[:0] = library_tasks("list generation", function, listed, listed)
