@@ -1,30 +1,28 @@
 """Short cuts for a sparse grid of structs."""
 
-import math
+from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ._data import kernels
+from ._data.declarations import field
+from ._data.fields import Field
 from ._data.snodes import axes, root
-from ._frontend import language as ti
+from ._frontend.annotations import StructType
 from ._frontend.member_names import unhidden
-from ._kernel.kernels import kernel
 
 __all__ = ["grid", "usage"]
 
 
-def grid(field_dict, shape):
+def grid(field_dict: dict[str, Any], shape: Sequence[int]) -> Any:
     """A struct field with these members, whose cells are activated one by one."""
-    field = ti.Struct.field(field_dict)
-    root.bitmasked(axes(*range(len(shape))), shape).place(field)
-    return field
+    cells = field(StructType(field_dict))
+    root.bitmasked(axes(*range(len(shape))), shape).place(cells)
+    return cells
 
 
-@kernel
-def _active_cells(x: ti.template()) -> ti.u32:
-    count = ti.u32(0)
-    for _ in ti.grouped(x):
-        count += 1
-    return count
-
-
-def usage(x):
+def usage(x: Field) -> float:
     """The fraction of a field's cells that are active."""
-    return _active_cells(x) / math.prod(unhidden(x).shape)
+    return kernels.count_active(x) / math.prod(unhidden(x).shape)

@@ -8,7 +8,7 @@ import lanewise as ti
 from lanewise import algorithms
 from lanewise._runtime.context import current
 from lanewise.algorithms import _cpu_scan_kernels, _generic, _scan, _sort
-from lanewise.algorithms._sort_kernels import Tiling
+from lanewise.algorithms._sort import Tiling
 
 pytestmark = pytest.mark.needs("subgroups")
 

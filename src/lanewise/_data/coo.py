@@ -4,116 +4,72 @@ Coordinates count from 0 here, whatever a field's offset. A field's blocks are t
 above it: everything in one is active together. A dense field is one block.
 """
 
+from __future__ import annotations
+
 import math
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._errors import OutOfRangeError, TaichiRuntimeError, TaichiSyntaxError
-from .._frontend import language as ti
-from .._frontend.arrays import NdarrayType
 from .._frontend.tracer import state
-from .._kernel.kernels import kernel
+from .._ir.dtypes import i64
 from .._runtime.context import current
 from .._runtime.lifecycle import sync
 from .._runtime.stream import LOCK
+from . import kernels
 from .host_access import as_array
 from .snodes import SNode
 
-array = NdarrayType()
+if TYPE_CHECKING:
+    from .fields import Field, ScalarField
+
 #: The bytes that go to or from the device at once. It bounds the copies, and fits in any GPU's buffer.
 BATCH = 16 << 20
 #: Work that passes over coordinates once for each axis takes this many at a time, so that they stay in the cache.
 _ROWS = 1 << 14
 
 
-def _row(coordinates, n, rank):
-    return [coordinates[n, axis] for axis in range(rank)]
-
-
-@kernel
-def _list_cells(node: ti.template(), count: array, coordinates: array):
-    for I in ti.grouped(node):
-        n = ti.atomic_add(count[0], 1)
-        for axis in ti.static(range(len(node.shape))):
-            coordinates[n, axis] = I[axis]
-
-
-@kernel
-def _count_cells(node: ti.template(), count: array):
-    for _ in ti.grouped(node):
-        count[0] += 1
-
-
-@kernel
-def _set_activity(node: ti.template(), is_active: ti.template(), coordinates: array):
-    for n in range(coordinates.shape[0]):
-        if ti.static(is_active):
-            ti.activate(node, _row(coordinates, n, len(node.shape)))
-        else:
-            ti.deactivate(node, _row(coordinates, n, len(node.shape)))
-
-
-def _index(scalar, corners, position):
-    n = position[0]
-    return [corners[n, axis] + position[axis + 1] + start for axis, start in enumerate(scalar._offset)]
-
-
-def _flat(position, box, dtype):
-    number = ti.cast(position[0], dtype)
-    for axis, size in enumerate(box):
-        number = number * size + position[axis + 1]
-    return number
-
-
-@kernel
-def _move(field: ti.template(), box: ti.template(), is_outward: ti.template(), corners: array, values: array):
-    for position in ti.grouped(ti.ndrange(corners.shape[0], *box)):
-        first = _flat(position, box, ti.dtype_of(values.shape[0])) * len(field._scalars)
-        for k, scalar in ti.static(enumerate(field._scalars)):
-            if ti.static(is_outward):
-                values[first + k] = scalar[_index(scalar, corners, position)]
-            else:
-                scalar[_index(scalar, corners, position)] = values[first + k]
-
-
-def _move_in_batches(field, box, is_outward, corners, values):
+def _move_in_batches(
+    field: Field, box: tuple[int, ...], is_outward: bool, corners: np.ndarray, values: np.ndarray
+) -> None:
     step = max(1, BATCH // (math.prod(values.shape[1:]) * values.itemsize + corners.itemsize * len(box)))
     for start in range(0, len(corners), step):
         batch = slice(start, start + step)
-        _move(field, box, is_outward, np.ascontiguousarray(corners[batch]), values[batch].reshape(-1))
+        kernels.move_boxes(field, box, is_outward, np.ascontiguousarray(corners[batch]), values[batch].reshape(-1))
     sync()
 
 
-def gather(field, corners, box=None):
+def gather(field: Field, corners: np.ndarray, box: tuple[int, ...] | None = None) -> np.ndarray:
     """The values in boxes of one shape, as (box, *cell in the box, *element). Without `box`, of single cells."""
     values = np.empty((len(corners), *(box or ()), *field._element_shape()), field.dtype.numpy)
     _move_in_batches(field, box or (1,) * len(field.shape), True, corners, values)
     return values
 
 
-def scatter(field, corners, values, box=None):
+def scatter(field: Field, corners: np.ndarray, values: np.ndarray, box: tuple[int, ...] | None = None) -> None:
     """The inverse of `gather`. It activates."""
     _move_in_batches(field, box or (1,) * len(field.shape), False, corners, values)
 
 
-def sparse_nodes(scalar):
+def sparse_nodes(scalar: ScalarField) -> list[SNode]:
     """From the top down."""
     return [SNode(node, scalar._allocation) for node in scalar._placed().node.path if node.kind != "dense"]
 
 
-def is_uniform(field):
+def is_uniform(field: Field) -> bool:
     """Whether all of its scalars are active together."""
     first, *others = [(scalar.shape, sparse_nodes(scalar)) for scalar in field._scalars]
     return all(other == first for other in others)
 
 
-def block_shape(field):
+def block_shape(field: Field) -> tuple[int, ...]:
     scalar = field._scalars[0]
     above = nodes[-1]._node.extents if (nodes := sparse_nodes(scalar)) else {}
     return tuple(extent // above.get(axis, 1) for axis, extent in scalar._placed().node.extents.items())
 
 
-def block_corners(field, blocks):
+def block_corners(field: Field, blocks: np.ndarray) -> np.ndarray:
     """The field's first cell in each block. The node may have fewer axes than the field."""
     scalar = field._scalars[0]
     own, node = list(scalar._placed().node.extents), sparse_nodes(scalar)[-1]._node
@@ -126,16 +82,16 @@ def block_corners(field, blocks):
     return corners
 
 
-def cells_in(corners, box):
+def cells_in(corners: np.ndarray, box: tuple[int, ...]) -> np.ndarray:
     within = np.indices(box, corners.dtype).reshape(len(box), math.prod(box)).T
     return (corners[:, None] + within).reshape(len(corners) * len(within), len(box))
 
 
-def _in_pieces(keys, coordinates):
+def _in_pieces(keys: np.ndarray, coordinates: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(keys[start : start + _ROWS], coordinates[start : start + _ROWS]) for start in range(0, len(keys), _ROWS)]
 
 
-def keys_of(coordinates, shape):
+def keys_of(coordinates: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """One value for each row, which sorts as the rows do."""
     if math.prod(shape) >= 2**63:
         return coordinates.astype(">u8", order="C").view(f"V{8 * len(shape)}").reshape(-1)
@@ -147,7 +103,7 @@ def keys_of(coordinates, shape):
     return keys
 
 
-def sort(coordinates, shape):
+def sort(coordinates: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Into row-major order, in place."""
     keys = keys_of(coordinates, shape)
     keys.sort()
@@ -161,7 +117,7 @@ def sort(coordinates, shape):
     return coordinates
 
 
-def is_among(others, coordinates, shape):
+def is_among(others: np.ndarray, coordinates: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """For each row of `coordinates`, whether it is one of `others`."""
     if not (len(others) and len(coordinates)):
         return np.zeros(len(coordinates), bool)
@@ -170,26 +126,26 @@ def is_among(others, coordinates, shape):
     return known.take(known.searchsorted(keys), mode="clip") == keys
 
 
-def active_cells(node):
+def active_cells(node: SNode) -> np.ndarray:
     """Of a sparse node, in row-major order."""
     # Where 64-bit counts are missing, so are buffers that could hold 2^31 cells.
-    has_wide_counts = ("add", ti.i64) not in current().device.target.capabilities.missing_atomics
+    has_wide_counts = ("add", i64) not in current().device.target.capabilities.missing_atomics
     count = np.zeros(1, np.int64 if has_wide_counts and math.prod(node.shape) >= 2**31 else np.int32)
     with LOCK:
-        _count_cells(node, count)
+        kernels.count_cells(node, count)
         coordinates = np.empty((count[0], len(node.shape)), np.int32)
         if len(coordinates):
-            _list_cells(node, np.zeros_like(count), coordinates)
+            kernels.list_cells(node, np.zeros_like(count), coordinates)
     return sort(coordinates, node.shape)
 
 
-def set_activity(node, coordinates, is_active):
+def set_activity(node: SNode, coordinates: np.ndarray, is_active: bool) -> None:
     step = BATCH // 32
     for start in range(0, len(coordinates), step):
-        _set_activity(node, is_active, np.ascontiguousarray(coordinates[start : start + step]))
+        kernels.set_activity(node, is_active, np.ascontiguousarray(coordinates[start : start + step]))
 
 
-def _check_usable(field, method):
+def _check_usable(field: Field, method: str) -> None:
     if state.tracer:
         raise TaichiSyntaxError(f"{method} is called from Python, not in a kernel.")
     field._use()
@@ -197,17 +153,17 @@ def _check_usable(field, method):
         raise TaichiRuntimeError(f"The parts of this field are active apart. Call {method} on each of them.")
 
 
-def _offset(field):
+def _offset(field: Field) -> np.ndarray:
     return np.array(field._scalars[0]._offset, field._scalars[0]._placed().node.coordinate_type.numpy)
 
 
-def _values_at(field, coordinates):
+def _values_at(field: Field, coordinates: np.ndarray) -> Any:
     if field._members is not None:
         return {name: _values_at(member, coordinates) for name, member in field._members.items()}
     return gather(field, coordinates)
 
 
-def to_coo(field):
+def to_coo(field: Field) -> tuple[np.ndarray, Any]:
     _check_usable(field, "to_coo")
     with LOCK:
         if nodes := sparse_nodes(field._scalars[0]):
@@ -218,16 +174,16 @@ def to_coo(field):
         return coordinates + _offset(field), _values_at(field, coordinates)
 
 
-def _checked_values(field, values, count):
+def _checked_values(field: Field, values: Any, count: int) -> list[tuple[Field, np.ndarray]]:
     """Each field that is no struct, with its array."""
     if field._members is None:
         return [(field, as_array(values, (count, *field._element_shape()), field.dtype))]
-    if missing := [name for name in field.field_dict if not hasattr(values, "keys") or name not in values]:
+    if missing := [name for name in field._members if not hasattr(values, "keys") or name not in values]:
         raise ValueError(f"A field of structs needs a dict of arrays, and there is none for {', '.join(missing)}.")
     return [pair for name, member in field._members.items() for pair in _checked_values(member, values[name], count)]
 
 
-def _checked_coordinates(field, coords):
+def _checked_coordinates(field: Field, coords: Any) -> np.ndarray:
     given, rank, offset = np.asarray(coords), len(field.shape), _offset(field)
     if given.shape == (0,):
         given = given.reshape(0, rank)
@@ -246,7 +202,7 @@ def _checked_coordinates(field, coords):
     return coordinates
 
 
-def from_coo(field, coords, values):
+def from_coo(field: Field, coords: Any, values: Any) -> None:
     _check_usable(field, "from_coo")
     coordinates = _checked_coordinates(field, coords)
     with LOCK:

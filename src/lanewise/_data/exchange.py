@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from .._devices.transfers import Slice
 from .._errors import TaichiSyntaxError
 from .._frontend.annotations import MatrixType
 from .._frontend.tracer import state
+from .._ir.dtypes import DType
 from .._ir.nodes import Buffer
 from .._kernel.protocols import OwnArray
 from .._layout.offsets import flat_strides
@@ -21,6 +22,12 @@ from .._runtime.commands import Command, Copy, Write
 from .._runtime.foreign import is_tensor
 from .._runtime.stream import LOCK, Stream
 from . import coo, kernels
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from .._layout.tree import Node
+    from .fields import Field, ScalarField
 
 
 def array_of(place: Slice, is_writable: bool) -> np.ndarray:
@@ -33,6 +40,22 @@ class _Exchange:
 
     #: The fields of a struct's members, by name. None for other elements.
     _members: dict[str, Any] | None = None
+    #: Of its scalars. A field of structs has none.
+    dtype: DType
+    shape: tuple[int, ...]
+
+    def to_numpy(self) -> Any:
+        raise NotImplementedError
+
+    def from_numpy(self, arr: Any) -> None:
+        raise NotImplementedError
+
+    def _copy_to_tensor(self, tensor: Any) -> None:
+        """On the GPU that both are on."""
+        raise NotImplementedError
+
+    def _copy_from_tensor(self, tensor: Any) -> None:
+        raise NotImplementedError
 
     @property
     def _stream(self) -> Stream:
@@ -42,7 +65,7 @@ class _Exchange:
         """With the buffer, for a field. Raises BufferError if strides cannot describe it."""
         raise NotImplementedError
 
-    def _packed_copy(self: Any) -> Slice:
+    def _packed_copy(self) -> Slice:
         """In new memory on its device."""
         shape, dtype = self._array_shape(), self.dtype.numpy
         target = Slice.packed(self._stream.device.allocate(max(math.prod(shape) * dtype.itemsize, 16)), dtype, shape)
@@ -69,7 +92,7 @@ class _Exchange:
             export(place.memory, buffer)
         return array_of(place, is_writable=True)
 
-    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         self._array_shape()
         if copy is not True:
             try:
@@ -88,7 +111,7 @@ class _Exchange:
         return self._stream.device.dlpack_device
 
     def __dlpack__(
-        self: Any,
+        self,
         *,
         stream: int | None = None,
         max_version: tuple[int, int] | None = None,
@@ -117,7 +140,7 @@ class _Exchange:
             raise AttributeError(f"There is no __cuda_array_interface__. {error}") from None
         return {**interface, "stream": DEFAULT_STREAM}
 
-    def to_torch(self: Any, device: Any = None, keep_dims: bool = False) -> Any:
+    def to_torch(self, device: Any = None, keep_dims: bool = False) -> Any:
         """A copy, as `to_numpy` gives it. From a GPU to the same GPU, it does not pass through the host."""
         import torch
 
@@ -131,13 +154,13 @@ class _Exchange:
             self._copy_to_tensor(result)
         return result.reshape(*self.shape, *self._kept_dims()) if keep_dims else result
 
-    def _kept_dims(self: Any) -> tuple[int, ...]:
+    def _kept_dims(self) -> tuple[int, ...]:
         return self._array_shape()[len(self.shape) :]
 
-    def from_torch(self: Any, arr: Any) -> None:
+    def from_torch(self, arr: Any) -> None:
         """Set every active element, as `from_numpy` does."""
         if self._members is not None:
-            if missing := [name for name in self.field_dict if name not in arr]:
+            if missing := [name for name in self._members if name not in arr]:
                 raise ValueError(f"There is no tensor for {', '.join(missing)}.")
             for name, member in self._members.items():
                 member.from_torch(arr[name])
@@ -155,30 +178,42 @@ class _Exchange:
 
 
 class FieldExchange(_Exchange):
+    """`Field` is the only subclass, and defines what is declared here."""
+
+    _type: Any
+    _scalars: Sequence[ScalarField]
+
+    def _use(self) -> Node:
+        raise NotImplementedError
+
+    def _is_whole_leaf(self) -> bool:
+        raise NotImplementedError
+
     @property
-    def _stream(self: Any) -> Stream:
+    def _stream(self) -> Stream:
         first = self._scalars[0]
         first._placed()
         return first._allocation.context.stream
 
-    def _array_shape(self: Any) -> tuple[int, ...]:
+    def _array_shape(self) -> tuple[int, ...]:
         if self._members is not None:
             raise TypeError("A field of structs is not one array. Use one of its members.")
         return (*self.shape, *self._element_shape())
 
-    def _kept_dims(self: Any) -> tuple[int, ...]:
-        return (self.n, self.m) if isinstance(self._type, MatrixType) else ()
+    def _kept_dims(self) -> tuple[int, ...]:
+        return (self._type.n, self._type.m) if isinstance(self._type, MatrixType) else ()
 
-    def _element_shape(self: Any) -> tuple[int, ...]:
+    def _element_shape(self) -> tuple[int, ...]:
         shape = self._type.get_shape() if isinstance(self._type, MatrixType) else ()
         return shape[:1] if shape[1:] == (1,) else shape
 
-    def _placement(self: Any) -> tuple[Slice, Buffer]:
+    def _placement(self) -> tuple[Slice, Buffer]:
         self._use()
         first, size = self._scalars[0], self.dtype.size
-        if first._leaf.is_sparse:
+        leaf = first._placed()
+        if leaf.is_sparse:
             raise BufferError("A sparse field cannot be shared. Copy its active cells with to_coo().")
-        found = flat_strides(first._leaf) if len(self._scalars) == 1 or self._is_whole_leaf() else None
+        found = flat_strides(leaf) if len(self._scalars) == 1 or self._is_whole_leaf() else None
         if found is None:
             raise BufferError(
                 "This field lies in blocks or has its components apart, so strides cannot describe it. "
@@ -188,40 +223,47 @@ class FieldExchange(_Exchange):
         element = self._element_shape()
         strides += (element[1] * size, size) if len(element) == 2 else (size,) * len(element)
         memory, offset = first._allocation.memories[0], offset + first._component * size
-        return Slice(memory, offset, self.dtype.numpy, self._array_shape(), strides), first._leaf.node.buffer
+        return Slice(memory, offset, self.dtype.numpy, self._array_shape(), strides), leaf.node.buffer
 
-    def _copy_to_tensor(self: Any, tensor: Any) -> None:
+    def _copy_to_tensor(self, tensor: Any) -> None:
         kernels.to_array(self, tensor.view(*self.shape, len(self._scalars)))
 
-    def _copy_from_tensor(self: Any, tensor: Any) -> None:
+    def _copy_from_tensor(self, tensor: Any) -> None:
         kernels.from_array(self, tensor.reshape(*self.shape, len(self._scalars)))
 
     def to_coo(self) -> tuple[np.ndarray, Any]:
         """The indices of the active cells in row-major order, of the shape (n, ndim), and their n values."""
-        return coo.to_coo(self)
+        return coo.to_coo(cast("Field", self))
 
     def from_coo(self, coords: Any, values: Any) -> None:
         """Activate these cells and set them. The other cells stay as they are."""
-        coo.from_coo(self, coords, values)
+        coo.from_coo(cast("Field", self), coords, values)
 
 
 class NdarrayExchange(_Exchange):
-    def _array_shape(self: Any) -> tuple[int, ...]:
+    """`Ndarray` is the only subclass, and defines what is declared here."""
+
+    _whole_shape: tuple[int, ...]
+
+    def _slice(self) -> Slice:
+        raise NotImplementedError
+
+    def _array_shape(self) -> tuple[int, ...]:
         return self._whole_shape
 
-    def _placement(self: Any) -> tuple[Slice, None]:
+    def _placement(self) -> tuple[Slice, None]:
         return self._slice(), None
 
-    def _copy_to_tensor(self: Any, tensor: Any) -> None:
+    def _copy_to_tensor(self, tensor: Any) -> None:
         kernels.copy_array(tensor, self._as_scalars())
 
-    def _copy_from_tensor(self: Any, tensor: Any) -> None:
+    def _copy_from_tensor(self, tensor: Any) -> None:
         kernels.copy_array(self._as_scalars(), tensor)
 
-    def _as_scalars(self: Any) -> Any:
+    def _as_scalars(self) -> Self:
         """The same memory, with the axes of its elements among its own."""
-        twin = object.__new__(type(self))
-        vars(twin).update(
+        view = object.__new__(type(self))
+        vars(view).update(
             vars(self), shape=self._whole_shape, element_shape=(), grad=None, dual=None, _summary=OwnArray._summary
         )
-        return twin
+        return view

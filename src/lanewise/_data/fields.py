@@ -41,7 +41,7 @@ from .host_access import (
     scalars_of,
     stored_matrix,
 )
-from .ndarrays import ScalarNdarray
+from .ndarrays import Ndarray, ScalarNdarray
 from .snodes import Placeable, Placement, SNode, use
 
 
@@ -280,9 +280,6 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
     def to_numpy(self, dtype: Any = None) -> Any:
         raise NotImplementedError
 
-    def from_numpy(self, arr: Any) -> None:
-        raise NotImplementedError
-
     def __copy__(self) -> Field:
         """As with NumPy's arrays, a shallow copy has numbers of its own too."""
         return copy.deepcopy(self)
@@ -492,7 +489,7 @@ class _List(Described):
         return sparse_ops.append_to(self._node, self._indices, places, list(leaves(converted(self._field._type, val))))
 
 
-def has_derivative(thing: Any, kind: str) -> bool:
+def has_derivative(thing: object, kind: str) -> bool:
     """Whether a field or an array has a `grad` or `dual` with memory behind it."""
-    twin = unhidden(getattr(unhidden(thing), kind, None))
+    twin = unhidden(getattr(unhidden(thing), kind)) if isinstance(thing, Field | Ndarray) else None
     return twin._is_placed() if isinstance(twin, Field) else twin is not None

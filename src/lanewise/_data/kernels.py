@@ -108,6 +108,67 @@ def copy_array(target: array, source: array):
         target[I] = ti.cast(source[I], target.dtype)
 
 
+@kernel
+def count_active(x: ti.template()) -> ti.u32:
+    count = ti.u32(0)
+    for _ in ti.grouped(x):
+        count += 1
+    return count
+
+
+# For `coo`. Coordinates count from 0, one row for each cell.
+
+
+def _row(coordinates, n, rank):
+    return [coordinates[n, axis] for axis in range(rank)]
+
+
+@kernel
+def list_cells(node: ti.template(), count: array, coordinates: array):
+    for I in ti.grouped(node):
+        n = ti.atomic_add(count[0], 1)
+        for axis in ti.static(range(len(node.shape))):
+            coordinates[n, axis] = I[axis]
+
+
+@kernel
+def count_cells(node: ti.template(), count: array):
+    for _ in ti.grouped(node):
+        count[0] += 1
+
+
+@kernel
+def set_activity(node: ti.template(), is_active: ti.template(), coordinates: array):
+    for n in range(coordinates.shape[0]):
+        if ti.static(is_active):
+            ti.activate(node, _row(coordinates, n, len(node.shape)))
+        else:
+            ti.deactivate(node, _row(coordinates, n, len(node.shape)))
+
+
+def _index_in_box(scalar, corners, position):
+    n = position[0]
+    return [corners[n, axis] + position[axis + 1] + start for axis, start in enumerate(scalar._offset)]
+
+
+def _flat_position(position, box, dtype):
+    number = ti.cast(position[0], dtype)
+    for axis, size in enumerate(box):
+        number = number * size + position[axis + 1]
+    return number
+
+
+@kernel
+def move_boxes(field: ti.template(), box: ti.template(), is_outward: ti.template(), corners: array, values: array):
+    for position in ti.grouped(ti.ndrange(corners.shape[0], *box)):
+        first = _flat_position(position, box, ti.dtype_of(values.shape[0])) * len(field._scalars)
+        for k, scalar in ti.static(enumerate(field._scalars)):
+            if ti.static(is_outward):
+                values[first + k] = scalar[_index_in_box(scalar, corners, position)]
+            else:
+                scalar[_index_in_box(scalar, corners, position)] = values[first + k]
+
+
 # Exchanges with Python are not steps of a simulation, and for dense fields they are not kernels at all.
 for _exchange in (to_array, from_array, read, write):
     _exchange._is_recorded = False

@@ -9,7 +9,7 @@ from fractions import Fraction
 from functools import cached_property
 from math import floor, frexp
 
-from .._frontend import language as ti
+from .._ir.dtypes import DType, f32, f64, i32, i64
 
 _PI_DIGITS = (
     "3243f6a8885a308d313198a2e03707344a4093822299f31d0082efa98ec4e6c89452821e638d01377be5466cf34e90c6cc0ac29b7c97"
@@ -36,15 +36,15 @@ def split_constant(value: Fraction, widths: tuple[int, ...]) -> tuple[float, ...
 
 @dataclass(frozen=True, eq=False)
 class FloatFormat:
-    real: object
-    integer: object  # the signed type of the same width
+    real: DType
+    integer: DType  # the signed type of the same width
     width: int
     fraction_bits: int
     bias: int
 
     half_pi: tuple[float, ...]  # pieces whose products with a count of quadrants subtract without error
-    ln2: tuple[float, float]  # the first piece times any exponent is exact
-    two_thirds: tuple[float, float]
+    ln2: tuple[float, ...]  # two pieces; the first times any exponent is exact
+    two_thirds: tuple[float, ...]  # two pieces
     exp_range: tuple[float, float]  # exp is 0 below this and infinite above
 
     # Beyond 2^huge_angle_exponent an angle is reduced in integers, with this many digits of 1 / (2 pi).
@@ -76,7 +76,7 @@ class FloatFormat:
 
 # fmt: off
 SINGLE = FloatFormat(
-    real=ti.f32, integer=ti.i32, width=32, fraction_bits=23, bias=127,
+    real=f32, integer=i32, width=32, fraction_bits=23, bias=127,
     half_pi=split_constant(PI / 2, (24, 24, 24)),
     ln2=split_constant(LN2, (16, 24)),
     two_thirds=split_constant(Fraction(2, 3), (24, 24)),
@@ -97,7 +97,7 @@ SINGLE = FloatFormat(
 
 # A GPU's shader compiler may split an f64 fma in two, so these pieces of pi / 2 are short enough not to need it.
 DOUBLE = FloatFormat(
-    real=ti.f64, integer=ti.i64, width=64, fraction_bits=52, bias=1023,
+    real=f64, integer=i64, width=64, fraction_bits=52, bias=1023,
     half_pi=split_constant(PI / 2, (27, 27, 29, 53)),
     ln2=split_constant(LN2, (42, 53)),
     two_thirds=split_constant(Fraction(2, 3), (53, 53)),
@@ -145,4 +145,4 @@ DOUBLE = FloatFormat(
 )
 # fmt: on
 
-FORMATS = {ti.f32: SINGLE, ti.f64: DOUBLE}
+FORMATS = {f32: SINGLE, f64: DOUBLE}

@@ -1,17 +1,13 @@
 """Printing on the CPU, where the host empties the output while the kernel waits."""
 
 from .._frontend import language as ti
-from .._frontend.tracer import tracer
 from .._ir.nodes import OUTPUT, OUTPUT_ROOM, Window
-from .sparse import at, put, reloaded
+from .intrinsics import at, emit, reloaded
+from .sparse import put
 
 _COUNT = Window("count", ti.i32, OUTPUT, 0, 1, owner=OUTPUT)
 _WORDS = Window("words", ti.u32, OUTPUT, 1, OUTPUT_ROOM, owner=OUTPUT)
 _COMPLETE = Window("complete", ti.i32, OUTPUT, 1 + OUTPUT_ROOM, 1, owner=OUTPUT)
-
-
-def emit(kind, attr=None):
-    tracer().b.emit(kind, attr=attr)
 
 
 @ti.func

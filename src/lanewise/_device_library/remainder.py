@@ -3,12 +3,8 @@
 import math
 
 from .._frontend import language as ti
-from .._frontend.tracer import tracer
 from .float_formats import FORMATS
-
-
-def has_exact_fma():
-    return tracer().capabilities.has_exact_fma
+from .intrinsics import has_exact_fma
 
 
 @ti.func

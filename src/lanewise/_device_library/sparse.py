@@ -3,38 +3,13 @@
 Nothing here waits for another thread without a limit, since lanes that run in lockstep would hang.
 """
 
-from .._errors import TaichiRuntimeError
 from .._frontend import language as ti
 from .._frontend.intrinsics.sparse import Cells, block_of
-from .._frontend.strings import Text
 from .._frontend.tracer import tracer
-from .._frontend.values import Expr
-from .._frontend.variables import PlaceRef, index_op
+from .intrinsics import at, coordinates_of, reloaded, report_exhaustion
 
 #: In a slot: a thread is fetching its block.
 BUSY = -1
-
-
-def at(window, position=0):
-    return PlaceRef(window, [index_op(position)])
-
-
-def reloaded(ref):
-    return Expr(ref.update("load"))
-
-
-def report_exhaustion(node):
-    if node.kind == "hash" and node.pool.capacity == node.capacity:
-        advice = "Declare the node with a larger capacity, or deactivate cells that are no longer needed."
-    else:
-        advice = "Raise device_memory_GB in ti.init, or deactivate cells that are no longer needed."
-    text = f"Writes were dropped, because all {node.pool.capacity:,} blocks of {node.name} are in use. {advice}"
-    Text().add(text).emit("check", tracer().b.false, error=TaichiRuntimeError)
-
-
-def coordinates_of(node, block):
-    rank = len(node.shape)
-    return [at(node.pool.coordinates, block * rank + axis) for axis in range(rank)]
 
 
 @ti.func

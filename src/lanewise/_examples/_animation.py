@@ -3,7 +3,7 @@
 import argparse
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +20,13 @@ FRAMES_A_SECOND = 25
 DITHER = np.array([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]]) // 3 - 1
 
 
-def positive(text):
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
 
 
-def gif_path(text):
+def gif_path(text: str) -> Path:
     """Checked before the simulation starts, so that its frames are not lost at the end."""
     path = Path(text)
     if path.suffix.lower() != ".gif" or path.is_dir():
@@ -36,7 +36,7 @@ def gif_path(text):
     return path
 
 
-def make_parser(name, description, frames, size):
+def make_parser(name: str, description: str | None, frames: int, size: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=f"lanewise example {name}", description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
@@ -48,7 +48,7 @@ def make_parser(name, description, frames, size):
     return parser
 
 
-def start(parser, argv):
+def start(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argparse.Namespace:
     """Read the options, and start lanewise on the chosen device."""
     options = parser.parse_args(argv)
     ti.init(arch=[*ti.gpu, ti.cpu] if options.arch == "gpu" else getattr(ti, options.arch))
@@ -56,7 +56,7 @@ def start(parser, argv):
     return options
 
 
-def record(images: Iterator, options):
+def record(images: Iterator[ti.Field], options: argparse.Namespace) -> None:
     """Save the first frames of `images`, an endless series of RGB fields. Ctrl-C keeps those that are finished."""
     if options.window:
         images = shown(images, options.output.stem)
@@ -70,7 +70,7 @@ def record(images: Iterator, options):
             print(f"Wrote {len(frames)} frames to {options.output.resolve()}")
 
 
-def shown(images, title):
+def shown(images: Iterator[ti.Field], title: str) -> Iterator[ti.Field]:
     first = next(images)
     with ti.GUI(title, first.shape) as gui:
         for image in itertools.chain([first], images):
@@ -81,7 +81,7 @@ def shown(images, title):
                 break
 
 
-def save_gif(frames, path):
+def save_gif(frames: list[np.ndarray], path: Path) -> None:
     """All frames share one palette, so that what does not move does not flicker."""
     samples = np.concatenate(frames[:: len(frames) // 12 + 1])[::2, ::2]
     samples = samples & 0xFC | 2  # the time goes with the number of colours, and Pillow maps them by six bits anyway

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
 from .annotations import converted, is_value_type
+from .struct import Struct
 from .values import Compound, describe
 
 
@@ -51,10 +52,14 @@ class ArgPack(SimpleNamespace, Compound):
         vars(self)[name] = value
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            name: type(value).to_dict(value) if hasattr(type(value), "to_dict") else value
-            for name, value in vars(self).items()
-        }
+        return {name: _plain(value) for name, value in vars(self).items()}
+
+
+def _plain(value: Any) -> Any:
+    """`to_dict` is called through the class, since a member of that name would hide it."""
+    if isinstance(value, Struct):
+        return Struct.to_dict(value)
+    return ArgPack.to_dict(value) if isinstance(value, ArgPack) else value
 
 
 class ArgPackType:

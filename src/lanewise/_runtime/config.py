@@ -70,7 +70,8 @@ class Config:
 
     @property
     def options(self) -> Options:
-        values: dict[str, Any] = {field.name: getattr(self, field.name, None) for field in dataclasses.fields(Options)}
+        names = [field.name for field in dataclasses.fields(Options) if field.name != "guards"]
+        values: dict[str, Any] = {name: getattr(self, name) for name in names}
         values["debug"] = self.debug or bool(self.check_out_of_bound)
         values["guards"] = self.check_out_of_bound is None and not self.debug
         values |= {name: values[name] or None for name in ("cpu_lanes", "cpu_max_num_threads")}

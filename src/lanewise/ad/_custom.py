@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import functools
+import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 from .._errors import TaichiRuntimeError
 from .._runtime.recording import paused, recording
 from ._tape import Tape
+
+#: What `grad_replaced` has made. They stay plain functions, so that they can be methods.
+_REPLACED: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
 
 
 def grad_replaced(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,13 +31,18 @@ def grad_replaced(func: Callable[..., Any]) -> Callable[..., Any]:
             return func(*args, **named)
 
     marked: Any = replaced
-    marked.grad, marked._takes_gradient = None, True
+    marked.grad = None
+    _REPLACED.add(replaced)
     return replaced
+
+
+def _is_replaced(thing: object) -> bool:
+    return isinstance(thing, types.FunctionType) and thing in _REPLACED
 
 
 def grad_for(primal: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Makes a function the gradient of `primal`. It is called with the same arguments."""
-    if not getattr(primal, "_takes_gradient", False):
+    if not _is_replaced(primal):
         raise TaichiRuntimeError("ti.ad.grad_for takes a function that is decorated with @ti.ad.grad_replaced.")
 
     def register(gradient: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._runtime import context
 from ..simt import subgroup_size
@@ -17,7 +17,21 @@ _SAFE_SHARED_BYTES, _MOST_SHARED_BYTES = 44 << 10, 76 << 10
 _MOST_ROWS = 32
 
 
-def _tiling(pair_bytes: int) -> kernels.Tiling:
+class Tiling(NamedTuple):
+    lanes: int
+    block_dim: int
+    #: Keys a thread.
+    rows: int
+    #: Whether a tile is sorted in shared memory first, so that a warp's stores are neighbours. A block then has a
+    #: thread for each digit, and otherwise only its first subgroup moves keys.
+    is_staged: bool
+
+    @property
+    def length(self) -> int:
+        return self.block_dim * self.rows
+
+
+def _tiling(pair_bytes: int) -> Tiling:
     capabilities, lanes = context.current().device.target.capabilities, subgroup_size()
     if capabilities.is_gpu and (capabilities.subgroup_size or 0) >= 32:
         tables = 4 * kernels.DIGITS * (kernels.DIGITS // lanes + 2) + 256
@@ -25,8 +39,8 @@ def _tiling(pair_bytes: int) -> kernels.Tiling:
         room = min(capabilities.shared_memory, max(half, _SAFE_SHARED_BYTES)) - tables
         rows = min(_MOST_ROWS, room // (kernels.DIGITS * pair_bytes))
         if rows > 0:
-            return kernels.Tiling(lanes, kernels.DIGITS, rows, is_staged=True)
-    return kernels.Tiling(lanes, lanes, 256 if capabilities.is_gpu else (1 << 15) // lanes, is_staged=False)
+            return Tiling(lanes, kernels.DIGITS, rows, is_staged=True)
+    return Tiling(lanes, lanes, 256 if capabilities.is_gpu else (1 << 15) // lanes, is_staged=False)
 
 
 def sort(keys: Any, values: Any = None) -> None:

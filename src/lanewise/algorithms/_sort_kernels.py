@@ -4,28 +4,12 @@ A block takes a tile of keys. The first kernel counts each tile's digits, digit-
 counts says where each tile's keys with each digit go. The second moves them there in their order.
 """
 
-from typing import NamedTuple
-
 from .._frontend import language as ti
 from .._ir.dtypes import UNSIGNED
 from ..simt import _lanes, block, subgroup
 from ._generic import Count, Elements, element, generic_kernel, put, type_of
 
 DIGITS = 256
-
-
-class Tiling(NamedTuple):
-    lanes: int
-    block_dim: int
-    #: Keys a thread.
-    rows: int
-    #: Whether a tile is sorted in shared memory first, so that a warp's stores are neighbours. A block then has a
-    #: thread for each digit, and otherwise only its first subgroup moves keys.
-    is_staged: bool
-
-    @property
-    def length(self):
-        return self.block_dim * self.rows
 
 
 @ti.func
