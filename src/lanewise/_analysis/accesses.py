@@ -17,7 +17,7 @@ from .._layout.tree import Leaf
 from .affine import Recovery
 from .aliasing import are_identical, buffer_of, buffers_overlap, is_clamped, may_alias
 
-#: Stands for all memory, but for no variable, among the things that are changed.
+#: In a set of changed places: any memory may have changed. Variables are not included.
 MEMORY = object()
 
 
@@ -75,7 +75,7 @@ class PlaceAccesses:
 
     @property
     def all_ops(self) -> list[Op]:
-        """With those of the aliases."""
+        """Its accesses, and those of its aliases."""
         return [op for one in (self, *self.aliases) for op in one.ops]
 
     @property
@@ -84,7 +84,7 @@ class PlaceAccesses:
 
     @property
     def reads(self) -> list[Op]:
-        """With the atomics whose old value is used."""
+        """The plain reads, and the atomics whose old value is used."""
         return [op for op in self.all_ops if is_plain_read(op) or (is_atomic(op) and op in self._whole.used)]
 
     @property
@@ -123,7 +123,7 @@ class PlaceAccesses:
 
 
 class Accesses:
-    """Those of a region and of the functions that it calls. `Accesses([loop])` asks about one parallel loop."""
+    """The accesses of a region and of the functions that it calls. `Accesses([loop])` is for one parallel loop."""
 
     def __init__(self, region: Region) -> None:
         self._region = region
@@ -167,7 +167,7 @@ class Accesses:
 
     @property
     def aliased_buffers(self) -> set[Buffer]:
-        """After lowering: those that share bytes with another buffer, where one of the two is written."""
+        """After lowering: the buffers that share bytes with another buffer, where one of the two is written."""
         return {
             one.ops[0].address.buffer
             for one in self

@@ -1,4 +1,4 @@
-"""Indices as linear forms, and which loop indices can be told from the cell that they address."""
+"""Affine forms of indices, and in which loop indices an access is injective."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def linear_form(op: Op, may_wrap: bool = False, depth: int = 10) -> Linear:
 
 
 class Recovery:
-    """Finds the values that are the same wherever some accesses to one place meet in a cell."""
+    """Finds the values that a cell determines: if two accesses touch the same cell, these values are equal in both."""
 
     def __init__(self, indices: Collection[Op], varying: Collection[Op], bounds: Mapping[Op, Sequence[Op]]) -> None:
         """`indices` are the parallel loop's, and `bounds` has the begin and end of those and of the inner loops'."""
@@ -79,7 +79,7 @@ class Recovery:
         forms = [form.plus(Linear(fixed[0]), -1) for form in forms]
         if len(forms) == 1 and (rows := self._from_rows(forms[0])):
             return known | rows
-        # As the digits of a number: from the top, each must outweigh all that the rest can add up to.
+        # As in a mixed-radix number: from the largest down, each factor must exceed the range of the remaining terms.
         is_exact = [linear_form(value) for value in values] == [linear_form(value, may_wrap=True) for value in values]
         digits = [term for term in forms[0].terms if term in self._indices]
         for index in sorted(digits, key=lambda index: -abs(forms[0].terms[index])):

@@ -1,4 +1,4 @@
-"""How the iterations of a parallel loop can be proved to depend on each other."""
+"""Dependence analysis: proves that the iterations of a parallel loop depend on each other."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .._ir.operations import EFFECT
 from .accesses import Accesses, PlaceAccesses, coordinates, is_atomic, is_plain_read
 from .aliasing import are_identical, is_clamped
 from .uniformity import Uniformity
-from .witness import Context, Witnesses
+from .witness import ControlPath, Witnesses
 
 #: The pairs of a read and a write that are tried for one place. The limit keeps compilation linear.
 _MOST_PAIRS = 96
@@ -102,7 +102,7 @@ class Dependences:
         return Witnesses(self._loop, self._accesses.bounds, self._varying)
 
     def first(self, were_assigned: Container[object] = ()) -> Dependence | None:
-        """A carried one, if there is any. The atomics on the places in `were_assigned` stand for assignments."""
+        """A dependence, preferably a carried one. Atomics on the places in `were_assigned` count as assignments."""
         if counter := next(list_counters(self._accesses), None):
             return counter
         for is_carried, found in itertools.product((True, False), self._contended):
@@ -139,23 +139,21 @@ class Dependences:
             if not shared_cells and self._is_shared(read) and self._is_shared(write):
                 continue
             # The components of a vector go together.
-            key = [
-                (coordinates(op)[: -1 if _ends_in_constant(op) else None], self._context(op)) for op in (read, write)
-            ]
+            key = [(coordinates(op)[: -1 if _ends_in_constant(op) else None], self._path(op)) for op in (read, write)]
             if shared_cells or tuple(key) not in seen:
                 seen.add(tuple(key))
                 yield read, write
 
-    def _context(self, op: Op) -> Context:
-        return self._witnesses.contexts.get(op, Context())
+    def _path(self, op: Op) -> ControlPath:
+        return self._witnesses.paths.get(op, ControlPath())
 
     def _is_harmless(self, found: PlaceAccesses, read: Op, write: Op, were_assigned: bool) -> bool:
         writes = [other for other in found.writes if may_meet(read, other)]
-        if self._context(read).is_impossible() or self._context(write).is_impossible():
+        if self._path(read).is_impossible() or self._path(write).is_impossible():
             return True
         if self._is_shared(write) and self._is_flag(writes):
             return True
-        if all(operator_of(op) == "cas" for op in writes) and not were_assigned:  # a retry finds a stale read out
+        if all(operator_of(op) == "cas" for op in writes) and not were_assigned:  # a stale read only causes a retry
             return True
         if not were_assigned and is_plain_read(read) and all(map(is_atomic, writes)) and self._only_decides(read):
             return True
@@ -196,7 +194,7 @@ class Dependences:
     def _only_iteration(self, op: Op) -> tuple[Op, ...] | None:
         """The indices of the one iteration that can come here, as under `if i == 0`."""
         fixed = {}
-        for pair in self._context(op).equalities():
+        for pair in self._path(op).equalities():
             for value, other in (pair, pair[::-1]):
                 if other not in self._accesses.varying:
                     fixed.update(dict.fromkeys(self._accesses.recovery.of([(value,)]), other))
@@ -204,7 +202,7 @@ class Dependences:
         return tuple(map(fixed.__getitem__, indices)) if fixed.keys() >= set(indices) else None
 
     def _is_chosen(self, read: Op) -> bool:
-        """A run-time index reads all of a vector's variables, and then selects one."""
+        """Whether the read only feeds selects. A run-time index reads all of a vector's variables, and picks one."""
         users = [op for op in self._accesses.in_loop if read in op.args]
         return bool(users) and all(op.kind == "select" and op.args[0].kind == "eq" for op in users)
 
@@ -213,8 +211,8 @@ class Dependences:
         return derived_from((op for found in self._accesses for op in found.reads if is_atomic(op)), self._loop)
 
     def _follows_atomic(self, op: Op) -> bool:
-        """As in the last iteration to count itself off, which then reads what all the others have left."""
-        return any(condition in self._old_values for condition, _ in self._context(op).conditions)
+        """Whether it runs under a test of an atomic's result, as in "the last to finish reads all results"."""
+        return any(condition in self._old_values for condition, _ in self._path(op).conditions)
 
 
 def _ends_in_constant(op: Op) -> bool:

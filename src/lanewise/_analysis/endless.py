@@ -14,7 +14,7 @@ _ENDLESS = 1 << 40
 
 def _most_iterations(loop: Op) -> float:
     if loop.kind == "loop":
-        return 1  # it looks at the flag itself
+        return 1  # it checks the stop flag itself
     own = math.prod(max(end.high - begin.low, 0) for begin, end in zip(loop.args[::2], loop.args[1::2]))
     return own * max((_most_iterations(op) for op in _outermost_loops(loop.regions[0])), default=1)
 

@@ -72,7 +72,7 @@ def find_runs(
         base, offset = split_constant(op.args[0])
         kind = "add" if op.kind == "atomic" and address.operator == "add" and op not in used else op.kind
         key = kind, address.buffer, address.dtype, base, None if any_guards else op.args[1]
-        # Writes move down, and only adds may pass an access to the same element, if that is an add too.
+        # A pending write sinks to its run's last member. It may pass an access to its element only if both are adds.
         writes = [(other, group) for other, group in open_groups.items() if group.kind != "load"]
         close([k for k, group in writes if not group.kind == kind == "add" and group.may_touch(op, base, offset)])
         if (own := open_groups.get(key)) and (

@@ -1,4 +1,4 @@
-"""Which values and which control flow may differ between the lanes that run them together."""
+"""Divergence analysis: which values and which control flow may differ between the lanes that run them together."""
 
 from __future__ import annotations
 

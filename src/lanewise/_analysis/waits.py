@@ -10,16 +10,16 @@ from .._ir.nodes import Op
 from .._ir.operations import EFFECT
 from .accesses import Accesses, changed_in, is_atomic, is_plain_read, is_write, may_change
 from .dependences import contended, may_meet
-from .witness import contexts
+from .witness import control_paths
 
 #: Repeating one of these with the same operands changes nothing more.
 _IDEMPOTENT = frozenset({"and", "or", "exchange", "cas", "load"})
-#: With these alone, a variable cannot count its way out of a loop.
+#: A variable that is updated only with these is a flag, and not a counter that ends the loop by itself.
 _LOGIC = frozenset({"select", "and", "or", "eq", "ne", "lt", "le", "cast", "get"})
 
 
 def find_waits(accesses: Accesses, shared: Container[object]) -> dict[Op, list[Op]]:
-    """Each such loop in a parallel one, with the accesses by which it watches the other iterations."""
+    """Each spin-wait in a parallel loop, with the accesses by which it polls the other iterations."""
     if accesses.loop is None or "loop" not in accesses.kinds:
         return {}
     places = {found.place for found in contended(accesses, shared)}
@@ -29,7 +29,7 @@ def find_waits(accesses: Accesses, shared: Container[object]) -> dict[Op, list[O
 
 
 def _acquisitions(loop: Op, found: _Loop, accesses: Accesses) -> list[Op]:
-    """However it tries, a loop takes a lock if it ends by an atomic on a place that the iteration later releases."""
+    """The atomics by which a loop takes a lock: its exit depends on them, and the iteration later writes the place."""
     assert accesses.loop is not None
     later = list(dropwhile(lambda op: op is not loop, walk_calls(accesses.loop.regions[0])))[1:]
     after = set(later if loop in accesses.in_loop else accesses.in_loop.union(later)).difference(walk_calls([loop]))
@@ -42,7 +42,7 @@ class _Loop:
     def __init__(self, loop: Op, contended_places: Container[object]) -> None:
         self._body, self._places = loop.regions[0], contended_places
         self._changes = changed_in(self._body)
-        self._contexts = dict(contexts(self._body))
+        self._paths = dict(control_paths(self._body))
         #: The values that may differ from one iteration of this loop to the next.
         self._moving: set[Op] = set()
         for op in walk(self._body):
@@ -59,12 +59,12 @@ class _Loop:
         if not is_atomic(op):
             return is_plain_read(op)
         operator = operator_of(op)
-        if operator in ("min", "max"):  # with a value of its own, the second try sees that value
+        if operator in ("min", "max"):  # with a variable operand, a retry may just see the thread's own value
             return op.args[-1].kind == "const"
         return operator in _IDEMPOTENT or (operator == "add" and op.args[-1].number == 0)
 
     def _conditions(self, op: Op) -> list[Op]:
-        return [condition for condition, _ in self._contexts[op].conditions if condition]
+        return [condition for condition, _ in self._paths[op].conditions if condition]
 
     def _counts(self, value: Op, in_arithmetic: bool = False, depth: int = 8) -> bool:
         """Whether the value is arithmetic on a variable that the loop changes."""
@@ -75,10 +75,10 @@ class _Loop:
         return any(self._counts(arg, in_arithmetic or value.kind not in _LOGIC, depth - 1) for arg in value.args)
 
     def _assignments(self, read: Op) -> list[Op]:
-        return [op for op in self._contexts if op.kind == "set" and op.variable is read.variable]
+        return [op for op in self._paths if op.kind == "set" and op.variable is read.variable]
 
     def deciding(self) -> list[Op]:
-        """What the loop's end depends on, of all that may differ between its iterations."""
+        """The loop-variant values that the loop's exits depend on."""
         pending = [condition for leaving in exits(self._body) for condition in self._conditions(leaving)]
         found: dict[Op, None] = {}
         while pending:
@@ -96,7 +96,7 @@ class _Loop:
         return EFFECT[op.kind] != "pure"
 
     def polls(self) -> list[Op]:
-        """None at all, if the loop's end also depends on something that moves on by itself."""
+        """The reads that the loop spins on. None if its exit also depends on a counter or on a side effect."""
         deciding = self.deciding()
         polls = list(filter(self._is_poll, deciding))
         if any(self._moves_on(op) for op in deciding if op not in polls):

@@ -23,8 +23,8 @@ from .accesses import coordinates
 _SAMPLES = 20
 #: In iterations. The loops that index a vector are this short.
 _SHORT = 32
-#: Values for the unknowns in the begins and in the ends of ranges, and the step from one end's to the next. The first
-#: two with which the loop is not short are used, or else those with which it has some iterations.
+#: Trial values for the launch-time unknowns in loop bounds: for begins, for the first end, and the step between ends.
+#: The first two trials that make the loop long are used, or else those that give it some iterations.
 _LAUNCHES = (
     (1, 67, 4),
     (700, 1009, -7),
@@ -42,10 +42,10 @@ _FOLDS: dict[str, Callable[..., Number]] = {
 Point = dict[Op, int]
 
 
-class Context(NamedTuple):
-    """Where an operation stands in a parallel loop."""
+class ControlPath(NamedTuple):
+    """The branches and serial loops around an operation in a parallel loop: its path condition."""
 
-    #: The conditions that hold or fail there. None stands for one that has no single value.
+    #: The conditions that hold or fail there. None is a condition that no single value expresses.
     conditions: tuple[tuple[Op | None, bool], ...] = ()
     #: The indices of the serial loops around it.
     indices: tuple[Op, ...] = ()
@@ -66,16 +66,18 @@ class Context(NamedTuple):
         return len(pairs) > len(dict(pairs))
 
 
-def contexts(region: Region, context: Context | None = None) -> Iterator[tuple[Op, Context]]:
-    conditions, indices = context or Context()
+def control_paths(region: Region, path: ControlPath | None = None) -> Iterator[tuple[Op, ControlPath]]:
+    conditions, indices = path or ControlPath()
     for op in region:
-        yield op, Context(conditions, indices)
+        yield op, ControlPath(conditions, indices)
         if op.kind != "if":
             for inner in op.regions:
-                yield from contexts(inner, Context(conditions, (*indices, *(op.loop.indices if op.attr else ()))))
+                yield from control_paths(
+                    inner, ControlPath(conditions, (*indices, *(op.loop.indices if op.attr else ())))
+                )
             continue
         for holds, inner in zip((True, False), op.regions):
-            yield from contexts(inner, Context((*conditions, (op.args[0], holds)), indices))
+            yield from control_paths(inner, ControlPath((*conditions, (op.args[0], holds)), indices))
         for holds, inner in zip((True, False), op.regions):
             if any(exits(inner)):
                 always_leaves = inner[-1].kind in ("break", "continue")
@@ -98,18 +100,18 @@ class Witnesses:
     def __init__(self, loop: Op, bounds: dict[Op, tuple[Op, ...]], varying: Container[object]) -> None:
         """`varying` has the values that depend on the iteration."""
         self._loop, self._bounds, self._varying = loop, bounds, varying
-        self.contexts = dict(contexts(loop.regions[0]))
+        self.paths = dict(control_paths(loop.regions[0]))
         self._users: dict[Op, list[Op]] = defaultdict(list)
-        for op in self.contexts:
+        for op in self.paths:
             for arg in op.args:
                 self._users[arg].append(op)
         #: An iteration that fails one of these, as by an index out of range, has gone wrong already.
         self._checks: dict[tuple, list[Op]] = defaultdict(list)
         outermost = set(loop.regions[0])
-        for op, context in self.contexts.items():
+        for op, path in self.paths.items():
             # An arbitrary value for an argument would fail a check that its real value passes.
-            if op.kind == "check" and not context.indices and self._follows_from_indices(op.args[0]):
-                self._checks[() if op in outermost else context.conditions].append(op.args[0])
+            if op.kind == "check" and not path.indices and self._follows_from_indices(op.args[0]):
+                self._checks[() if op in outermost else path.conditions].append(op.args[0])
         begins, ends = ([one for pair in bounds.values() for one in _unknowns(pair[side])] for side in (0, 1))
         ends = list(dict.fromkeys(ends))
         # Ranges are long enough to have neighbours, and any other unknown is too large to be a step between them.
@@ -132,8 +134,8 @@ class Witnesses:
         ranges = {index: self._range(index, {}) for index in self._loop.loop.indices}
         return sum(one.stop - one.start < min(length, index.high - index.low + 1) for index, one in ranges.items())
 
-    def _context(self, op: Op) -> Context:
-        return self.contexts.get(op, Context(((None, True),)))  # in a called function
+    def _path(self, op: Op) -> ControlPath:
+        return self.paths.get(op, ControlPath(((None, True),)))  # in a called function
 
     def _is_fixed(self, value: Op) -> bool:
         return value not in self._varying and all(part.kind != "index" for part in _unknowns(value))
@@ -145,7 +147,7 @@ class Witnesses:
             value = users[0]
 
     def known_selections(self, read: Op) -> tuple[tuple[Op, bool], ...]:
-        """Those of a run-time index into a vector of variables, unless it comes from data."""
+        """The `_selections` that a run-time index into a vector makes, unless the index is loaded from memory."""
         selections = tuple(self._selections(read))
         parts = (part for condition, _ in selections for part in _unknowns(condition))
         is_index = all(condition.kind == "eq" for condition, _ in selections)
@@ -156,7 +158,7 @@ class Witnesses:
         )
 
     def _fixed_conditions(self, op: Op) -> set[tuple[Op | None, bool]]:
-        return {one for one in self._context(op).conditions if one[0] and one[0] not in self._varying}
+        return {one for one in self._path(op).conditions if one[0] and one[0] not in self._varying}
 
     def may_both_run(self, read: Op, write: Op) -> bool:
         """False if they are on opposite sides of a condition that is the same in all iterations."""
@@ -165,11 +167,11 @@ class Witnesses:
         )
 
     def need_one_iteration(self, read: Op, write: Op) -> bool:
-        """Whether a short loop comes to the two in no more than one iteration, if at all. All of them are tried."""
+        """Whether at most one iteration of a short loop reaches both accesses. Every iteration is tried."""
         indices = self._loop.loop.indices
         if math.prod(index.high - index.low + 1 for index in indices) > _SHORT:
             return False
-        conditions = (*self._context(read).conditions, *self._selections(read)), self._context(write).conditions
+        conditions = (*self._path(read).conditions, *self._selections(read)), self._path(write).conditions
         points = list(itertools.product(*(range(index.low, index.high + 1) for index in indices)))
         readers, writers = ({point for point in points if self._may_hold(side, point)} for side in conditions)
         return not (readers and writers) or len(readers | writers) == 1
@@ -189,11 +191,11 @@ class Witnesses:
         )
         if any(differ) or not self.may_both_run(read, write):
             return False
-        reader, writer = self._context(read), self._context(write)
+        reader, writer = self._path(read), self._path(write)
         reader = reader._replace(conditions=(*reader.conditions, *self._selections(read)))
         fixed = self._fixed_conditions(read), self._fixed_conditions(write)
         if whatever_the_conditions:
-            reader, writer = Context(self.known_selections(read), reader.indices), Context((), writer.indices)
+            reader, writer = ControlPath(self.known_selections(read), reader.indices), ControlPath((), writer.indices)
         elif not (fixed[0] <= fixed[1] or fixed[1] <= fixed[0]):
             return False
         for trial in range(len(self._trials)):
@@ -202,14 +204,14 @@ class Witnesses:
                 return False
         return True
 
-    def _readers(self, read: Op, write: Op, context: Context) -> Iterator[Point]:
-        """Where a fixed coordinate or a check leaves few readers, each sample also leads to the one of its cell."""
+    def _readers(self, read: Op, write: Op, path: ControlPath) -> Iterator[Point]:
+        """Sample iterations that run the read. If few can, also the one that reads the cell that a sample writes."""
         pairs = zip(coordinates(read), coordinates(write))
         are_few = self._checks or any(self._is_fixed(written) and not self._is_fixed(seen) for seen, written in pairs)
-        for point in self._samples(context):
+        for point in self._samples(path):
             yield point
             if are_few and (cell := self._cell(write, point)) and self._move_towards(cell, read, point):
-                if self._runs(point, context):
+                if self._runs(point, path):
                     yield point
 
     def _value(self, op: Op, known: dict[Op, int | None], depth: int = 48) -> int | None:
@@ -232,15 +234,15 @@ class Witnesses:
         begin, end = (self._value(bound, known) for bound in self._bounds[index])
         return range(0) if begin is None or end is None else range(begin, end)
 
-    def _runs(self, point: Point, context: Context) -> bool:
+    def _runs(self, point: Point, path: ControlPath) -> bool:
         known: dict[Op, int | None] = {**point}
         if any(point[index] not in self._range(index, known) for index in point):
             return False
-        around = (context.conditions[:depth] for depth in range(len(context.conditions) + 1))
+        around = (path.conditions[:depth] for depth in range(len(path.conditions) + 1))
         checks = (test for conditions in around for test in self._checks.get(conditions, ()))
         return all(self._value(test, known) != 0 for test in itertools.islice(checks, _SAMPLES)) and all(
             condition is not None and (condition not in self._varying or self._value(condition, known) == holds)
-            for condition, holds in context.conditions
+            for condition, holds in path.conditions
         )
 
     def _cell(self, access: Op, point: Point) -> list[int] | None:
@@ -248,10 +250,10 @@ class Witnesses:
         cell = [self._value(coordinate, known) for coordinate in coordinates(access)]
         return None if None in cell else cell  # type: ignore[return-value]
 
-    def _samples(self, context: Context) -> Iterator[Point]:
+    def _samples(self, path: ControlPath) -> Iterator[Point]:
         """Iterations near the ends and the middle of each axis."""
         choose = random.Random(0).randrange
-        indices = (*self._loop.loop.indices, *context.indices)
+        indices = (*self._loop.loop.indices, *path.indices)
         picks = [[sample if sample < 8 else choose(8) for _ in indices] for sample in range(_SAMPLES)]
         # The checks of a small field's indices pass only in the first corner.
         corner = itertools.product(range(4), repeat=len(indices)) if self._checks else ()
@@ -262,12 +264,12 @@ class Witnesses:
                 middle = (values.start + values.stop) // 2
                 near = (*range(values.start, values.start + 4), middle, middle + 1, values.stop - 2, values.stop - 1)
                 point[index] = near[position]
-            if self._runs(point, context):
+            if self._runs(point, path):
                 yield point
 
-    def _has_writer(self, reader: Point, read: Op, write: Op, context: Context) -> bool:
+    def _has_writer(self, reader: Point, read: Op, write: Op, path: ControlPath) -> bool:
         outer, point = self._loop.loop.indices, Point()
-        for index in (*outer, *context.indices):
+        for index in (*outer, *path.indices):
             point[index] = reader[index] if index in reader else self._range(index, {**point}).start
         wanted = self._cell(read, reader)
         if wanted is None or not self._move_towards(wanted, write, point):
@@ -276,7 +278,7 @@ class Witnesses:
         return any(
             any(other[index] != reader[index] for index in outer)
             and self._cell(write, other) == wanted
-            and self._runs(other, context)
+            and self._runs(other, path)
             for other in candidates
         )
 

@@ -35,21 +35,21 @@ def _unplaced(dtype: Any, name: str) -> Field:
     return ScalarField(scalar_type(dtype), name)
 
 
-def _add_twin(primal: Field, kind: str) -> Field | None:
+def _add_derivative(primal: Field, kind: str) -> Field | None:
     """Give the real-valued parts of a field an unplaced `grad` or `dual`."""
-    twin: Field | None = None
+    derivative: Field | None = None
     primal = unhidden(primal)
     if isinstance(primal, StructField):
-        members = {key: found for key, member in primal.field_dict.items() if (found := _add_twin(member, kind))}
-        twin_type = StructType({key: unhidden(one)._type for key, one in members.items()})
-        twin = MembersFirst(StructField(twin_type, members)) if members else None
+        members = {key: found for key, member in primal.field_dict.items() if (found := _add_derivative(member, kind))}
+        struct_type = StructType({key: unhidden(one)._type for key, one in members.items()})
+        derivative = MembersFirst(StructField(struct_type, members)) if members else None
     elif primal._scalars[0].dtype.is_float:
-        twin = _unplaced(primal._type, f"{primal._scalars[0]._name}.{kind}")
-        for scalar, other in zip(primal._scalars, twin._scalars):
+        derivative = _unplaced(primal._type, f"{primal._scalars[0]._name}.{kind}")
+        for scalar, other in zip(primal._scalars, derivative._scalars):
             setattr(scalar, kind, other)
             other._derivative_kind = kind
-    setattr(primal, kind, twin)
-    return twin
+    setattr(primal, kind, derivative)
+    return derivative
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:
@@ -88,11 +88,11 @@ def field(
     if state.tracer:
         raise TaichiSyntaxError("Fields are declared in Python, not in a kernel.")
     result = _unplaced(dtype, name)
-    grad, dual = _add_twin(result, "grad"), _add_twin(result, "dual")
-    twins = [twin for twin, is_wanted in ((grad, needs_grad), (dual, needs_dual)) if is_wanted]
-    if None in twins:
+    grad, dual = _add_derivative(result, "grad"), _add_derivative(result, "dual")
+    derivatives = [derivative for derivative, is_wanted in ((grad, needs_grad), (dual, needs_dual)) if is_wanted]
+    if None in derivatives:
         raise TaichiRuntimeError(f"A field of {dtype} cannot have derivatives. They need a floating-point type.")
-    for scalar in [scalar for twin in twins if twin for scalar in unhidden(twin)._scalars]:
+    for scalar in [scalar for derivative in derivatives if derivative for scalar in unhidden(derivative)._scalars]:
         scalar._is_needed = True
     if shape is None:
         if offset is not None or order is not None:
@@ -107,7 +107,7 @@ def field(
         raise TaichiSyntaxError(
             f"The order must have each of the letters {AXIS_NAMES[: len(shape)]!r} once, not {order!r}."
         )
-    for part in (result, *twins):
+    for part in (result, *derivatives):
         _place(part, shape, order, offset, layout)  # type: ignore[arg-type]
     return result
 

@@ -80,7 +80,7 @@ class _Exchange:
         raise NotImplementedError
 
     def _shared(self, is_copied: bool = False) -> np.ndarray:
-        """On CUDA the array only describes the memory."""
+        """A NumPy view of its memory. On CUDA the view only describes it, and its elements must not be touched."""
         if state.tracer:
             raise TaichiSyntaxError("A field or an ndarray is turned into an array in Python, not in a kernel.")
         self._array_shape()

@@ -230,7 +230,7 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         for first, part in self._pieces():
             leaf = first._placed()
             data = as_scalars(values[part], leaf.dtype)
-            if leaf.is_sparse or recording.recorder:  # a kernel has a gradient
+            if leaf.is_sparse or recording.recorder:  # only a kernel can be differentiated
                 kernels.fill(self, part.start, part.stop, data)
             else:
                 first._stream.submit(Fill(first._slice(len(data)), data))
@@ -335,19 +335,19 @@ class ScalarField(Field):
 
     def _use_derivative(self, kind: str) -> None:
         """Tell the compiler where the `grad` or `dual` is, which it addresses with this field's own coordinates."""
-        twin, leaf = getattr(self, kind), self._placed()
-        if twin is None or (twin._leaf is None and not twin._is_needed):
+        derivative, leaf = getattr(self, kind), self._placed()
+        if derivative is None or (derivative._leaf is None and not derivative._is_needed):
             return
-        if twin._leaf is None:
+        if derivative._leaf is None:
             raise TaichiRuntimeError(f"A field has needs_{kind}=True, so place its .{kind} too, or call lazy_{kind}().")
-        ours, theirs = ((one._placed().node.shape, one._offset, one._placed().components) for one in (self, twin))
+        ours, theirs = ((one._placed().node.shape, one._offset, one._placed().components) for one in (self, derivative))
         if ours != theirs:
             raise TaichiRuntimeError(
                 f"A field and its .{kind} must have the same shape and offset, and both be placed whole or both by "
                 f"components. These have {ours[0]} at {ours[1]} and {theirs[0]} at {theirs[1]}."
             )
-        use(twin._allocation)
-        tracer().derivatives[leaf] = twin._leaf
+        use(derivative._allocation)
+        tracer().derivatives[leaf] = derivative._leaf
 
     def _coordinates(self, indices: list[Any]) -> list[Op]:
         b, leaf = tracer().b, self._placed()
@@ -491,5 +491,5 @@ class _List(Described):
 
 def has_derivative(thing: object, kind: str) -> bool:
     """Whether a field or an array has a `grad` or `dual` with memory behind it."""
-    twin = unhidden(getattr(unhidden(thing), kind)) if isinstance(thing, Field | Ndarray) else None
-    return twin._is_placed() if isinstance(twin, Field) else twin is not None
+    derivative = unhidden(getattr(unhidden(thing), kind)) if isinstance(thing, Field | Ndarray) else None
+    return derivative._is_placed() if isinstance(derivative, Field) else derivative is not None

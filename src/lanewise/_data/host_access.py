@@ -46,7 +46,7 @@ def layout_of(dtype: DType, count: int) -> struct.Struct:
 
 
 class EvenElements:
-    """The short way to one of evenly spaced elements, for a loop in Python that visits many."""
+    """The fast path to one of evenly spaced elements, for a loop in Python that visits many."""
 
     def __init__(self, dtype: DType, count: int, first: int, axes: Iterable[tuple[int, int, int]]) -> None:
         """Each axis is its lowest index, its extent and its stride in bytes."""

@@ -1,4 +1,4 @@
-"""Arrays that are passed to kernels: `ti.ndarray` on the device, its annotation, and how a kernel sees any array."""
+"""`ti.ndarray`: a dense array on the device, which is passed to kernels as an argument."""
 
 from __future__ import annotations
 
@@ -136,7 +136,7 @@ class Ndarray(NdarrayExchange, OwnArray):
 
     def fill(self, val: Any) -> None:
         values, memory = as_scalars(list(leaves(converted(self._type, val))), self.dtype), self._memory
-        if recording.recorder:  # a kernel has a gradient
+        if recording.recorder:  # only a kernel can be differentiated
             kernels.fill_array(self, values)
         else:
             self._stream.submit(Fill(Slice.packed(memory, values.dtype, (math.prod(self.shape), len(values))), values))

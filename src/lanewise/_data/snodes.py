@@ -162,13 +162,15 @@ class SNode(InTree, IterationDomain, TemplateIdentity):
     def _place_derivatives(self, kind: str) -> None:
         for node in list(self._node.subtree()):
             fields = [self._allocation.fields.get(leaf) for leaf in node.leaves]
-            twins = [(getattr(one, kind), one._scalars[0]._offset) for one in fields if one and getattr(one, kind)]
-            for twin, offset in twins:
-                if not twin._is_placed():
-                    self._home_of_derivative(node).place(twin, offset=offset)
+            derivatives = [
+                (getattr(one, kind), one._scalars[0]._offset) for one in fields if one and getattr(one, kind)
+            ]
+            for derivative, offset in derivatives:
+                if not derivative._is_placed():
+                    self._home_of_derivative(node).place(derivative, offset=offset)
 
     def _home_of_derivative(self, node: Node) -> SNode:
-        """A sparse field's is active with it. A dense one's lies apart, so that both stay contiguous."""
+        """A sparse field's derivative shares its cells. A dense one's lies apart, so that both stay contiguous."""
         if node.is_sparse:
             return SNode(node, self._allocation)
         home = SNode(node.tree.root, self._allocation)

@@ -1,6 +1,6 @@
 """Elementary functions of f32 and f64 scalars, within 4 ulp, for back ends that have none of their own.
 
-They are built from arithmetic and selections alone, so that they run on all lanes at once. The one branch is for
+They are built from arithmetic and `select` alone, so that they run on all lanes at once. The one branch is for
 huge angles. The order of operations matters throughout: this code must not be reassociated.
 
 Bare literals would take default_fp and default_ip, so every constant is typed: T is the float type, Int the

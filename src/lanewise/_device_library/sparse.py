@@ -1,4 +1,4 @@
-"""The sparse runtime: taking blocks, listing them, and collecting them. `_layout.tree.Pool` describes its tables.
+"""The sparse runtime: block allocation, list generation and garbage collection. `_layout.tree.Pool` has the tables.
 
 Nothing here waits for another thread without a limit, since lanes that run in lockstep would hang.
 """
@@ -81,7 +81,7 @@ def fill_list(node: ti.template(), slot, coordinates):
             break
         first_cell[axis] -= node.chunk
         current -= 1
-        if reloaded(at(node.pool.slots, current)) != 0:  # whoever took that one sees to those before it
+        if reloaded(at(node.pool.slots, current)) != 0:  # whoever took that chunk also allocates the earlier ones
             break
     return own
 
@@ -160,7 +160,7 @@ def list_cells(node: ti.template()):
 
 
 @ti.func
-def collect(node: ti.template()):
+def collect_garbage(node: ti.template()):
     """A block is live if the walk from the root to its coordinates still ends at it. The others become free."""
     pool = ti.static(node.pool)
     put(at(pool.top), blocks_handed_out(pool))
@@ -197,7 +197,7 @@ def collect(node: ti.template()):
 def make_room(node: ti.template()):
     pool = ti.static(node.pool)
     if at(pool.taken) >= at(pool.free_count) + pool.capacity - at(pool.top):
-        collect(node)
+        collect_garbage(node)
 
 
 @ti.func

@@ -28,7 +28,7 @@ class LibraryTracer:
 
     def function(self, callee: Func, *arguments: object) -> Function:
         """A DType stands for a run-time scalar, and a tuple of them for a vector."""
-        function, context = Function(callee.__name__, [], [], is_library=True), self._tracer(1)
+        function, tracer = Function(callee.__name__, [], [], is_library=True), self._tracer(1)
 
         def traced(argument: Any) -> Any:
             if isinstance(argument, tuple):
@@ -38,16 +38,16 @@ class LibraryTracer:
                 return Expr(function.params[-1])
             return argument
 
-        with tracing(context), context.b.inside(function.body):
+        with tracing(tracer), tracer.b.inside(function.body):
             result = callee(*map(traced, arguments))
             results = [] if result is None else [to_op(leaf) for leaf in leaves(result)]
-            context.b.emit("return", void, results)
+            tracer.b.emit("return", void, results)
         function.results = [result.dtype for result in results]
         return function
 
     def kernel(self, callee: Func, *arguments: object) -> Region:
         """A function of compile-time arguments as a kernel's body, so that its outer loops are parallel."""
-        context = self._tracer(0)
-        with tracing(context):
+        tracer = self._tracer(0)
+        with tracing(tracer):
             callee(*arguments)
-        return context.b.region
+        return tracer.b.region

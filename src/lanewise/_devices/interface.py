@@ -28,7 +28,7 @@ from .._ir.target import Options
 HOST, CUDA, WEBGPU, DEFAULT_STREAM = (1, 0), 2, 15, 1
 
 
-#: The executables that stay loaded when no kernel uses them, for the next instance of a class.
+#: How many executables stay loaded when no kernel uses them, for the next instance of a class.
 _KEPT = 64
 
 

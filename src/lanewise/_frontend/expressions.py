@@ -100,9 +100,9 @@ def rebuilt(model: Any, ops: Sequence[Op]) -> Any:
 
 
 class Expressions:
-    def __init__(self, source: Source, context: Tracer, names: dict[str, Any]) -> None:
-        self.source, self.context, self.b = source, context, context.b
-        self.caller = context.b.where
+    def __init__(self, source: Source, tracer: Tracer, names: dict[str, Any]) -> None:
+        self.source, self.tracer, self.b = source, tracer, tracer.b
+        self.caller = tracer.b.where
         self.scopes = [names]
 
     @contextmanager
@@ -171,7 +171,7 @@ class Expressions:
                 f"A {type(container).__name__} exists only at compile time, so its index must be static. Unroll the "
                 "loop with ti.static, or keep the values in a vector, a field or an array argument."
             )
-        if self.context.options.debug:
+        if self.tracer.options.debug:
             self.mark(node)
         return container[index]
 
@@ -179,7 +179,7 @@ class Expressions:
         return slice(*[part and self.value(part) for part in (node.lower, node.upper, node.step)])
 
     def _items(self, nodes: Sequence[ast.expr], is_reference: Callable[[int], bool] = lambda _: False) -> list[Any]:
-        """An item is read in its turn only if a later one could change it."""
+        """An item stays a reference, unless a later one could change it. Then it is loaded at once."""
         items: list[Any] = []
         for position, node in enumerate(nodes):
             new = list(self.visit(node.value)) if isinstance(node, ast.Starred) else [self.visit(node)]
@@ -210,8 +210,8 @@ class Expressions:
         except OverflowError:
             size = MOST_UNROLLED + 1
         for item in items if size <= MOST_UNROLLED else [None]:
-            self.context.unrolled += 1
-            if max(size, self.context.unrolled) > MOST_UNROLLED:
+            self.tracer.unrolled += 1
+            if max(size, self.tracer.unrolled) > MOST_UNROLLED:
                 raise TaichiSyntaxError(
                     f"A kernel may unroll {MOST_UNROLLED:,} iterations in all, and this one has more. Use a "
                     "run-time loop."
@@ -276,7 +276,7 @@ class Expressions:
         regions: tuple[Region, ...] = ([], [])
         values = []
         for side, region, holds in zip((then, otherwise), regions, (test, b.negate(test))):
-            with self.context.inside(region), self.context.given(holds), self.scope():
+            with self.tracer.inside(region), self.tracer.given(holds), self.scope():
                 values.append(side())
         model, dtypes, rows = common_form(values)
         variables = [b.variable("choice", b.const(dtype, 0)) for dtype in dtypes]
@@ -294,7 +294,7 @@ class Expressions:
         taken, other = (node.body, node.orelse) if condition else (node.orelse, node.body)
         result = self.visit(taken)
         is_typed = isinstance(result, (Expr, Matrix, *NUMBERS)) and not self.is_static_call(node.test)
-        if not is_typed or self.context.is_static or self.context.is_speculating:
+        if not is_typed or self.tracer.is_static or self.tracer.is_speculating:
             return result
         # `0 if flag else 0.5` is a float, whether or not the flag happens to be known.
         dtype = promote(dtype_of(result), self._type_of_skipped(other))
@@ -305,17 +305,17 @@ class Expressions:
         )
 
     def _type_of_skipped(self, node: ast.expr) -> DType:
-        """u1, which changes no other type, if it has none. Nothing that it builds is kept."""
-        context, scopes = self.context, self.scopes
-        before, where = dict(vars(context)), self.b.where
-        context.is_speculating, context.real_functions, self.scopes = True, {}, [*scopes, {}]
+        """The type of a side that is not taken, or the neutral u1 if it has none. The IR that it builds is dropped."""
+        tracer, scopes = self.tracer, self.scopes
+        before, where = dict(vars(tracer)), self.b.where
+        tracer.is_speculating, tracer.real_functions, self.scopes = True, {}, [*scopes, {}]
         try:
-            with context.inside([]), context.given(self.b.false):
+            with tracer.inside([]), tracer.given(self.b.false):
                 return dtype_of(self.visit(node))
         except (TaichiCompilationError, TaichiRuntimeError):
             return u1
         finally:
-            vars(context).update(before)
+            vars(tracer).update(before)
             self.scopes, self.b.where = scopes, where
 
     def _logical(self, is_and: bool, left: Any, right: Callable[[], Any]) -> Any:
@@ -347,7 +347,7 @@ class Expressions:
             kind, right = type(node.ops[position]), self.value(node.comparators[position])
             if (
                 kind in (ast.Is, ast.IsNot, ast.In, ast.NotIn)
-                and not self.context.is_static
+                and not self.tracer.is_static
                 and is_runtime([left, list(right) if isinstance(right, dict) else right])
             ):
                 raise TaichiSyntaxError("`is` and `in` work only on values that are known at compile time.")
@@ -380,8 +380,8 @@ class Expressions:
         return False
 
     def on_Call(self, node: ast.Call) -> Any:
-        function, context = self.visit(node.func), self.context
-        was_static, context.is_static = context.is_static, context.is_static or function is static
+        function, tracer = self.visit(node.func), self.tracer
+        was_static, tracer.is_static = tracer.is_static, tracer.is_static or function is static
         args = self._items(node.args, functools.partial(takes_reference, function))
         if not takes_reference(function) and any(_has_call(keyword.value) for keyword in node.keywords):
             args = load(args)
@@ -392,14 +392,14 @@ class Expressions:
         outer = self.b.where
         self.mark(node)
         result = self._call(function, args, named)
-        self.b.where, context.is_static = outer, was_static
+        self.b.where, tracer.is_static = outer, was_static
         return result
 
     def _call(self, function: Any, args: list[Any], named: dict[str, Any]) -> Any:
         if isinstance(function, DType):
             if len(args) != 1 or named:
                 raise TaichiSyntaxError(f"ti.{function} takes one value.")
-            if self.context.is_static and isinstance(args[0], NUMBERS):
+            if self.tracer.is_static and isinstance(args[0], NUMBERS):
                 return function.convert(args[0])  # type: ignore[arg-type]
             return operators.elementwise(lambda value: scalars.literal(value, function), args[0])
         if function is super and not args:
@@ -409,10 +409,10 @@ class Expressions:
         if isinstance(function, Expr) or not callable(function):
             raise TaichiTypeError(f"This is {describe(function)}, which cannot be called.")
         if isinstance(getattr(function, "__self__", None), list | dict | set):
-            self.context.may_leak, args = True, [load(arg) for arg in args]
-        if not self.context.is_static and (warning := warning_for(function, args)):
-            self.context.may_leak = True
-            self.context.warn(warning)
+            self.tracer.may_leak, args = True, [load(arg) for arg in args]
+        if not self.tracer.is_static and (warning := warning_for(function, args)):
+            self.tracer.may_leak = True
+            self.tracer.warn(warning)
         return function(*args, **named)
 
 

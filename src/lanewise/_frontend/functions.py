@@ -125,34 +125,34 @@ class Func(Decorated, TakesReferences):
         return position in self._reference_positions
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        context = state.tracer
-        if context is None or (context.is_static and self._runs_in_python):
+        tracer = state.tracer
+        if tracer is None or (tracer.is_static and self._runs_in_python):
             if not self._runs_in_python:
                 raise TaichiSyntaxError(
                     f"{self.__name__} can be called only from a kernel or a ti.func. Use ti.pyfunc for a function "
                     "that Python calls too."
                 )
             return self._in_python(*args, **named)
-        if context.inlining_depth >= MOST_INLINED:
+        if tracer.inlining_depth >= MOST_INLINED:
             raise TaichiSyntaxError(
                 f"Calls are nested more than {MOST_INLINED} deep. A ti.func is inlined, so its recursion must end at "
                 "compile time, under ti.static. Use ti.real_func for recursion at run time."
             )
-        context.inlined_calls += 1
-        if context.inlined_calls > MOST_CALLS:
+        tracer.inlined_calls += 1
+        if tracer.inlined_calls > MOST_CALLS:
             raise TaichiSyntaxError(
                 f"A kernel may inline {MOST_CALLS:,} calls in all, and this one has more. Use a run-time loop or "
                 "ti.real_func."
             )
-        was_static, context.is_static = context.is_static, False
-        context.inlining_depth += 1
-        result = self._call(context, self._bind(args, named))
-        context.inlining_depth -= 1
-        context.is_static = was_static
+        was_static, tracer.is_static = tracer.is_static, False
+        tracer.inlining_depth += 1
+        result = self._call(tracer, self._bind(args, named))
+        tracer.inlining_depth -= 1
+        tracer.is_static = was_static
         return result
 
-    def _call(self, context: Tracer, arguments: dict[str, Any]) -> Any:
-        body = self._body(context)
+    def _call(self, tracer: Tracer, arguments: dict[str, Any]) -> Any:
+        body = self._body(tracer)
         for name, value in arguments.items():
             annotation = self._annotations[name]
             if not self._is_static(name) and not isinstance(annotation, Reference):
@@ -168,8 +168,8 @@ class Func(Decorated, TakesReferences):
                 )
         return adapted(annotation, value) if is_value_type(annotation) else value
 
-    def _body(self, context: Tracer) -> Statements:
-        body = Statements(self._source, context, {})
+    def _body(self, tracer: Tracer) -> Statements:
+        body = Statements(self._source, tracer, {})
         if self._result_type is not None:
             body.convert = functools.partial(converted_result, self._result_type, convert=self._convert)
         return body
@@ -198,11 +198,11 @@ class RealFunc(Func):
 
     _convert = staticmethod(converted)
 
-    def _call(self, context: Tracer, arguments: dict[str, Any]) -> Any:
+    def _call(self, tracer: Tracer, arguments: dict[str, Any]) -> Any:
         has_variables = any(is_runtime(value) for name, value in arguments.items() if self._is_static(name))
         if not self._can_copy_references(arguments) or has_variables:
-            return self._inline(context, arguments)
-        b, statics, args, references = context.b, {}, [], []
+            return self._inline(tracer, arguments)
+        b, statics, args, references = tracer.b, {}, [], []
         for name, value in arguments.items():
             if self._is_compiled_in(name, value):
                 statics[name] = value
@@ -210,7 +210,7 @@ class RealFunc(Func):
             args += [to_op(leaf) for leaf in leaves(converted(self._value_type(name), value))]
             if isinstance(self._annotations[name], Reference):
                 references.append((name, value))
-        function = self._function(context, statics)
+        function = self._function(tracer, statics)
         call = b.emit("call", void, args, function)
         picks = (Expr(b.pure("pick", dtype, (call,), number)) for number, dtype in enumerate(function.results))
         for name, target in references:
@@ -238,23 +238,23 @@ class RealFunc(Func):
             one & other for one, other in itertools.combinations(filter(None, storages), 2)
         )
 
-    def _inline(self, context: Tracer, arguments: dict[str, Any]) -> Any:
-        outer, config, references = context.inlined_real_functions, context.loop_config, self._references(arguments)
+    def _inline(self, tracer: Tracer, arguments: dict[str, Any]) -> Any:
+        outer, config, references = tracer.inlined_real_functions, tracer.loop_config, self._references(arguments)
         if self in outer:
             raise TaichiSyntaxError(
                 f"{self.__name__} is recursive, so each of its references must be a different variable of the calling "
                 "iteration, and neither a template nor `self` can be a run-time value. Pass a new variable as a "
                 "ti.ref, and combine it with the shared one after the call."
             )
-        context.inlined_real_functions, context.loop_config = (*outer, self), LoopConfig()
-        context.depth += 1  # which makes its loops serial
-        body = self._body(context)
+        tracer.inlined_real_functions, tracer.loop_config = (*outer, self), LoopConfig()
+        tracer.depth += 1  # which makes its loops serial
+        body = self._body(tracer)
         for name, value in arguments.items():
             is_copied = name not in references and not self._is_compiled_in(name, value)
             body.scopes[0][name] = declare(name, converted(self._value_type(name), load(value))) if is_copied else value
         result = self._checked_result(body.run())
-        context.depth -= 1
-        context.inlined_real_functions, context.loop_config = outer, config
+        tracer.depth -= 1
+        tracer.inlined_real_functions, tracer.loop_config = outer, config
         return result
 
     def _checked_result(self, result: Any) -> Any:
@@ -287,12 +287,12 @@ class RealFunc(Func):
             self.__name__, params, results, is_library=self.__module__.startswith("lanewise._device_library")
         )
         outer.real_functions[key] = function, statics
-        context = outer.for_function()
-        with tracing(context), context.b.inside(function.body):
-            body, given = self._body(context), map(Expr, params)
+        tracer = outer.for_function()
+        with tracing(tracer), tracer.b.inside(function.body):
+            body, given = self._body(tracer), map(Expr, params)
             body.scopes[0] |= statics | {name: declare(name, built(one, given)) for name, one in types_.items()}
             result = self._checked_result(body.run())
             outputs = [*(body.scopes[0][name] for name in references), *([] if result is None else [result])]
-            context.b.emit("return", void, [to_op(leaf) for leaf in leaves(outputs)])
-        context.refuse_leaks(function.body, set(params))
+            tracer.b.emit("return", void, [to_op(leaf) for leaf in leaves(outputs)])
+        tracer.refuse_leaks(function.body, set(params))
         return function

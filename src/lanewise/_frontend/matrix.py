@@ -52,7 +52,7 @@ class Matrix(Algebra, Compound, Operand, HasElementType):
     _shape: tuple[int, ...]
     #: For elements that lie in memory: the one at a run-time position.
     _locate: Callable[[Op], Ref] | None
-    #: Gives its truth from its elements.
+    #: For the result of a comparison: `all` or `any`, which gives its truth in Python.
     _verdict: Callable[[Any], bool]
 
     def __init__(self, arr: Any, dt: Any = None) -> None:
@@ -301,14 +301,14 @@ def flat_indices(index: Any) -> list[Any]:
 def _axis_index(item: Any, extent: int) -> int | Op:
     if state.tracer is None:
         return range(extent)[item]
-    context, op = state.tracer, index_op(item)
+    active, op = state.tracer, index_op(item)
     if op.kind == "const" and 0 <= op.integer < extent:
         return op.integer
-    if op.kind == "const" and not (isinstance(item, Expr) and context.depth):  # as in a loop with no iterations
+    if op.kind == "const" and not (isinstance(item, Expr) and active.depth):  # as in a loop with no iterations
         problem = f"The index {op.integer} is out of range: it must be from 0 to {extent - 1}."
-        if not context.conditions:
+        if not active.conditions:
             raise TaichiSyntaxError(f"{problem} It does not wrap.") if op.integer < 0 else TaichiIndexError(problem)
-        context.warn(problem)  # the branch may never be taken
+        active.warn(problem)  # the branch may never be taken
     check_index([op], [0], [extent], "this vector or matrix")
     return op
 
@@ -328,12 +328,12 @@ def in_memory(shape: tuple[int, ...], locate: Callable[[Op], Ref]) -> Matrix:
 
 def local_array(name: str, value: Matrix) -> Matrix:
     """A variable in memory, where a run-time index does not cost a selection for each element."""
-    context, dtype, count = tracer(), value._element_type(), len(value._entries)
-    window, home = Window(name, dtype, Buffer(name, count * dtype.size, "local", dtype), 0, count), context.parallel
+    active, dtype, count = tracer(), value._element_type(), len(value._entries)
+    window, home = Window(name, dtype, Buffer(name, count * dtype.size, "local", dtype), 0, count), active.parallel
 
     def locate(position: Op) -> Ref:
         # A wild index must not reach the rest of the thread's stack.
-        return LocalArrayRef(window, context.b.op("min", context.b.op("max", position, 0), count - 1), home)
+        return LocalArrayRef(window, active.b.op("min", active.b.op("max", position, 0), count - 1), home)
 
     result = in_memory(value._shape, locate)
     assign(result, value)

@@ -1,4 +1,4 @@
-"""Which of Python's callables a kernel may call unannounced. Any other might give a new result each time."""
+"""Which of Python's callables a kernel may call without a warning. Any other might give a new result each time."""
 
 from __future__ import annotations
 

@@ -92,8 +92,8 @@ def unary(kind: str, x: Any) -> Any:
 def binary(kind: str, x: Any, y: Any) -> Any:
     if not (isinstance(x, Expr) or isinstance(y, Expr)):
         return _on_numbers(kind, x, y)
-    context = state.tracer or tracer()
-    b, left, right = context.b, dtype_of(x), dtype_of(y)
+    active = state.tracer or tracer()
+    b, left, right = active.b, dtype_of(x), dtype_of(y)
     dtype = promote(left, right)
     if kind in _BITWISE:
         if dtype.is_float:
@@ -114,7 +114,7 @@ def binary(kind: str, x: Any, y: Any) -> Any:
         return Expr(b.op("div", first, second, attr=is_exact or None))
     if kind in ("floordiv", "mod", "raw_div", "raw_mod"):
         return Expr(_divide(b, kind, first, second))
-    if kind == "add" and dtype.is_float and context.options.fast_math:
+    if kind == "add" and dtype.is_float and active.options.fast_math:
         for zero, other in ((first, second), (second, first)):
             if zero.kind == "const" and zero.number == 0:
                 return Expr(other)

@@ -36,7 +36,7 @@ class Flow(enum.Enum):
 
     BREAK = enum.auto()  # of an unrolled loop
     CONTINUE = enum.auto()
-    LEFT = enum.auto()  # the function, or the run-time region around the statement
+    LEFT = enum.auto()  # control has left the function, or the run-time region around the statement
 
 
 def _contains(nodes: Sequence[ast.AST], kinds: Any) -> bool:
@@ -60,10 +60,10 @@ def _guards_one_assignment(node: ast.If) -> bool:
 class Statements(Expressions):
     """`convert` is applied to each value that is returned."""
 
-    def __init__(self, source: Source, context: Tracer, names: dict[str, Any], is_kernel: bool = False) -> None:
-        super().__init__(source, context, names)
+    def __init__(self, source: Source, tracer: Tracer, names: dict[str, Any], is_kernel: bool = False) -> None:
+        super().__init__(source, tracer, names)
         self.convert: Callable[[Any], Any] = lambda value: value
-        self._is_kernel, self._depth = is_kernel, context.depth
+        self._is_kernel, self._depth = is_kernel, tracer.depth
         #: The loops around the statement: "static", "serial", "parallel" or, for a serial one over sparse cells,
         #: "in order", and the depth at which each began.
         self._loops: list[tuple[str, int]] = []
@@ -84,14 +84,14 @@ class Statements(Expressions):
         )
         start = b.branch(b.true)[0] if may_return_early else []
         with self._guards:
-            flow = self._block(body)
+            flow = self._run_statements(body)
         if self._returns and self._returns[0][0] is not None and not flow and not isinstance(body[-1], ast.While):
             self.mark(body[-1])
-            self.context.warn(f"{self.source.name} can reach its end without a return, and its result is then 0.")
+            self.tracer.warn(f"{self.source.name} can reach its end without a return, and its result is then 0.")
         b.where = self.caller
         return self._join_returns(start) if self._returns else self._result
 
-    def _block(self, statements: Sequence[ast.stmt]) -> Flow | None:
+    def _run_statements(self, statements: Sequence[ast.stmt]) -> Flow | None:
         with self.scope():
             for statement in statements:
                 returns = len(self._returns)
@@ -106,10 +106,10 @@ class Statements(Expressions):
     def _region(self) -> Iterator[None]:
         """The body of a run-time branch or loop, at the builder's position."""
         outer, self._guards = self._guards, ExitStack()
-        self.context.depth += 1
+        self.tracer.depth += 1
         with self._guards:
             yield
-        self.context.depth -= 1
+        self.tracer.depth -= 1
         self._guards = outer
 
     # Assignment
@@ -193,7 +193,7 @@ class Statements(Expressions):
             augment(_AUGMENTED[type(node.op)], target, value)
 
     def on_Assert(self, node: ast.Assert) -> None:
-        if not self.context.options.debug:
+        if not self.tracer.options.debug:
             return
         condition = self.value(node.test)
         test = scalars.truth(condition if isinstance(condition, Expr | Compound) else bool(condition))
@@ -208,7 +208,7 @@ class Statements(Expressions):
 
     def on_If(self, node: ast.If) -> Flow | None:
         if self.is_static_call(node.test):
-            return self._block(node.body if self.visit(node.test) else node.orelse)
+            return self._run_statements(node.body if self.visit(node.test) else node.orelse)
         if not (_guards_one_assignment(node) and isinstance(node.test, ast.BoolOp)):
             return self._branch(self._condition(node.test), node)
         # As two nested branches, `if wanted[i] and x[i] < best: best = x[i]` can be seen to be a reduction.
@@ -217,15 +217,15 @@ class Statements(Expressions):
         if not isinstance(first, Expr):
             return self._branch(_truth(self._logical(True, first, lambda: self.value(last))), node)
         test = scalars.truth(first)
-        with self.b.when(test), self._region(), self.context.given(test):
+        with self.b.when(test), self._region(), self.tracer.given(test):
             return self._branch(self._condition(last), node)
 
     def _branch(self, test: Op, node: ast.If) -> Flow | None:
         b, flows = self.b, []
         sides = (node.body, test), (node.orelse, b.negate(test))
         for (statements, holds), region in zip(sides, b.branch(test)):
-            with b.inside(region), self._region(), self.context.given(holds):
-                flows.append(self._block(statements))
+            with b.inside(region), self._region(), self.tracer.given(holds):
+                flows.append(self._run_statements(statements))
         return Flow.LEFT if all(flows) else None
 
     # Loops
@@ -237,11 +237,11 @@ class Statements(Expressions):
         with b.inside(b.emit("loop", void, (), None, []).regions[0]), self._loop_body("serial"):
             with b.when(b.negate(self._condition(node.test))):
                 b.emit("break")
-            self._block(node.body)
+            self._run_statements(node.body)
 
     @contextmanager
     def _loop_body(self, kind: str) -> Iterator[None]:
-        self._loops.append((kind, self.context.depth))
+        self._loops.append((kind, self.tracer.depth))
         with self._region(), self.scope():
             yield
         self._loops.pop()
@@ -259,20 +259,20 @@ class Statements(Expressions):
         return None
 
     def _unroll(self, node: ast.For) -> Flow | None:
-        self._loops.append(("static", self.context.depth))
+        self._loops.append(("static", self.tracer.depth))
         flow = None
         for item in self.unrolled(self.visit(node.iter)):
             with self.scope():
                 self.bind_static(node.target, item)
-                self._loops[-1] = "static", self.context.depth
-                flow = self._block(node.body)
+                self._loops[-1] = "static", self.tracer.depth
+                flow = self._run_statements(node.body)
             if flow in (Flow.BREAK, Flow.LEFT):
                 break
         self._loops.pop()
         return flow if flow is Flow.LEFT else None
 
     def _run_time_for(self, node: ast.For) -> None:
-        context, source = self.context, self.value(node.iter)
+        tracer, source = self.tracer, self.value(node.iter)
         is_grouped = isinstance(source, Grouped)
         space = space_of(source.source if is_grouped else source)
         count = len(node.target.elts) if isinstance(node.target, ast.Tuple | ast.List) else 1
@@ -280,21 +280,21 @@ class Statements(Expressions):
             raise TaichiSyntaxError(
                 f"This loop has {space.rank} indices, and {count} variables. Name each, or use ti.grouped."
             )
-        config, context.loop_config = context.loop_config, LoopConfig()
+        config, tracer.loop_config = tracer.loop_config, LoopConfig()
         wants_order = config.serialize or (not self._is_kernel and _contains(node.body, ast.Return))
-        if space.needs_parallel and context.depth:
+        if space.needs_parallel and tracer.depth:
             raise TaichiSyntaxError(
                 "A loop over a field or a node is parallel, so it cannot be inside a run-time branch or another loop. "
                 "Use ti.ndrange over its shape, or ti.static on the condition."
             )
         loop = Loop((), block_dim=config.block_dim, threads=config.threads)
         loop.is_declared_parallel = config.serialize is False
-        is_parallel = not config.serialize if space.needs_parallel else not (context.depth or wants_order)
+        is_parallel = not config.serialize if space.needs_parallel else not (tracer.depth or wants_order)
         may_break, kind = _contains(node.body, ast.Break | ast.Return), "parallel" if is_parallel else "serial"
         if not is_parallel and space.is_sparse:
             kind, self._stopped = "in order", self.b.variable("stopped", self.b.false) if may_break else None
         with space.loop(loop if is_parallel else None, may_break) as indices:
-            outer, context.parallel = context.parallel, loop if is_parallel else context.parallel
+            outer, tracer.parallel = tracer.parallel, loop if is_parallel else tracer.parallel
             if kind == "in order" and self._stopped:
                 with self.b.when(self.b.get(self._stopped)):
                     self.b.emit("continue")
@@ -308,13 +308,13 @@ class Statements(Expressions):
                     for name, index in self.scopes[-1].items():
                         if name in self.source.assigned_names or self.lends(name, node):
                             self.scopes[-1][name] = declare(name, index)
-                self._block(node.body)
-            context.parallel = outer
+                self._run_statements(node.body)
+            tracer.parallel = outer
 
     def on_Break(self, node: ast.Break | ast.Continue) -> Flow:
         word, (kind, depth) = type(node).__name__.lower(), self._loops[-1]
         if kind == "static":
-            if self.context.depth > depth:
+            if self.tracer.depth > depth:
                 raise TaichiSyntaxError(
                     f"`{word}` of an unrolled loop cannot depend on a run-time condition. Use ti.static on the "
                     "condition, or a run-time loop."
@@ -340,7 +340,7 @@ class Statements(Expressions):
 
     def on_Return(self, node: ast.Return) -> Flow:
         b, value = self.b, self.convert(self.value(node.value) if node.value else None)
-        if self.context.depth == self._depth:
+        if self.tracer.depth == self._depth:
             self._result = value
             return Flow.LEFT
         if self._is_kernel or any(kind in ("parallel", "in order") for kind, _ in self._loops):
@@ -360,7 +360,7 @@ class Statements(Expressions):
             with b.when(b.get(self._returned)):
                 b.emit("break")
         else:
-            self._guards.enter_context(self.context.inside(b.branch(b.negate(b.get(self._returned)))[0]))
+            self._guards.enter_context(self.tracer.inside(b.branch(b.negate(b.get(self._returned)))[0]))
 
     def _join_returns(self, start: Region) -> Any:
         b = self.b

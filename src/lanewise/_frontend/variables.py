@@ -124,7 +124,7 @@ class ChosenRef(Ref):
 
 
 class GuardedRef(Ref):
-    """An element that a run-time index picks. If that is not `inside` the vector, it is another, and is only read."""
+    """An element that a run-time index picks. If that is not `inside`, reads give another and writes are dropped."""
 
     __slots__ = ("_inside", "_target")
 
@@ -164,14 +164,14 @@ class Position(NamedTuple):
 
     @classmethod
     def of(cls, indices: Sequence[Op], extents: Sequence[int]) -> Position:
-        context = tracer()
-        b, position, inside = context.b, context.b.const(i32, 0), context.b.true
+        active = tracer()
+        b, position, inside = active.b, active.b.const(i32, 0), active.b.true
         wanted = position
         for index, extent in zip(indices, extents):
             wanted = b.add(b.mul(wanted, extent), b.cast(index, i32))
-            if context.options.guards:
+            if active.options.guards:
                 inside = b.both(inside, is_in_range(b, index, extent))
-            if context.options.guards or index.kind == "const":
+            if active.options.guards or index.kind == "const":
                 index = b.op("min", b.op("max", index, 0), extent - 1)
             position = b.add(b.mul(position, extent), b.cast(index, i32))
         return cls(position, wanted, inside)
@@ -190,10 +190,10 @@ def index_op(value: Any) -> Op:
 
 def check_index(indices: Sequence[Op], lows: Sequence[int], ends: Sequence[Op | int], what: str) -> None:
     """Under debug only."""
-    context = tracer()
-    if not context.options.debug:
+    active = tracer()
+    if not active.options.debug:
         return
-    b, inside = context.b, context.b.true
+    b, inside = active.b, active.b.true
     shown: list[Any] = []
     ranges: list[Any] = []
     for index, low, end in zip(indices, lows, ends):
@@ -201,7 +201,7 @@ def check_index(indices: Sequence[Op], lows: Sequence[int], ends: Sequence[Op | 
         inside = b.both(inside, within.op)
         shown += [", ", index]
         ranges += [", ", f"{low}:", end if isinstance(end, Op) else str(end)]
-    context.check(inside, "The index [", *shown[1:], f"] is out of range: {what} covers [", *ranges[1:], "].")
+    active.check(inside, "The index [", *shown[1:], f"] is out of range: {what} covers [", *ranges[1:], "].")
 
 
 def _below(index: Op, end: Op | int) -> Expr:

@@ -1,1 +1,1 @@
-"""The intermediate representation, which every later stage shares. It imports nothing else of ours."""
+"""The intermediate representation, which every later stage shares. At run time it imports nothing else of ours."""

@@ -1,4 +1,4 @@
-"""Builds IR, and simplifies it on the way: constants fold, and a repeated pure operation is made once."""
+"""Builds IR, with constant folding and common subexpression elimination on the way."""
 
 from __future__ import annotations
 

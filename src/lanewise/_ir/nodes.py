@@ -295,7 +295,7 @@ class Task:
     dirties: frozenset[object] = frozenset()
     #: Whether it keeps the runtime's tables in order, so that it must run even after a failed check.
     is_library: bool = False
-    #: Tells its random numbers from those of the kernel's other tasks.
+    #: Keeps its random numbers independent of those of the kernel's other tasks.
     random_stream: int = 0
 
     @property
@@ -308,7 +308,7 @@ class Task:
         return ""
 
 
-#: What is made of a kernel in its place: see `_passes/autodiff`.
+#: Which derivative, or which validating variant, is compiled in place of a kernel: see `_passes/autodiff`.
 Mode = Literal["reverse", "forward", "validate", "validate_reverse"]
 
 

@@ -27,10 +27,10 @@ class Capabilities:
     shared_memory: int = 48 << 10
     #: The largest buffer that a kernel can address.
     max_buffer_size: int = 1 << 46
-    #: The reads that a thread of a struct-for may have under way at once, by taking several cells.
+    #: The reads that a thread of a struct-for may have in flight at once, by taking several cells.
     reads_ahead: int = 0
-    #: The times that a thread looks for what another is about to write, before it does that work itself. This
-    #: outlasts the time for which a system may set a thread aside.
+    #: How often a thread spins on what another is about to write, before it does that work itself. This outlasts
+    #: the time for which a system may preempt a thread.
     patience: int = 1 << 22
     #: Whether an iteration can have a thread of control to itself, which runs while others wait for it.
     threads_can_wait: bool = True

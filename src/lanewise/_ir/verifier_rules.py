@@ -27,7 +27,7 @@ _ATOMIC = {**dict.fromkeys(COMBINING, 1), "exchange": 1, "cas": 2, "load": 0}
 
 
 class Rule(NamedTuple):
-    #: It is asked only once the attribute has passed.
+    #: It is called only once the attribute has passed its own test.
     signature: Callable[[Op], Signature]
     attr: Callable[[object], bool] = lambda attr: attr is None
     regions: int = 0

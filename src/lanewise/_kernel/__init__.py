@@ -1,1 +1,1 @@
-"""Kernels as users hold them: their parameters, their specialisations, and the one way in."""
+"""Kernels as users hold them: their parameters, their specialisations, and their entry points."""

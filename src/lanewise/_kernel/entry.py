@@ -1,7 +1,7 @@
-"""Writes the one way into a kernel: a Python function that is made for its parameters.
+"""Generates a kernel's entry point: a Python function that is made for its parameters, and is the fast path of a call.
 
-The function binds keywords, and works out a key from what is quick to see of the arguments. A key that it has met leads
-straight to a launch. Any other call goes to `Kernel._launch`, which looks into the arguments, and may leave a route for
+The function binds keywords, and computes a key from cheap properties of the arguments. A cached key leads straight to
+a launch. Any other call takes the slow path, `Kernel._launch`, which inspects the arguments and may cache a route for
 the next call with that key. For `(x: ti.template(), dt: ti.f32)`, the function ends like this:
 
     key = (id(a0),)
@@ -47,7 +47,7 @@ _MOST_SHAPES = 64
 _DATA = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_uint64))
 
 
-#: `Stream.launch`, what it launches, and `Stream.report` if that writes to a NumPy array, which a program reads unseen.
+#: `Stream.launch`, what it launches, and `Stream.report` if that writes a NumPy array, which is read with no sync.
 Route = tuple[Callable[..., Any], BoundArtifact, Callable[[], None] | None]
 
 

@@ -40,9 +40,9 @@ class Kernel(Decorated):
     # Python finds `__call__` on the class. As a slot, it leads to each kernel's own entry with no call between.
     __slots__ = ("__call__",)
     __call__: Callable[..., Any]
-    #: What runs the body.
+    #: The class that traces the body.
     _statements = Statements
-    #: What is made of the source, if not the kernel itself.
+    #: The derivative or validating variant that is compiled. None for the kernel itself.
     _mode: Mode | None = None
     #: Whether a tape or forward mode sees its calls.
     _is_recorded = True
@@ -55,7 +55,7 @@ class Kernel(Decorated):
 
     def _start_afresh(self) -> None:
         self._specialisations: dict[Hashable, Specialisation] = {}
-        #: By the entry's keys.
+        #: The fast path's cache: see `entry`.
         self._routes: dict[Hashable, Route] = {}
         self.__call__ = functools.partial(_first_call, weakref.ref(self))
 
@@ -197,7 +197,7 @@ class Kernel(Decorated):
                 times.compilations += device.compilations - before
             if context.prints_ir:
                 print(format_program(after_stages(traced.program, device.target)[0]))
-            del traced  # before the garbage collector wakes
+            del traced  # before Python's garbage collector is enabled again
             return found
 
     def _add_route(self, key: Hashable, found: Specialisation, route: Route) -> None:

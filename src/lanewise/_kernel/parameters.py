@@ -34,14 +34,14 @@ _LASTING = {id(value): value for value in (*range(-5, 257), False, True, None)}
 
 @dataclass
 class Call:
-    """What the arguments of one call bring with them."""
+    """What is gathered from the arguments of one call while they are prepared."""
 
     device: Device
     #: Each array with its parameter's name, in the order of their buffers.
     arrays: list[tuple[str, ArrayView]] = field(default_factory=list)
     #: The objects that the key names by their id.
     objects: list[object] = field(default_factory=list)
-    #: Whether the entry may take a later call that looks the same to it straight to this one's specialisation.
+    #: Whether the entry may cache this call's specialisation for later calls with the same key.
     is_repeatable: bool = True
 
     @property

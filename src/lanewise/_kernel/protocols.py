@@ -10,7 +10,7 @@ from .._runtime.arrays import ArrayView
 
 
 class TemplateIdentity:
-    """A template argument for which several objects can stand, as when each use of `x.parent()` makes a new one."""
+    """A template argument that is not identified by its id: each use of `x.parent()`, say, makes a new object."""
 
     __slots__ = ()
 
@@ -24,7 +24,7 @@ _unused = itertools.count()
 
 
 def form_number(form: Hashable | None) -> int:
-    """Stands for a `form_of`, and is quicker to hash. For None, it is one that nothing else gets."""
+    """Interns a `form_of` as a number, which is quicker to hash. None gets a new number each time."""
     return next(_unused) if form is None else _numbers.setdefault(form, next(_unused))
 
 
@@ -33,7 +33,7 @@ class OwnArray:
 
     __slots__ = ()
     #: For a kernel's entry: a `form_number`, the handle, and the rest of the view's values. Two arrays with a number
-    #: overlap only if they are one object, or if each has a number of its own. With None, each call is looked into.
+    #: overlap only if they are one object, or if each has a number of its own. With None, calls take the slow path.
     _summary: tuple[int | None, Any, tuple[Any, ...]] = (None, None, ())
 
     def _view(self) -> ArrayView:

@@ -65,21 +65,21 @@ class _ThreadBody(Statements):
     """A `return` ends the thread's iteration."""
 
     def run(self) -> None:
-        b, context = self.b, self.context
-        assert context.raw_shapes is not None
-        grid, block = context.raw_shapes
+        b, active = self.b, self.tracer
+        assert active.raw_shapes is not None
+        grid, block = active.raw_shapes
         zero, threads = b.const(i32, 0), math.prod(block)
         self.mark(self.source.tree)
-        if threads > context.capabilities.max_block_dim:
+        if threads > active.capabilities.max_block_dim:
             raise TaichiRuntimeError(
-                f"\n{b.where}\nThe block has {threads} threads, and this {context.capabilities.name} device allows "
-                f"at most {context.capabilities.max_block_dim}."
+                f"\n{b.where}\nThe block has {threads} threads, and this {active.capabilities.name} device allows "
+                f"at most {active.capabilities.max_block_dim}."
             )
-        context.parallel = Loop((), block_dim=threads)
+        active.parallel = Loop((), block_dim=threads)
         bounds = zero, to_op(math.prod(grid)), zero, b.const(i32, threads)
-        with b.loop("parallel", bounds, context.parallel), self._region():
+        with b.loop("parallel", bounds, active.parallel), self._region():
             b.set(self._returned, b.false)
-            self._block(self.source.tree.body)
+            self._run_statements(self.source.tree.body)
 
     def on_Return(self, node: ast.Return) -> Flow:
         if node.value is not None and self.value(node.value) is not None:

@@ -20,7 +20,7 @@ from .tracing import Trace
 
 
 class Specialisation:
-    """It is dropped when one of its template arguments is collected, or when the memory that it uses goes."""
+    """It is dropped when one of its template arguments is garbage collected, or its memory is freed."""
 
     def __init__(self, context: Context, kernel: weakref.ref[Any], key: Hashable, traced: Trace, call: Call) -> None:
         self.context, self.trees, self._kernel, self.key = context, traced.program.trees, kernel, key
@@ -56,7 +56,7 @@ def warn_of(found: Sequence[CompileWarning]) -> None:
 
 
 def _watch(thing: object, callback: Callable[[Any], Any]) -> object:
-    """What cannot be watched is kept alive, so that its id is not used again."""
+    """What has no weak reference is kept alive, so that its id is not used again."""
     return weakref.ref(thing, callback) if type(thing).__weakrefoffset__ else thing
 
 

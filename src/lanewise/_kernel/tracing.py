@@ -56,18 +56,18 @@ def trace(
     is_trusted: bool = False,
 ) -> Trace:
     options = replace(options, guards=False) if is_trusted else options
-    context, annotation = Tracer(capabilities, options), _result_annotation(source)
-    context.derivative = None if mode is None else "dual" if mode == "forward" else "grad"
-    b = context.b
+    tracer, annotation = Tracer(capabilities, options), _result_annotation(source)
+    tracer.derivative = None if mode is None else "dual" if mode == "forward" else "grad"
+    b = tracer.b
     params: list[Op | Buffer] = []
-    with tracing(context):
+    with tracing(tracer):
         b.where = source.location(source.tree, None)
         names = {one.name: one.declare(argument, params) for one, argument in zip(parameters, arguments)}
         for one in parameters:
             if isinstance(one.annotation, StructType):  # a copy, which the kernel or a method may change
                 names[one.name] = declare(one.name, names[one.name])
         definition, b.where = b.where, None
-        body = statements(source, context, names, is_kernel=True)
+        body = statements(source, tracer, names, is_kernel=True)
         body.convert = _unannotated_result if annotation is None else functools.partial(converted_result, annotation)
         result = body.run()
         if annotation is not None and result is None:
@@ -76,18 +76,18 @@ def trace(
         results = [] if result is None else [to_op(leaf) for leaf in leaves(result)]
         for position, value in enumerate(results):
             b.write(Window("result", value.dtype, SCRATCH, 8 * position // value.dtype.size, 1), b.const(i32, 0), value)
-    context.refuse_leaks(b.region, set())
-    allocations = [owner for owner in context.trees if isinstance(owner, Allocation)]
+    tracer.refuse_leaks(b.region, set())
+    allocations = [owner for owner in tracer.trees if isinstance(owner, Allocation)]
     program = Program(
         name,
         params,
         [Task("kernel", b.region)],
         trees=tuple(allocation.tree for allocation in allocations),
         result_size=8 * len(results),
-        no_activate=tuple(context.no_activate),
+        no_activate=tuple(tracer.no_activate),
         is_trusted=is_trusted,
         mode=mode,
-        derivatives=context.derivatives,
+        derivatives=tracer.derivatives,
     )
     call.mark_overlaps(program)
     return Trace(program, None if mode in ("reverse", "validate_reverse") else annotation, allocations)

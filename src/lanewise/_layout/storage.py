@@ -79,7 +79,7 @@ def _capacities(nodes: list[Node], budget: int, max_buffer_size: int) -> dict[No
     """Each pool gets its worst case if it can. Those that need more share what is left."""
     capacities = {}
     for left, node in zip(range(len(nodes), 0, -1), sorted(nodes, key=lambda n: _most_blocks(n) * _block_size(n))):
-        # A thread that loses the race for a slot may strand a block until the next collection.
+        # A thread that loses the race for a slot may strand a block until the next garbage collection.
         wanted = node.capacity or _most_blocks(node) * 9 // 8 + 64
         tables = 16 + node.coordinate_type.size * len(node.shape)
         cost = _block_size(node) + tables

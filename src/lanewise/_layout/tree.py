@@ -106,7 +106,7 @@ class Leaf(Span):
 class Pool:
     """The blocks of a pointer, hash or dynamic node, and their tables. Block 0 is never written, so it reads as zero.
 
-    The n-th block taken since the last collection is `free[n]`, or past the end of that list a block above `top`.
+    The n-th block taken since the last garbage collection is `free[n]`, or past that list's end a block above `top`.
     """
 
     buffer: Buffer
@@ -127,7 +127,7 @@ class Pool:
     live_count: Window
     #: What `taken` was when `live` was made.
     listed: Window
-    #: Blocks that a collection has still to zero.
+    #: Blocks that garbage collection has still to zero.
     dead: Window
     dead_count: Window
     #: The blocks that the current walk over the pool looks at.

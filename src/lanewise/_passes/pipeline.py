@@ -35,13 +35,13 @@ def _traced(program: Program, compilation: Compilation) -> Program:
 
 def _simplify(program: Program, compilation: Compilation) -> Program:
     # Differentiation needs the branches as they were written.
-    return with_body(program, simplify(program.ops, flatten=program.mode is None))
+    return with_body(program, simplify(program.ops, if_convert=program.mode is None))
 
 
 def _dependences(program: Program, compilation: Compilation) -> Program:
     if program.is_trusted or not has_contention(program.ops):
         return program
-    return with_body(program, simplify(resolve_dependences(compilation), flatten=program.mode is None))
+    return with_body(program, simplify(resolve_dependences(compilation), if_convert=program.mode is None))
 
 
 def _prune(program: Program, compilation: Compilation) -> Program:

@@ -1,1 +1,1 @@
-"""The state between `ti.init` and `ti.reset`: the options, the device, its memory, and what kernels have to say."""
+"""The state between `ti.init` and `ti.reset`: the options, the device, its memory, and kernels' messages."""

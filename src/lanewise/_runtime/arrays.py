@@ -19,7 +19,7 @@ from .._ir.nodes import Buffer
 UNKNOWN_STREAM = -1
 #: The memories that other libraries have views of, so that any array argument may lie in them. By their addresses.
 exports: dict[range, _Export] = {}
-#: Stands for an empty array. On the CPU, a read that is out of range reads an array's start in its place.
+#: The memory of every empty array. On the CPU, a read that is out of range reads an array's start instead.
 _NOWHERE = np.zeros(64, np.uint64)
 
 

@@ -15,7 +15,7 @@ from .._ir.nodes import OUTPUT, OUTPUT_ROOM, STATUS, WARNINGS, Buffer, Message, 
 from .._logging import warn
 
 _ALL_CLEAR = bytes(STATUS.size)
-#: With this, Python's default filter shows each line's warning once.
+#: The `warnings` registry, with which Python's default filter shows each line's warning once.
 _shown: dict = {}
 
 

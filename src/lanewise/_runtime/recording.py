@@ -16,7 +16,7 @@ class Recorder(Protocol):
         """What is to be called in the kernel's place, if anything."""
 
     def read(self, command: Command) -> None:
-        """Is shown each command that this thread submits, before it runs."""
+        """Is called with each command that this thread submits, before it runs."""
 
 
 class _Recording(threading.local):

@@ -36,7 +36,7 @@ class Stream:
             return command.finish(self)
 
     def launch(self, bound: BoundArtifact, values: tuple[Any, ...], arguments: Sequence[Any]) -> Any:
-        """Submits a `Launch`. Where nothing would read it, it is not made, which saves a quarter of the time."""
+        """Submits a `Launch`. If nothing records it, the object is not made, which saves a quarter of the time."""
         if not bound.is_plain or recording.recorder or self._profiler:
             return self.submit(Launch(bound, values, arguments))
         with LOCK:

@@ -1,4 +1,4 @@
-"""Derivatives of whole programs: a tape for reverse mode, a block for forward mode, and a bridge to PyTorch."""
+"""Derivatives of whole programs: `Tape` for reverse mode, `FwdMode` for forward mode, and a bridge to PyTorch."""
 
 from ._custom import grad_for, grad_replaced, no_grad
 from ._forward import FwdMode

@@ -11,7 +11,7 @@ from .._data.fields import Field, MatrixField, ScalarField
 from .._data.ndarrays import Ndarray
 from .._data.snodes import root
 from .._errors import TaichiAssertionError, TaichiRuntimeError
-from ._block import derivative_of
+from ._recorder import derivative_of
 
 # Rounding spoils the small steps and curvature the large ones, so any one that agrees will do.
 _STEPS = 10.0 ** -np.arange(1, 9)

@@ -9,11 +9,11 @@ import numpy as np
 
 from .._data.fields import StructField
 from .._errors import TaichiRuntimeError
-from ._block import Block, clear_fields, derivative_of
+from ._recorder import RecorderBase, clear_fields, derivative_of
 
 
-class FwdMode(Block):
-    """Within the block, each `dual` follows the derivative of its field as `param` moves along `seed`.
+class FwdMode(RecorderBase):
+    """Within the `with` statement, each `dual` follows the derivative of its field as `param` moves along `seed`.
 
     `loss` is one field or several. `seed` has a number for each scalar of `param`, and may be left out if that is one.
     """

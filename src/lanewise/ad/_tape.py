@@ -20,8 +20,8 @@ from .._runtime.commands import Command, Launch
 from .._runtime.foreign import is_tensor
 from .._runtime.lifecycle import sync
 from .._runtime.recording import paused
-from ._block import Block, clear_fields, derivative_of
 from ._finite_differences import GradientCheck
+from ._recorder import RecorderBase, clear_fields, derivative_of
 
 
 def clear_all_gradients() -> None:
@@ -37,8 +37,8 @@ class _Step(NamedTuple):
     named: dict[str, Any]
 
 
-class Tape(Block):
-    """At the end of the block, each `grad` holds the derivative of the loss, which is zeroed at its start.
+class Tape(RecorderBase):
+    """After the `with` statement, each `grad` holds the derivative of the loss, which is zeroed at its start.
 
     `validation` raises where a kernel overwrites a value that the gradient needs, or where the cells that a loop
     visited have changed. `grad_check` takes fields whose gradients are then compared with finite differences.

@@ -46,7 +46,7 @@ def torch_function(kernel: Any, outputs: str | Sequence[str], validation: bool =
         raise TaichiRuntimeError(f"outputs must name arguments of {kernel.__name__}, each once: {', '.join(names)}.")
     # PyTorch follows a change to a view only if that view is the first operand.
     operands = [*wanted, *(name for name in names if name not in wanted)]
-    # An annotation may ask for a gradient, though only the way back uses it.
+    # An annotation may ask for a gradient, though only the backward pass uses it.
     asking = {one.name for one in kernel._parameters if isinstance(one, ArrayParameter) and one.annotation.needs_grad}
 
     def lent(args: dict[str, Any], grads: dict[str, Any]) -> list[Any]:

@@ -1,6 +1,6 @@
 """The scan of integers on the CPU, which reads memory once: a tile is totalled, and scanned while it is in the cache.
 
-It looks back over earlier tiles as the scan on CUDA does. But the system may set a thread aside for a long time, so a
+It looks back over earlier tiles as the scan on CUDA does. But the system may preempt a thread for a long time, so a
 tile whose total is late is totalled again by whoever needs it, and no thread waits for another.
 """
 

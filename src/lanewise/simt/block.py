@@ -62,8 +62,8 @@ def sync_all_nonzero(predicate: Value) -> Value:
 
 def _across_subgroups(operator: str, value: Value, earlier_only: bool) -> Value:
     """Combines the totals of the block's subgroups, in their order."""
-    context = tracer()
-    b, capabilities = context.b, context.capabilities
+    active = tracer()
+    b, capabilities = active.b, active.capabilities
     most_threads = _lanes.parallel_loop("A block-wide operation").block_dim or capabilities.max_block_dim
     most_subgroups = -(-most_threads // (capabilities.subgroup_size or _FEWEST_LANES))
     own, totals = _lanes.query("thread_id") // _lanes.size(), list(leaves(_lanes.reduce(operator, value)))

@@ -1,9 +1,9 @@
-"""Prints control flow, and carries through it the mask of the lanes that are there.
+"""Prints control flow, and carries the mask of the active lanes through it.
 
 CUDA does not promise that lanes which took the same path run together, so `__activemask()` is of no use. Where a
 region holds a collective, its mask comes from a ballot of the lanes that entered the construct. In a loop that lanes
-leave at different times, `break` and `continue` only set a flag and skip the rest, so that all the lanes of a trip
-meet again for the next ballot.
+leave at different times, `break` and `continue` only set a flag and skip the rest, so that all the lanes of an
+iteration meet again for the next ballot.
 """
 
 from __future__ import annotations
@@ -131,7 +131,7 @@ class BodyPrinter(StatementPrinter):
         total = " * ".join(f"extent{axis}" for axis in range(len(iteration.offsets)))
         if task.reports_size:
             setup = [*setup, f"if (thread == 0) *wanted_blocks = to_u32(ceilf((f32){total} / {task.block_size}));"]
-        if task.simt:  # each trip stands for another block
+        if task.simt:  # each iteration of the grid-stride loop runs another logical block
             setup = [
                 *setup,
                 f"u32 block = blockIdx.x, blocks = ((u64){total} + {task.block_size - 1}) / {self.block_size};",
@@ -147,7 +147,7 @@ class BodyPrinter(StatementPrinter):
             for index, begin, offset in zip(op.loop.indices, op.args[::2], iteration.offsets):
                 start = "" if begin.low == begin.high == 0 else f"(u64){self.name(begin)} + "
                 self.line(f"const {index.dtype} {self.name(index)} = {start}{offset};")
-            # A barrier between trips keeps the next block out of this one's shared memory.
+            # A barrier between iterations keeps the next block out of this one's shared memory.
             if task.has_idle_threads:
                 self.line("if (!__syncthreads_or(is_live)) break;")
                 self._region(body, lanes, None)

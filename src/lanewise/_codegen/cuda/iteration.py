@@ -16,7 +16,7 @@ MOST_THREADS = 1 << 29
 class Iteration(NamedTuple):
     #: Statements before the loop.
     setup: list[str]
-    #: Whether the thread has an iteration on this trip.
+    #: Whether the thread has work in this iteration of the grid-stride loop.
     is_live: str
     #: Each index's distance from the start of its range.
     offsets: list[str]
@@ -28,7 +28,7 @@ def _counter_type(most: int) -> str:
 
 
 def iterate(loop: Op, block_size: int, name: Callable[[Op], str]) -> Iteration:
-    """No trip divides by a value that is known only at run time."""
+    """No iteration divides by a value that is known only at run time."""
     bounds = axes(loop)
     setup = [f"const u32 thread = blockIdx.x * {block_size}u + threadIdx.x, threads = gridDim.x * {block_size}u;"]
     types = [_counter_type(longest(*axis)) for axis in bounds]

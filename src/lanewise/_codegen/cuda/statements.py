@@ -98,7 +98,7 @@ class StatementPrinter:
                 self.line(f"{buffer.dtype} {self.unit.name(buffer, 'local')}[{buffer.size // buffer.dtype.size or 1}];")
 
     def statement(self, op: Op, lanes: str) -> None:
-        """`lanes` is the mask of the lanes that are here."""
+        """`lanes` is the mask of the active lanes."""
         kind, args = op.kind, [self.name(arg) for arg in op.args]
         match kind:
             case "get":

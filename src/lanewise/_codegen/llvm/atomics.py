@@ -19,7 +19,7 @@ _SETTLING = ("min", "max", "and", "or")
 
 
 def _lanes_that_change(memory: Memory, access: Access, operator: str, operand: str, mask: str | None) -> str:
-    """For the others, the look that this takes serves as the whole update."""
+    """Loads the elements first. A lane whose update would change nothing then needs no atomic."""
     lanes, w, width = memory.lanes, memory.w, memory.lanes.width
     old, bits = memory.peek(access), type_of(UNSIGNED[access.dtype.bits], memory.lanes.width)
     new = combine(w, operator, access.dtype, width, old, operand)

@@ -1,4 +1,4 @@
-"""Widens a region. Both sides of a varying branch run under masks, and a varying loop runs while any lane is left."""
+"""Vectorises a region. Both sides of a varying branch run under masks, and a varying loop while any lane is left."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Body(Lanes):
         end = None
         for op in region:
             kind = op.kind
-            self.w.end_long_block()
+            self.w.split_long_basic_block()
             if EFFECT[kind] == "pure" and op.args and kind != "pick":
                 self._arithmetic(op)
             elif kind in ("load", "store", "atomic"):
@@ -254,7 +254,7 @@ class Body(Lanes):
 
     def _call(self, op: Op) -> None:
         w, function = self.w, op.function
-        # What a library function calls is its rare path, which is not worth widening.
+        # What a library function calls is its cold path, which is not worth vectorising.
         width = self.width_of(op) if function.is_pure and not self.is_function else 0
         name = self.module.define(
             "function", (function, width), lambda name: _function(self.module, name, function, width)

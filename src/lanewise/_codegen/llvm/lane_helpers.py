@@ -144,7 +144,7 @@ def scatter(name: str, shape: Shape) -> str:
 
 
 def atomic(name: str, shape: Shape, operator: str, is_shared: bool) -> str:
-    """`members` is the number of operands. A block's shared memory belongs to one thread, and needs no lock."""
+    """`members` is the number of operands. Shared memory belongs to one CPU thread, and needs no lock."""
     walk = LaneWalk(shape)
     w, element = walk.w, walk.element
     slots = [w.slot(shape.vector, f"%x{number}") for number in range(shape.members)]

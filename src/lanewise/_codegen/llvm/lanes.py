@@ -1,4 +1,4 @@
-"""The state of one function as it is widened: the name of each value, and which lanes are on."""
+"""The state of one function as it is vectorised: the name of each value, and which lanes are active."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Works out an index for each lane on its own, to find the few scalars that all of them are a constant away from.
+"""Evaluates an index symbolically for each lane, to write the lanes' indices as a few scalar bases plus constants.
 
-That is how consecutive and strided addresses are recognised, and also lanes that fall into two or three blocks.
+That is how consecutive and strided addresses are recognised, and also lanes that fall into two or three sparse blocks.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Finds the additions that LLVM may reorder under `fast_math`, without which it cannot widen a loop that sums."""
+"""Finds the additions that LLVM may reorder under `fast_math`, without which it cannot vectorise a sum."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from ..._ir.dtypes import SIGNED, DType, Number, u1
 
 _FLOATS = {16: "half", 32: "float", 64: "double"}
 #: In instructions. The time that LLVM takes to select and schedule a basic block grows with the square of its length.
-_LONGEST_BLOCK = 600
+_LONGEST_BASIC_BLOCK = 600
 
 
 def type_of(dtype: DType, width: int = 0) -> str:
@@ -37,7 +37,7 @@ class Writer:
         self._allocas: list[str] = []
         self.lines: list[str] = []
         self._count = 0
-        self._block_start = 0
+        self._basic_block_start = 0
 
     def __call__(self, instruction: str) -> str:
         """Add an instruction that has a result, and give its name."""
@@ -64,11 +64,11 @@ class Writer:
 
     def start(self, label: str) -> None:
         self.lines.append(f"{label}:")
-        self._block_start = len(self.lines)
+        self._basic_block_start = len(self.lines)
 
-    def end_long_block(self) -> None:
+    def split_long_basic_block(self) -> None:
         """With a branch that is never taken, and that LLVM cannot see through."""
-        if len(self.lines) - self._block_start > _LONGEST_BLOCK:
+        if len(self.lines) - self._basic_block_start > _LONGEST_BASIC_BLOCK:
             flag = self.slot("i1", "false")
             with self.when(self(f"load volatile i1, ptr {flag}")):
                 self.do(f"store volatile i1 false, ptr {flag}")

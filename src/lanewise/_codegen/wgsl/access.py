@@ -23,7 +23,7 @@ _SWAP_LOOP = """fn {name}(index: u32, {parameters}) -> {T} {{
   return {old};
 }}"""
 
-# WGSL's own may fail for no reason. A driver whose own never does removes the loop.
+# WGSL's compare-and-swap is weak: it may fail spuriously. A driver whose swap is strong removes this loop.
 _STRONG_SWAP = """fn {name}(index: u32, expected: {E}, wanted: {E}) -> {E} {{
   var seen = expected;
   loop {{

@@ -38,7 +38,7 @@ def expression(op: Op, args: list[str], fast_math: bool, profile: Profile) -> st
         return f"select({args[2]}, {args[1]}, {args[0]})"
     if all(arg.kind == "const" for arg in op.args):
         args = [_at_run_time(source, args[0]), *args[1:]]
-    # NVIDIA's compiler gets the lowest bit of a 64-bit sum with a truth value wrong, so it is shown neither.
+    # NVIDIA's compiler gets the lowest bit of a 64-bit sum with a truth value wrong, so both are hidden from it.
     if kind == "and" and source.bits == 64 and op.args[1].number == 1:
         args = [args[0], _at_run_time(source, args[1])]
     if kind == "cast" and source is u1 and op.dtype.is_int and op.dtype.bits == 64:

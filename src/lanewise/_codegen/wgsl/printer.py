@@ -152,7 +152,7 @@ class _Printer:
             self._region(op.regions[0])
 
     def _print_break(self, op: Op) -> None:
-        # Code that is sure to end in a `break` may be moved after its loop, where lanes of different trips have met.
+        # A driver may move code that always ends in `break` to after its loop, where the lanes have reconverged.
         self._line("if args.zero == 0u { break; }" if self._task.simt else "break;")
 
     def _print_continue(self, op: Op) -> None:
@@ -187,7 +187,7 @@ class _Printer:
     # The grid-stride loop
 
     def _print_parallel(self, op: Op, *bounds: str) -> None:
-        """A thread's place is a number with a digit for each axis, to which each trip adds the size of the grid.
+        """A thread's position is a mixed-radix number, a digit for each axis. Each iteration adds the grid's size.
 
         So there is no division in the loop, and no count of iterations that could need 64 bits.
         """
@@ -206,7 +206,7 @@ class _Printer:
             places["block_at"] = "block_id * BLOCK_SIZE"
         for name, number in {**places, "step": "grid_size * BLOCK_SIZE"}.items():
             self._split_into_digits(name, number, digits)
-        if self._task.simt:  # each trip stands for another block, in the functions that it calls too
+        if self._task.simt:  # each iteration runs another logical block, also for the functions that it calls
             total = " * ".join(f"u32(extent{axis})" for axis in range(len(digits)))
             self._line("let real_grid = grid_size; var next_block = block_id;")
             self._line(f"grid_size = ({total} + (BLOCK_SIZE - 1u)) / BLOCK_SIZE;")
@@ -221,7 +221,7 @@ class _Printer:
                 self._advance(name, digits)
             self._region(op.regions[0])
             if self._task.in_step:
-                self._print_barrier(op)  # the next trip uses the same shared memory
+                self._print_barrier(op)  # the next iteration uses the same shared memory
 
     def _split_into_digits(self, name: str, number: str, digits: list[DType]) -> None:
         rest = f"({number})"

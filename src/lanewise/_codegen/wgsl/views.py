@@ -53,7 +53,7 @@ def choose_view(prefix: str, uses: set[Use], profile: Profile, has_float_atomics
 
 def choose_views(uses: Uses, numbers: Mapping[Buffer, int], profile: Profile) -> dict[tuple[Buffer, object], View]:
     """For each owner outside shared memory. A view is named after its buffer's number."""
-    # A collection clears a pool's blocks through a window, whoever owns their bytes.
+    # Garbage collection clears a pool's blocks through a window, whoever owns their bytes.
     cleared = {
         buffer
         for (buffer, owner), found in uses.items()

@@ -25,7 +25,7 @@ class CpuExecutable(Executable):
         self._code = LinkedCode(artifact.code.machine_code, pool.symbols, ["launch"])
 
     def bind(self, memories: Sequence[Memory], lists: Mapping[TreePart, object]) -> Launcher:
-        """The code looks for itself whether a list is up to date."""
+        """`lists` is not needed, since the generated code checks whether a list is up to date."""
         artifact, arenas = self.artifact, self._arenas
         before = struct.pack(f"{len(memories)}Q", *(memory.handle for memory in memories))
         after = struct.pack(f"{1 + len(arenas)}Q", self._threads, *map(ctypes.addressof, arenas))

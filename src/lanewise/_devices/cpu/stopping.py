@@ -26,7 +26,7 @@ class Watcher:
         self._flag = ctypes.c_int32.from_address(flag_address)
         #: Held to set the flag, so that it is never left set for a later launch.
         self._lock = threading.Lock()
-        #: Stands for the launch that is running.
+        #: A token for the launch that is running.
         self._launch: object = None
         self._process = 0
         self._received = bytearray()

@@ -57,7 +57,7 @@ class Pool:
         self.watcher = Watcher(ctypes.CFUNCTYPE(ctypes.c_void_p)(self.symbols["lanewise_stop_flag"])())
         self.unmap = self._function("unmap", ctypes.c_void_p, ctypes.c_int64)
         self._size = 1
-        #: The record of the thread that launches for others, as in `workers.ll`.
+        #: The record of the helper thread that launches for a caller with a small stack, as in `workers.ll`.
         self._stand_in: ctypes.Array[ctypes.c_void_p] | None = None
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._restart)
@@ -76,7 +76,7 @@ class Pool:
         return self._size
 
     def caller(self, address: int, stack_use: int) -> Callable[[bytes], None]:
-        """Calls a launch function. Where the calling thread's stack is too small, another stands in while it waits."""
+        """Calls a launch function. Where the calling thread's stack is too small, a helper thread runs it."""
         function = ctypes.CFUNCTYPE(None)(address)
         function.argtypes = None  # type: ignore[assignment]
         if stack_use <= _ALWAYS_FITS:

@@ -32,14 +32,14 @@ _VENDORS_WITH_FIXED_SUBGROUPS = (_NVIDIA, _APPLE)
 
 _FIRST_PROCESS = os.getpid()
 
-_PROBE_TRIPS = 100_000
+_PROBE_ITERATIONS = 100_000
 _PROBE = """
 @group(0) @binding(0) var<storage, read_write> found: array<u32>;
 @compute @workgroup_size(128)
 fn main(@builtin(local_invocation_index) thread: u32{parameters}) {{
   found[2u + thread] = {size};
   if thread == 0u {{
-    for (var trip = 0u; trip < found[0]; trip++) {{ found[1] += 1u; }}
+    for (var n = 0u; n < found[0]; n++) {{ found[1] += 1u; }}
   }}
 }}"""
 _SUBGROUP_PARAMETERS = ", @builtin(subgroup_size) size: u32, @builtin(subgroup_invocation_id) lane: u32"
@@ -102,15 +102,15 @@ class Adapter:
         gpu = self.open(PROFILES[self.arch].has_watchdog)
         parameters, size = (_SUBGROUP_PARAMETERS, _USABLE_SIZE) if has_subgroups else ("", "0u")
         pipeline = gpu.pipeline(_PROBE.format(parameters=parameters, size=size), (True,), 0)
-        trips = _PROBE_TRIPS if self.is_software else 0
-        found = np.array([trips, 0] + [0] * 128, np.uint32)
+        iterations = _PROBE_ITERATIONS if self.is_software else 0
+        found = np.array([iterations, 0] + [0] * 128, np.uint32)
         buffer = gpu.create_buffer(found.nbytes)
         gpu.write(buffer, 0, found.view(np.uint8))
         gpu.dispatch(pipeline, gpu.bind_group(pipeline, [buffer]), b"", 1, Cost())
         gpu.read(buffer, 0, found.view(np.uint8))
-        if found[1] != trips:
+        if found[1] != iterations:
             raise UnavailableError(
-                f"{self.name} ({self.driver}) silently ends loops after {found[1]:,} trips, so kernels would give "
+                f"{self.name} ({self.driver}) silently ends loops after {found[1]:,} iterations, so kernels would give "
                 "wrong results. Install a newer lavapipe, such as conda-forge's mesa-lavapipe 26."
             )
         return int(found[2:].min())

@@ -14,7 +14,7 @@ from ..interface import Device, Memory
 from .gpu import Gpu
 
 _ALIGNMENT = 64
-#: A small read fetches this much, since programs read fields cell by cell and each trip to the device is slow.
+#: A small read fetches this much, since programs read fields cell by cell and each round trip is slow.
 _PAGE = 4096
 
 

@@ -26,7 +26,7 @@ class Cost:
         self._limits: Sequence[int] = ()
 
     def resize(self, sizes: Sequence[int]) -> None:
-        """Takes the magnitudes of the integer arguments. Any may be a count of trips, so growth voids the timing."""
+        """Takes the magnitudes of the integer arguments. Any may be a trip count, so growth voids the timing."""
         self._sizes, self._largest = sizes, list(map(max, sizes, self._largest or sizes))
         if any(map(operator.gt, sizes, self._limits)):
             self.seconds = max(self.seconds, UNTIMED)

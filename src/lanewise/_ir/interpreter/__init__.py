@@ -4,9 +4,9 @@ It also checks what the IR claims: the range of each value, and the alignment, b
 """
 
 from .faults import UNDEFINED, CheckFailedError, InterpreterError
-from .launch import ORDERS, Interpreter
 from .memory import Memory, Storage
 from .scalars import evaluate
+from .scheduler import ORDERS, Interpreter
 from .trees import Trees
 
 __all__ = [

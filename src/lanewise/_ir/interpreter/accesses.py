@@ -121,7 +121,7 @@ class Accesses:
         if isinstance(cell, _Bytes) and (op.kind != "load" or isinstance(owner, Window)):
             if buffer.space == "device" and isinstance(owner, Span) and not 0 <= index - owner.start < owner.length:
                 raise OutOfBoundsError(f"the index {index} is outside {owner.name}")
-            # A collection clears a pool's blocks through a window, whoever owns their bytes.
+            # Garbage collection clears a pool's blocks through a window, whoever owns their bytes.
             clears = buffer.is_pool and not buffer.is_tables and isinstance(owner, Window)
             if not (buffer.overlaps or clears) and self._owners.setdefault(cell[:2], owner) is not owner:
                 raise InterpreterError(f"two owners touch the element {index} of {buffer.name}")

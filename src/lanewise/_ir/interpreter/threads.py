@@ -15,7 +15,7 @@ from .faults import UNDEFINED, CheckFailedError, InterpreterError
 from .trees import is_inside
 
 if TYPE_CHECKING:
-    from .launch import Launch
+    from .scheduler import Scheduler
 
 _ACCESSES = frozenset({"load", "store", "atomic", "read", "write", "update"})
 _ON_CELLS = frozenset({"is_active", "length", "activate", "deactivate", "append"})
@@ -63,30 +63,30 @@ class Frame:
 class Thread:
     """`outer` is the frame of a kernel's serial code, whose variables and local arrays all iterations share."""
 
-    def __init__(self, launch: Launch, block: int, number: int, frame: Frame, outer: Frame | None) -> None:
-        self._launch, self.block, self.number = launch, block, number
+    def __init__(self, scheduler: Scheduler, block: int, number: int, frame: Frame, outer: Frame | None) -> None:
+        self._scheduler, self.block, self.number = scheduler, block, number
         self._frame, self._outer = frame, outer
         self.values: dict[Op, Any] = frame.values
         self._position: list[int] = []
-        lanes = launch.subgroup_size
+        lanes = scheduler.subgroup_size
         self._queries = {"thread_id": number, "lane_id": number % lanes, "subgroup_size": lanes, "block_id": block}
-        self._queries |= {"block_size": launch.block_size, "grid_size": launch.grid_size}
+        self._queries |= {"block_size": scheduler.block_size, "grid_size": scheduler.grid_size}
         #: What the next random number depends on: the count of those drawn, and the iteration.
-        self._stream = launch.serial_stream
+        self._stream = scheduler.serial_stream
 
     def holder(self, thing: Variable | Buffer) -> dict[Any, Any]:
         if isinstance(thing, Variable):
             return self._outer.variables if self._outer and thing in self._outer.variables else self._frame.variables
         if thing.space == "shared":
-            return self._launch.shared[self.block].setdefault(thing, {})
+            return self._scheduler.shared[self.block].setdefault(thing, {})
         frame = self._outer if self._outer and thing in self._outer.arrays else self._frame
         return frame.arrays.setdefault(thing, {})
 
     def _pause(self, op: Op, args: Sequence[Any] | None = None) -> Pause:
-        return Pause((*self._position, self._launch.number_of(op)), op, args)
+        return Pause((*self._position, self._scheduler.number_of(op)), op, args)
 
     def run(self, region: Region) -> Steps:
-        values, launch = self.values, self._launch
+        values, scheduler = self.values, self._scheduler
         for op in region:
             kind, args = op.kind, [values[arg] for arg in op.args]
             if kind in ("break", "continue", "return"):
@@ -101,7 +101,7 @@ class Thread:
             elif kind == "pause":
                 yield self._pause(op)
             else:
-                if launch.in_lockstep and self._is_shared(op):
+                if scheduler.in_lockstep and self._is_shared(op):
                     yield self._pause(op)
                 self._define(op, self._value(op, args))
         return None
@@ -113,7 +113,7 @@ class Thread:
 
     def _define(self, op: Op, value: Any) -> None:
         if op.dtype.is_int and value is not UNDEFINED and not op.low <= value <= op.high:
-            if not self._launch.speculates:
+            if not self._scheduler.speculates:
                 raise _located(f"its value {value} is outside its claimed range {op.low}..{op.high}", op)
             value = UNDEFINED
         self.values[op] = value
@@ -127,16 +127,16 @@ class Thread:
             is_harmless = op.kind in scalars.KINDS or (
                 op.kind == "load" and (isinstance(error, OutOfBoundsError) or UNDEFINED in args)
             )
-            if self._launch.speculates and is_harmless:
+            if self._scheduler.speculates and is_harmless:
                 return UNDEFINED
             raise _located(f"{error}. Its operands are {args}", op) from None
 
     def _other_value(self, op: Op, args: list[Any]) -> Any:
-        kind, launch = op.kind, self._launch
+        kind, scheduler = op.kind, self._scheduler
         if kind == "get":
             return self.holder(op.variable)[op.variable]
         if kind in _ACCESSES:
-            return launch.accesses.make(op, args, self)
+            return scheduler.accesses.make(op, args, self)
         if kind in _ON_CELLS:
             return self._on_cell(op, tuple(map(defined, args)))
         if kind in THREAD_QUERIES or kind == "has_iteration":
@@ -150,30 +150,30 @@ class Thread:
                 self._stream[0] += 1
                 return random.Random(repr(self._stream)).getrandbits(32)
             case "print":
-                launch.memory.printed.append((op.message, tuple(map(defined, args))))
+                scheduler.memory.printed.append((op.message, tuple(map(defined, args))))
             case "check":
                 if not defined(args[0]):
                     if not op.message.line:
                         raise CheckFailedError(op.message)
-                    launch.memory.has_warned = True
+                    scheduler.memory.has_warned = True
             case _:  # `offset_of` and `block_of` need a layout, which only lowering knows, and `drain` needs a host
                 raise NotImplementedError(f"The interpreter cannot run `{kind}`.")
         return None
 
     def _on_cell(self, op: Op, cell: tuple[int, ...]) -> int | None:
-        self._launch.memory.has_warned |= op.kind in ("activate", "append") and not is_inside(op.node, cell)
-        result = getattr(self._launch.memory.trees, op.kind)(op.node, cell)
+        self._scheduler.memory.has_warned |= op.kind in ("activate", "append") and not is_inside(op.node, cell)
+        result = getattr(self._scheduler.memory.trees, op.kind)(op.node, cell)
         if result is None and op.kind == "append":
             raise CheckFailedError(f"a list of {op.node.name} is full")
         return result and int(result)
 
     def _call(self, op: Op, args: list[Any]) -> Generator[Pause, Any, list[Any]]:
         caller = self._frame, self._outer, self.values
-        self._frame, self._outer = Frame(Values(self._launch.params)), None
+        self._frame, self._outer = Frame(Values(self._scheduler.params)), None
         self.values = self._frame.values
         for param, value in zip(op.function.params, args):
             self._define(param, value)
-        self._position.append(self._launch.number_of(op))
+        self._position.append(self._scheduler.number_of(op))
         yield from self.run(op.function.body)
         self._position.pop()
         results = [self.values[result] for result in op.function.body[-1].args]
@@ -185,7 +185,7 @@ class Thread:
             raise _located("it depends on an undefined value", op)
         if op.kind == "if":
             return (yield from self.run(op.regions[0 if args[0] else 1]))
-        self._position += [self._launch.number_of(op), 0]
+        self._position += [self._scheduler.number_of(op), 0]
         yield from self._serial_loop(op, args) if op.kind in ("for", "loop") else self._parallel_loop(op, args)
         del self._position[-2:]
         return None
@@ -195,7 +195,7 @@ class Thread:
         while not args or index < args[1]:
             if args:
                 self._define(op.loop.indices[0], index)
-            self._launch.count_iterations(1)
+            self._scheduler.count_iterations(1)
             leaving = yield from self.run(op.regions[0])
             if leaving and leaving.kind == "break":
                 break
@@ -205,14 +205,14 @@ class Thread:
 
     def _parallel_loop(self, op: Op, args: list[int]) -> Steps:
         """Each block takes its share of the groups of `block_size` iterations."""
-        launch, outside = self._launch, (self._queries, self._stream)
-        iterations, groups = launch.iterations(op, args)
-        for group in groups[self.block :: launch.grid_size]:
-            number = group * launch.block_size + self.number
+        scheduler, outside = self._scheduler, (self._queries, self._stream)
+        iterations, groups = scheduler.iterations(op, args)
+        for group in groups[self.block :: scheduler.grid_size]:
+            number = group * scheduler.block_size + self.number
             self._queries = self._queries | {"has_iteration": int(number < len(iterations))}
-            if launch.simt:
+            if scheduler.simt:
                 self._queries |= {"block_id": group, "grid_size": len(groups)}
-            if number < len(iterations) or launch.speculates:
+            if number < len(iterations) or scheduler.speculates:
                 indices = iterations[number] if number < len(iterations) else [UNDEFINED] * len(op.loop.indices)
                 for index, value in zip(op.loop.indices, indices):
                     self._define(index, value)

@@ -18,9 +18,9 @@ from .validation import with_marks
 
 
 def differentiate(program: Program, stack_size: int = 0) -> Program:
-    """The kernel that carries adjoints back through this one, or that computes duals along with it, as its mode says.
+    """The reverse-mode or forward-mode derivative of a kernel, as its mode says.
 
-    To validate is to run the kernel itself, and to fail where it overwrites what the first kind would read. Such a
+    To validate is to run the kernel itself, and to fail where it overwrites what reverse mode would read. Such a
     kernel and its own gradient, `validate_reverse`, also keep tallies of the sparse cells that they visit.
     """
     mode, derivatives, params = program.mode, program.derivatives, list(program.params)

@@ -1,4 +1,4 @@
-"""Finds what may vary with the fields and arrays that have derivatives."""
+"""Activity analysis: finds the values that may depend on a field or an array that has a derivative."""
 
 from __future__ import annotations
 

@@ -1,11 +1,11 @@
-"""Visits the trips of a serial loop from the last to the first, with the state that each began in.
+"""Visits the iterations of a serial loop from the last to the first, with the state that each began in.
 
-A loop that is known to be short saves its state at every trip. Any other saves it in levels, like the digits of a
-counter: with a base of 32, the latest 32 trips, the latest 32 multiples of 32, and so on. A trip that is no longer
-held is computed again from the checkpoint before it. So n trips cost n log32(n) replays, in a space that is fixed at
-compile time, and no loop is too long. An inner loop starts afresh in each trip of the outer one.
+A loop that is known to be short saves its state at every iteration. Any other saves it in levels, like the digits of a
+counter: with a base of 32, the latest 32 iterations, the latest 32 multiples of 32, and so on. An iteration that is no
+longer held is recomputed from the checkpoint before it. So n iterations cost n log32(n) replays, in a space that is
+fixed at compile time, and no loop is too long. An inner loop starts afresh in each iteration of the outer one.
 
-Everything is saved here. Pruning then drops the stacks that the gradient never reads, and the replays that fed them.
+Everything is saved here. Dead code elimination then drops the stacks that the gradient never reads, and their replays.
 """
 
 from __future__ import annotations
@@ -32,9 +32,9 @@ class Checkpoints:
         if loop.kind == "for":
             self._begin, end = replay.args(loop)
             most = min(max(end.high - self._begin.low, 1), end.dtype.high)
-            self._trips = replay.trips.get(loop) or b.op("sub", b.op("max", end, self._begin), self._begin)
+            self._trip_count = replay.trip_counts.get(loop) or b.op("sub", b.op("max", end, self._begin), self._begin)
         else:
-            most, self._trips = i32.high, replay.trips[loop]
+            most, self._trip_count = i32.high, replay.trip_counts[loop]
         self._most = most
         self._is_short = most <= _SHORT << self._digit_bits
         levels = -(-most.bit_length() // self._digit_bits)
@@ -43,42 +43,42 @@ class Checkpoints:
 
     @contextmanager
     def backwards(self) -> Iterator[State]:
-        """Build the body of the reversed loop. Gives the state at the start of the trip."""
-        b, trips = self._b, self._trips
-        zero, last = b.const(trips.dtype, 0), b.op("sub", trips, 1)
+        """Build the body of the reversed loop. Gives the state at the start of the iteration."""
+        b, trip_count = self._b, self._trip_count
+        zero, last = b.const(trip_count.dtype, 0), b.op("sub", trip_count, 1)
         before = self._replay.before[self._loop]
         self._save(zero, before)
         if self._is_short:
             self._advance(zero, last, before)
-        with b.count(trips) as undone:
-            trip = b.op("sub", last, undone).within(0, self._most - 1)
-            state = self._restore(trip) if self._is_short else self._recover(trip, b.op("eq", undone, 0))
-            self._enter(trip)
+        with b.count(trip_count) as undone:
+            iteration = b.op("sub", last, undone).within(0, self._most - 1)
+            state = self._restore(iteration) if self._is_short else self._recover(iteration, b.op("eq", undone, 0))
+            self._enter(iteration)
             yield before | state
 
-    def _recover(self, trip: Op, is_first: Op) -> State:
-        # Where the next trip's number ends in k zero digits, the k lowest levels are stale.
+    def _recover(self, iteration: Op, is_first: Op) -> State:
+        # Where the next iteration's number ends in k zero digits, the k lowest levels are stale.
         b = self._b
-        following = b.add(trip, 1)
-        stale = b.op("shl", b.const(trip.dtype, 1), self._trailing_bits(following))
-        start = b.select(is_first, b.const(trip.dtype, 0), b.op("sub", following, stale))
-        return self._advance(start, trip, self._restore(start))
+        following = b.add(iteration, 1)
+        stale = b.op("shl", b.const(iteration.dtype, 1), self._trailing_bits(following))
+        start = b.select(is_first, b.const(iteration.dtype, 0), b.op("sub", following, stale))
+        return self._advance(start, iteration, self._restore(start))
 
     def _advance(self, start: Op, end: Op, state: State) -> State:
-        """Replay the trips from start to end, and save the state after each."""
+        """Replay the iterations from start to end, and save the state after each."""
         if not self._stacks:
             return {}
         replay = self._replay
         holders = replay.hold({variable: state[variable] for variable in self._stacks})
-        with self._b.loop("for", (start, end)) as (trip,):
-            self._enter(trip)
-            self._save(self._b.add(trip, 1), replay.trip(self._loop, holders))
+        with self._b.loop("for", (start, end)) as (iteration,):
+            self._enter(iteration)
+            self._save(self._b.add(iteration, 1), replay.run_iteration(self._loop, holders))
         return replay.fetch(holders)
 
-    def _enter(self, trip: Op) -> None:
+    def _enter(self, iteration: Op) -> None:
         if self._loop.kind == "for":
             (index,) = self._loop.loop.indices
-            value = self._b.add(self._begin, trip)
+            value = self._b.add(self._begin, iteration)
             # The range holds only within the loop, so it must not be recorded on a value from outside.
             self._replay.values[index] = value if value is self._begin else value.within(index.low, index.high)
 
@@ -88,21 +88,21 @@ class Checkpoints:
         zeros = b.op("popcnt", b.op("sub", b.op("and", number, b.op("neg", number)), 1)).within(0, number.dtype.bits)
         return b.mul(b.op("quot", zeros, self._digit_bits), self._digit_bits)
 
-    def _slot(self, trip: Op) -> Op:
+    def _slot(self, iteration: Op) -> Op:
         b = self._b
-        if self._is_short or trip.kind == "const":
-            return trip
-        shift = self._trailing_bits(b.op("max", trip, 1))
-        digit = b.op("and", b.op("shr", trip, shift), (1 << self._digit_bits) - 1)
+        if self._is_short or iteration.kind == "const":
+            return iteration
+        shift = self._trailing_bits(b.op("max", iteration, 1))
+        digit = b.op("and", b.op("shr", iteration, shift), (1 << self._digit_bits) - 1)
         return b.add(b.mul(b.op("quot", shift, self._digit_bits), 1 << self._digit_bits), digit)
 
-    def _save(self, trip: Op, state: State) -> None:
+    def _save(self, iteration: Op, state: State) -> None:
         for variable, stack in self._stacks.items():
-            self._b.write(stack, self._slot(trip), self._b.cast(state[variable], stack.dtype))
+            self._b.write(stack, self._slot(iteration), self._b.cast(state[variable], stack.dtype))
 
-    def _restore(self, trip: Op) -> State:
+    def _restore(self, iteration: Op) -> State:
         b = self._b
-        return {each: b.cast(b.read(stack, self._slot(trip)), each.dtype) for each, stack in self._stacks.items()}
+        return {each: b.cast(b.read(stack, self._slot(iteration)), each.dtype) for each, stack in self._stacks.items()}
 
 
 def _stack(variable: Variable, length: int) -> Window:

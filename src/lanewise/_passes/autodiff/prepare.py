@@ -1,4 +1,4 @@
-"""Brings a kernel into the few forms that differentiation has to know."""
+"""Normalises a kernel for differentiation: no `break`, `continue` or local array is left."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ class Structured(NamedTuple):
     """A body with no `break`, `continue` or local array."""
 
     body: Region
-    #: For each loop that had a `break`, the variable that tells at the end of a trip whether it was the last.
-    last_trips: dict[Op, Variable]
+    #: For each loop that had a `break`, the variable that tells whether an iteration was the last.
+    last_iterations: dict[Op, Variable]
 
 
 def _is_local_array(place: Place) -> bool:
@@ -108,12 +108,12 @@ class _Flagging:
     """Replaces the exits from one loop's body by flags, and puts what follows an exit under a condition."""
 
     def __init__(self) -> None:
-        self.last_trip = Variable("last_trip", u1)
+        self.is_last = Variable("last_trip", u1)
         self._going = Variable("going", u1)
         self._false, self._true = Op("const", u1, attr=0), Op("const", u1, attr=1)
 
     def body(self, region: Region) -> Region:
-        start = [Op("set", void, (self._false,), self.last_trip), Op("set", void, (self._true,), self._going)]
+        start = [Op("set", void, (self._false,), self.is_last), Op("set", void, (self._true,), self._going)]
         return start + self._without_exits(region)
 
     def _without_exits(self, region: Region) -> Region:
@@ -122,7 +122,7 @@ class _Flagging:
             return region
         before, op, rest = region[:position], region[position], region[position + 1 :]
         if not op.regions:
-            stop = [Op("set", void, (self._true,), self.last_trip)] if op.kind == "break" else []
+            stop = [Op("set", void, (self._true,), self.is_last)] if op.kind == "break" else []
             return [*before, *stop, Op("set", void, (self._false,), self._going)]
         branches = list(op.regions)
         for side in (0, 1):
@@ -138,12 +138,12 @@ class _Flagging:
 
 def structure(body: Region) -> Structured:
     body = _Scalarising(body).run(body)
-    last_trips = {}
+    last_iterations = {}
     for loop in [op for op in walk(body) if op.kind in LOOPS]:
         kinds = {op.kind for op in exits(loop.regions[0])}
         if kinds or loop.kind == "loop":
             flagging = _Flagging()
             loop.regions = (flagging.body(loop.regions[0]),)
             if "break" in kinds or loop.kind == "loop":
-                last_trips[loop] = flagging.last_trip
-    return Structured(body, last_trips)
+                last_iterations[loop] = flagging.is_last
+    return Structured(body, last_iterations)

@@ -1,7 +1,8 @@
 """Errors for what has no derivative.
 
-The two modes emit everything that could be needed, and stand a refusal in for each value that they cannot compute.
-So a kernel is refused only if its derivative really depends on such a value.
+Both modes emit every derivative that could be needed. For one that they cannot compute they emit a placeholder, a
+`refusal`, which is an error only if it survives dead code elimination. So a kernel is refused only if its derivative
+really depends on such a value.
 """
 
 from __future__ import annotations

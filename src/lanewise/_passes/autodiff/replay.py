@@ -1,6 +1,6 @@
-"""Computes a kernel's values again, with none of its effects on memory.
+"""Recomputes a kernel's primal values for reverse mode, with none of its effects on memory.
 
-Variables are followed at compile time, so the value that each had at any point stays at hand for the way back.
+Variables are followed at compile time, so the reverse sweep knows the value that each had at any point.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _STORE_IT = "Store it in a field in an earlier kernel, and read it here"
 
 
 class Replay:
-    """Each table holds what the latest replay of an operation gave, which is the one that is being undone."""
+    """An operation may be replayed many times. The tables hold the latest results, which the reverse sweep is at."""
 
     def __init__(self, source: Structured) -> None:
         self.b = Builder()
@@ -39,10 +39,10 @@ class Replay:
         #: The state before each control operation, and after it.
         self.before: dict[Op, State] = {}
         self.after: dict[Op, State] = {}
-        self.trips: dict[Op, Op] = {}
+        self.trip_counts: dict[Op, Op] = {}
         #: Within a parallel loop, the variables that its iterations change together, and where the changes go.
         self.shared: dict[Variable, Variable | None] = {}
-        self._last_trips = source.last_trips
+        self._last_iterations = source.last_iterations
         counts: dict[Op, Counter[Variable]] = {}
         totals, _ = self._survey(source.body, counts)
         for op, inside in counts.items():
@@ -80,7 +80,7 @@ class Replay:
         return [variable for variable in self.assigned[op] if variable not in self.shared]
 
     def run(self, region: Region, state: State, for_its_end: bool = True) -> State:
-        """Replay a region from this state. Gives the state at its end, unless nobody asks for that."""
+        """Replay a region from this state. Gives the state at its end, if the caller wants that."""
         outer, self.state = self.state, dict(state)
         for op in region:
             self.b.where = op.where or self.b.where
@@ -130,7 +130,7 @@ class Replay:
 
     def _control(self, op: Op, needed: bool) -> None:
         state = self.before[op] = {variable: self.current(variable) for variable in self.used[op]}
-        if not needed or not (self.assigned[op] or op in self._last_trips):
+        if not needed or not (self.assigned[op] or op in self._last_iterations):
             return
         holders = self.hold({variable: state[variable] for variable in self.carried(op)})
         if op.kind == "if":
@@ -147,21 +147,21 @@ class Replay:
 
     def _serial_loop(self, op: Op, holders: dict[Variable, Variable]) -> None:
         b = self.b
-        last_trip = self._last_trips.get(op)
+        is_last = self._last_iterations.get(op)
         counter = b.variable("trips", b.const(op.args[0].dtype if op.args else i32, 0))
         with b.loop("for", self.args(op)) if op.args else b.inside(b.emit("loop", void, (), None, []).regions[0]) as at:
             if op.args:
                 self.values[op.loop.indices[0]] = at[0]
-            end = self.trip(op, holders)
-            if last_trip is not None:
+            end = self.run_iteration(op, holders)
+            if is_last is not None:
                 b.set(counter, b.add(b.get(counter), 1))
-                with b.when(end[last_trip]):
+                with b.when(end[is_last]):
                     b.emit("break")
-        if last_trip is not None:
-            self.trips[op] = b.get(counter)
+        if is_last is not None:
+            self.trip_counts[op] = b.get(counter)
 
-    def trip(self, loop: Op, holders: dict[Variable, Variable]) -> State:
-        """One trip of a serial loop, from the state in the holders and back into them."""
+    def run_iteration(self, loop: Op, holders: dict[Variable, Variable]) -> State:
+        """One iteration of a serial loop, from the state in the holders and back into them."""
         start = self.before[loop] | self.fetch(holders)
         end = self.run(loop.regions[0], start)
         self.store(holders, end, start)
@@ -177,7 +177,8 @@ class Replay:
             yield
         self.shared = {}
 
-    # Values enter and leave a region through holders. Each use has new ones, so that pruning can tell them apart.
+    # Values enter and leave a region through temporary variables, the holders. Each use has new ones, so that dead
+    # code elimination can drop them one by one.
 
     def hold(self, state: State) -> dict[Variable, Variable]:
         return {variable: self.b.variable(variable.name, value) for variable, value in state.items()}

@@ -1,4 +1,6 @@
-"""Reverse mode. A region is replayed to get its values, and then undone from its last operation to its first.
+"""Reverse mode. A region is replayed to get its primal values, and then undone.
+
+To undo a region is to propagate adjoints through it, from its last operation to its first.
 
 Memory is read as the kernel left it and is never written, apart from the adjoints. A branch or a loop's body is
 replayed once more where it is undone, so nothing but loop-carried variables is ever saved.

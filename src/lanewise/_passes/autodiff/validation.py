@@ -45,7 +45,7 @@ class _Marking(Rewriter):
     def __init__(self, gradient: Region, gradients: Derivatives) -> None:
         super().__init__()
         self._gradients = gradients
-        # A read hands its very attribute on to its copies, which tells which one they stand for.
+        # A copy of a read shares the original's `Access` object, so that object's identity leads back to the read.
         self._repeated = {id(op.access) for op in walk(gradient) if op.kind == "read"}
         self.marks: dict[Leaf | Array, Array] = {}
 

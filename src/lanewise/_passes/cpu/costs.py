@@ -1,7 +1,7 @@
-"""Estimates whether a loop's iterations run faster side by side or one at a time.
+"""The cost model: estimates whether a parallel loop runs faster vectorised, an iteration in each lane, or scalar.
 
-Side by side nearly always wins. It loses where each iteration walks through memory of its own in an inner loop, as
-along a matrix's row: every access then gathers, and one at a time LLVM can widen the inner loop in its place.
+Vectorised nearly always wins. It loses where each iteration walks through memory of its own in an inner loop, as along
+a matrix's row: every access then gathers, while in scalar code LLVM can vectorise the inner loop instead.
 """
 
 from __future__ import annotations
@@ -25,15 +25,15 @@ _SCATTERED = 3
 _VECTOR = 2
 #: What lanes lose by waiting for the longest of their loops.
 _WAITING = 1.6
-#: The estimates are rough, and being wrong costs far more alone than side by side.
+#: The estimates are rough, and wrongly choosing scalar code costs far more than wrongly vectorising.
 _MARGIN = 1.4
 #: For a loop whose length is not known, and for one whose length depends on the data.
-_UNKNOWN_TRIPS, _UNEVEN_TRIPS = 64, 8
+_UNKNOWN_TRIP_COUNT, _UNEVEN_TRIP_COUNT = 64, 8
 #: Elements between neighbouring lanes, up to which an access is a few whole vectors.
 _NEAR = 16
 
 
-def _llvm_can_widen(loop: Op) -> bool:
+def _llvm_can_vectorise(loop: Op) -> bool:
     ops = list(walk(loop.regions[0]))
     if loop.kind != "for" or any(op.kind in ("for", "loop", "break", "atomic") for op in ops):
         return False
@@ -42,14 +42,14 @@ def _llvm_can_widen(loop: Op) -> bool:
 
 
 class _Estimate:
-    """Each method gives the cycles for one iteration of the parallel loop: alone, and side by side."""
+    """Each method gives the cycles for one iteration of the parallel loop: scalar, and vectorised."""
 
     def __init__(self, body: Region, loop: Op, lane_index: Op, width: int) -> None:
         self._uniformity, self._width = Uniformity(body, loop.loop.indices), width
         self._strides = strides_of(body, lane_index, self._uniformity.varying)
 
     def region(self, region: Region) -> tuple[float, float]:
-        alone = together = 0.0
+        scalar = vector = 0.0
         reached = set()
         for op in region:
             cycles = _CYCLES.get(op.kind, _PLAIN)
@@ -59,24 +59,24 @@ class _Estimate:
             elif op.kind in ("load", "store", "atomic") and self._strides.get(op.args[0], 0) > _NEAR:
                 base, offset = split_constant(op.args[0])
                 reached.add((op.kind, op.address.buffer, base, offset // 4))
-            alone, together = alone + costs[0], together + costs[1]
-        return alone, together + _SCATTERED * len(reached)
+            scalar, vector = scalar + costs[0], vector + costs[1]
+        return scalar, vector + _SCATTERED * len(reached)
 
     def _branch(self, op: Op) -> tuple[float, float]:
-        alone, together = map(sum, zip(*map(self.region, op.regions)))
+        scalar, vector = map(sum, zip(*map(self.region, op.regions)))
         if op in self._uniformity.divergent:
-            return alone / 2 + _MISPREDICTION / 4, together
-        return alone / 2, together / 2
+            return scalar / 2 + _MISPREDICTION / 4, vector
+        return scalar / 2, vector / 2
 
     def _loop(self, op: Op) -> tuple[float, float]:
-        alone, together = self.region(op.regions[0])
+        scalar, vector = self.region(op.regions[0])
         if op.kind == "loop" or any(self._strides.get(bound) == math.inf for bound in op.args):
-            return _UNEVEN_TRIPS * alone + _MISPREDICTION, _UNEVEN_TRIPS * together * _WAITING
+            return _UNEVEN_TRIP_COUNT * scalar + _MISPREDICTION, _UNEVEN_TRIP_COUNT * vector * _WAITING
         is_known = all(bound.kind == "const" for bound in op.args)
-        trips = max(1, op.args[1].integer - op.args[0].integer) if is_known else _UNKNOWN_TRIPS
-        if trips >= 2 * self._width and _llvm_can_widen(op):
-            alone *= _WAITING * _VECTOR / self._width
-        return trips * alone, trips * together
+        trip_count = max(1, op.args[1].integer - op.args[0].integer) if is_known else _UNKNOWN_TRIP_COUNT
+        if trip_count >= 2 * self._width and _llvm_can_vectorise(op):
+            scalar *= _WAITING * _VECTOR / self._width
+        return trip_count * scalar, trip_count * vector
 
 
 def best_lane_axis(body: Region, loop: Op, width: int) -> int:
@@ -98,21 +98,21 @@ def best_lane_axis(body: Region, loop: Op, width: int) -> int:
     return axis if 2 * fewest < at_last else last
 
 
-def is_faster_alone(body: Region, loop: Op, lane_index: Op, width: int) -> bool:
+def is_scalar_faster(body: Region, loop: Op, lane_index: Op, width: int) -> bool:
     if not any(op.kind in ("for", "loop") for op in walk(loop.regions[0])):
         return False
-    alone, together = _Estimate(body, loop, lane_index, width).region(loop.regions[0])
-    return _MARGIN * alone < together
+    scalar, vector = _Estimate(body, loop, lane_index, width).region(loop.regions[0])
+    return _MARGIN * scalar < vector
 
 
 def work_of(region: Region) -> int:
     """In vector operations, roughly."""
     total = 0
     for op in region:
-        trips = 1
+        trip_count = 1
         if op.kind in ("for", "loop"):
             known = op.args and all(bound.kind == "const" for bound in op.args)
-            trips = max(1, op.args[1].integer - op.args[0].integer) if known else 256
+            trip_count = max(1, op.args[1].integer - op.args[0].integer) if known else 256
         total += 24 if op.kind in ("call", "atomic") else 3 if op.kind in ("load", "store") else 1
-        total += trips * sum(map(work_of, op.regions))
+        total += trip_count * sum(map(work_of, op.regions))
     return min(total, 1 << 20)

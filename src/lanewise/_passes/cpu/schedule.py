@@ -14,7 +14,7 @@ from ..._ir.nodes import OUTPUT, Buffer, Op, Task
 from ..._ir.target import Options
 from ..lower.guard_removal import hoist_from_parallel_loop
 from ..stages import Compilation
-from .costs import best_lane_axis, is_faster_alone, work_of
+from .costs import best_lane_axis, is_scalar_faster, work_of
 from .private_copies import CopiedTarget, copied_targets
 from .subgroups import as_subgroups
 from .tiles import Tiling
@@ -44,7 +44,7 @@ class CpuTask(Task):
     #: Whether each iteration, if there are few, gets a thread.
     has_own_threads: bool = False
     private_copies: Sequence[CopiedTarget] = ()
-    #: The buffers that nothing is written to by another way, unless a barrier or fence has to order accesses.
+    #: The buffers that may be `noalias`: no alias is written, and no barrier or fence has to order accesses.
     unaliased: frozenset[Buffer] = frozenset()
 
     @property
@@ -106,7 +106,7 @@ def _lanes(task: Task, options: Options, processor: Processor) -> int:
     is_deep = width * sum(buffer.size for buffer in buffers if buffer.space == "local") > _STACK
     if is_short or is_deep or _is_ordered(task, loop, options):
         return 1
-    if is_faster_alone(task.body, loop, Tiling(loop, width).varying[-1], width):
+    if is_scalar_faster(task.body, loop, Tiling(loop, width).varying[-1], width):
         return 1
     is_long = None in extents or math.prod(extent or 0 for extent in extents) >= 1 << 14
     return 2 * width if is_long and _waits_on_itself(task, loop) else width

@@ -1,6 +1,6 @@
 """Runs the blocks of a task with SIMT operations, each on one worker, a subgroup at a time.
 
-The body is cut at its barriers, and each stretch becomes a loop over the block's subgroups. What lives across a
+This is loop fission at the barriers: each stretch between two becomes a loop over the subgroups. What lives across a
 barrier is kept in a local array with an element for each subgroup. So are the flags that say which threads have
 come into a branch or a loop that holds a barrier.
 """

@@ -1,7 +1,7 @@
 """Brings every thread of a block to every barrier.
 
 A barrier is undefined unless the whole block reaches it together. But the last block of a loop may have threads with no
-iteration, and a thread may `continue` before a barrier. So the control flow around barriers is flattened: all threads
+iteration, and a thread may `continue` before a barrier. So the control flow around barriers is predicated: all threads
 go through it, and those that should not be there change nothing.
 """
 
@@ -31,8 +31,8 @@ def may_diverge_at_barrier(body: Region, loop: Op, barriers: Container[str]) -> 
     return any(reaches_barrier([op], barriers) for op in divergent if op is not loop)
 
 
-def flatten_around_barriers(body: Region, capabilities: Capabilities) -> Region:
-    return _Flattener(capabilities).run(body)
+def predicate_around_barriers(body: Region, capabilities: Capabilities) -> Region:
+    return _Predicator(capabilities).run(body)
 
 
 def _is_same_for_all(op: Op, depth: int = 8) -> bool:
@@ -42,13 +42,13 @@ def _is_same_for_all(op: Op, depth: int = 8) -> bool:
     return is_arithmetic and all(_is_same_for_all(arg, depth - 1) for arg in op.args)
 
 
-class _Flattener(Rewriter):
+class _Predicator(Rewriter):
     def __init__(self, capabilities: Capabilities) -> None:
         super().__init__()
         self._barriers, self._has_safe_loads = capabilities.barriers, capabilities.has_safe_loads
-        #: Whether the thread would really be at this point.
+        #: The predicate: whether the thread would be at this point in the original control flow.
         self._here = self.b.true
-        #: Whether the thread has yet to leave the innermost flattened loop.
+        #: Whether the thread has yet to leave the innermost predicated loop.
         self._looping = Variable("looping", u1)
         self._results: dict[Op, list[Variable]] = {}
 
@@ -63,11 +63,11 @@ class _Flattener(Rewriter):
     def rewrite_body(self, op: Op, region: Region) -> None:
         if op.kind == "parallel":
             self._here = self.b.emit("has_iteration", u1)
-            self._flatten(region)
+            self._predicate(region)
         else:
             self.rewrite(region)
 
-    def _flatten(self, region: Region) -> None:
+    def _predicate(self, region: Region) -> None:
         b = self.b
         for op in region:
             if op.kind in ("break", "continue"):
@@ -75,9 +75,9 @@ class _Flattener(Rewriter):
                     b.set(self._looping, b.both(b.get(self._looping), b.negate(self._here)))
                 self._here = b.false
             elif op.kind == "if" and (reaches_barrier([op], self._barriers) or any(exits([op]))):
-                self._flatten_branch(op)
+                self._predicate_branch(op)
             elif op.regions and reaches_barrier([op], self._barriers):
-                self._flatten_loop(op)
+                self._predicate_loop(op)
             elif op.kind == "block_reduce":
                 value = b.select(self._here, self.value(op.args[0]), identity(op.operator, op.dtype))
                 self.values[op] = b.emit(op.kind, op.dtype, (value,), op.attr)
@@ -103,16 +103,16 @@ class _Flattener(Rewriter):
         if op.dtype is not void:
             self.values[op] = b.get(results[0])
 
-    def _flatten_branch(self, op: Op) -> None:
+    def _predicate_branch(self, op: Op) -> None:
         b = self.b
         condition, before, after = self.value(op.args[0]), self._here, b.false
         for region, taken in zip(op.regions, (condition, b.negate(condition))):
             self._here = b.both(before, taken)
-            self._flatten(region)
+            self._predicate(region)
             after = b.op("or", after, self._here)
         self._here = after
 
-    def _flatten_loop(self, op: Op) -> None:
+    def _predicate_loop(self, op: Op) -> None:
         b = self.b
         body, before, outer = op.regions[0], self._here, self._looping
         self._looping = b.variable("looping", before)
@@ -128,5 +128,5 @@ class _Flattener(Rewriter):
                 goes_on = b.emit("block_any", u1, (self._here,))
             with b.when(b.negate(goes_on)):
                 b.emit("break")
-            self._flatten(body)
+            self._predicate(body)
         self._here, self._looping = before, outer

@@ -1,4 +1,4 @@
-"""Gives a thread several neighbouring cells of a short loop body, so that it moves 16 bytes at a time.
+"""Thread coarsening: gives a thread several neighbouring cells of a short loop body, to move 16 bytes at a time.
 
 The iterations of a parallel loop may interleave in any way, so a thread may run a few of them in lockstep. Only what
 belongs to the thread, such as a reduction's accumulator, needs them one after the other.

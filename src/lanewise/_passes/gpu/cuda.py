@@ -38,7 +38,7 @@ _MERGING_WAVES = 4
 class CudaTask(GpuTask):
     #: The owners that the task only reads.
     read_only: frozenset[object] = frozenset()
-    #: The buffers that nothing is written to by another way, unless a barrier or fence has to order accesses.
+    #: The buffers that may be `__restrict__`: no alias is written, and no barrier or fence has to order accesses.
     unaliased: frozenset[Buffer] = frozenset()
     #: The most waves that the grid may have.
     waves: int = 1
@@ -112,7 +112,7 @@ def _waves(body: Region, loop: Op, changes_trees: bool) -> int:
 
 
 def _fewest_resident(body: Region, block_size: int, in_step: bool) -> int:
-    """Left alone, the assembler saves registers by keeping few loads under way, which costs more than it gains."""
+    """By default the assembler saves registers by keeping few loads in flight, which costs more than it gains."""
     if in_step:  # a block that waits at a barrier needs another beside it
         return 2 if block_size <= _ENOUGH_THREADS // 2 else 1
     return 0 if _is_long(body) else max(1, _ENOUGH_THREADS // max(block_size, 32))

@@ -56,9 +56,9 @@ class Privatiser(Rewriter):
         b = self.b
         for target, copy in self._copies.items():
             owner = _span(target)
-            with b.count(b.const(i32, -(-owner.length // self._block_size))) as trip:
+            with b.count(b.const(i32, -(-owner.length // self._block_size))) as iteration:
                 thread = b.pure("thread_id", i32).within(0, self._block_size - 1)
-                element = b.add(b.mul(trip, self._block_size), thread)
+                element = b.add(b.mul(iteration, self._block_size), thread)
                 exists = b.op("lt", element, owner.length)
                 if merge:
                     # Skipping zeros also leaves alone the other fields that lie between the target's elements.

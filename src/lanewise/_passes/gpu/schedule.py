@@ -10,7 +10,7 @@ from ..._ir.analysis import shared_buffers
 from ..._ir.nodes import Task
 from ..lower.guard_removal import hoist_from_parallel_loop
 from ..stages import Compilation
-from .barriers import flatten_around_barriers, may_diverge_at_barrier, reaches_barrier
+from .barriers import may_diverge_at_barrier, predicate_around_barriers, reaches_barrier
 from .coarsen import coarsened
 from .model import GpuModel, GpuTask
 from .privatise import Privatiser, small_targets
@@ -38,7 +38,7 @@ def reach_barriers(task: GpuTask, compilation: Compilation) -> GpuTask:
         return task
     if fills_groups(loop, task.block_size) and not may_diverge_at_barrier(task.body, loop, capabilities.barriers):
         return task
-    return replace(task, body=flatten_around_barriers(task.body, capabilities), has_idle_threads=True)
+    return replace(task, body=predicate_around_barriers(task.body, capabilities), has_idle_threads=True)
 
 
 def privatise(task: GpuTask, compilation: Compilation) -> GpuTask:

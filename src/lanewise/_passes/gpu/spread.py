@@ -42,7 +42,7 @@ def spread_writes(body: Region, find_pieces: FindPieces) -> Region:
 
 
 def _stored_once(loop: Op, accesses: Accesses) -> set[object]:
-    """The owners of which an iteration only stores one record, a sector or more away from the next iteration's."""
+    """The owners that an iteration only stores one record to, a sector or more away from the next iteration's."""
     inside = list(walk(loop.regions[0]))
     repeated = set(walk(op for op in inside if op.kind in LOOPS))
     strides = strides_of(loop.regions[0], loop.loop.indices[-1], {op.variable for op in inside if op.kind == "set"})

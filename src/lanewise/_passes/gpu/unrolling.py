@@ -1,4 +1,4 @@
-"""Takes a short serial loop four trips at a time, where its loads then join into wide ones. No order changes."""
+"""Unrolls a short serial loop by four, where its loads then join into vector loads. No order changes."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from ..._ir.nodes import Op, Region
 from ..._ir.rewriter import Rewriter
 from .wide import FindPieces, is_short_and_straight
 
-_TRIPS = 4
+_FACTOR = 4
 _LONGEST_BODY = 96
-_FEWEST_TRIPS = 16
+_FEWEST_ITERATIONS = 16
 
 
 def widen_loops(body: Region, find_pieces: FindPieces) -> Region:
@@ -21,8 +21,12 @@ def widen_loops(body: Region, find_pieces: FindPieces) -> Region:
 
 
 def _may_unroll(loop: Op, params: list[Op]) -> bool:
-    # Where lanes have bounds of their own, the loop for the last trips would part them further.
-    if is_bounded_on_device(loop, params) or longest(*loop.args) < _FEWEST_TRIPS or alignment(loop.args[0]) < _TRIPS:
+    # Where lanes have bounds of their own, the remainder loop would add to their divergence.
+    if (
+        is_bounded_on_device(loop, params)
+        or longest(*loop.args) < _FEWEST_ITERATIONS
+        or alignment(loop.args[0]) < _FACTOR
+    ):
         return False
     return is_short_and_straight(loop.regions[0], _LONGEST_BODY)
 
@@ -32,7 +36,7 @@ def _gains(loop: Op, find_pieces: FindPieces) -> bool:
         return sum(piece.anchor is not op for op, piece in find_pieces(region).items())
 
     unrolled = next(op for op in _Unroller({loop}).run([loop]) if op.kind == "for")
-    return saved(unrolled.regions[0]) > _TRIPS * saved(loop.regions[0])
+    return saved(unrolled.regions[0]) > _FACTOR * saved(loop.regions[0])
 
 
 class _Unroller(Rewriter):
@@ -45,9 +49,9 @@ class _Unroller(Rewriter):
             self.copy(op, args)
             return
         b, (begin, end), (index,) = self.b, args, op.loop.indices
-        with b.loop("for", [b.op("shr", bound, _TRIPS.bit_length() - 1) for bound in args]) as (group,):
-            for trip in range(_TRIPS):
-                self.values[index] = b.add(b.mul(group, _TRIPS), trip)
+        with b.loop("for", [b.op("shr", bound, _FACTOR.bit_length() - 1) for bound in args]) as (group,):
+            for iteration in range(_FACTOR):
+                self.values[index] = b.add(b.mul(group, _FACTOR), iteration)
                 self.rewrite(op.regions[0])
-        if alignment(end) < _TRIPS:
-            self.copy(op, (b.op("max", begin, b.op("and", end, -_TRIPS)), end))
+        if alignment(end) < _FACTOR:
+            self.copy(op, (b.op("max", begin, b.op("and", end, -_FACTOR)), end))

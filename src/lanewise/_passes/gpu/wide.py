@@ -56,7 +56,7 @@ def width_of(piece: Run) -> int:
 
 
 def is_short_and_straight(body: Region, most_operations: int) -> bool:
-    """Whether a loop's body may be written out several times, so that its accesses join."""
+    """Whether a loop's body may be unrolled, so that its accesses join."""
     operations = list(walk(body))
     if len(operations) > most_operations or any(exits(body)):
         return False

@@ -67,8 +67,8 @@ def _check(region: Region, threads: list[_Thread]) -> None:
         elif barrier:
             if op.kind == "for" and not any(exits(op.regions[0])):
                 bounds = [[thread.value(bound) for bound in op.args] for thread in threads]
-                trips = {max(end - begin, 0) for begin, end in bounds if begin is not None and end is not None}
-                _refuse_if(len(trips) > 1, barrier, "a loop whose number of trips")
+                trip_counts = {max(end - begin, 0) for begin, end in bounds if begin is not None and end is not None}
+                _refuse_if(len(trip_counts) > 1, barrier, "a loop whose number of iterations")
             _check(op.regions[0], threads)
         if op.kind == "if" and any(exits([op])):
             # Those that are sure to stay are enough to prove a difference.

@@ -1,6 +1,6 @@
-"""Removes the guards that the conditions and bounds around them imply, and hoists others out of their loops.
+"""Bounds-check elimination: removes the guards that conditions and loop bounds imply, and hoists others out of loops.
 
-A guard is an unsigned `lt`, or several joined by `and`. To hoist it, a short loop gets two versions and one test of
+A guard is an unsigned `lt`, or several joined by `and`. To hoist it, a short loop is versioned, with one test of
 the whole range: one version with no such guards, and the original for when the test fails.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from ..._analysis.affine import Linear, linear_form
-from ..._analysis.witness import contexts
+from ..._analysis.witness import control_paths
 from ..._ir.analysis import is_global_access, uses_simt, walk
 from ..._ir.dtypes import UNSIGNED, u1
 from ..._ir.nodes import Op, Region, parallel_loop
@@ -188,7 +188,7 @@ def _hoistable(loop: Op) -> _Hoistable | None:
     body = loop.regions[0]
     if sum(1 for _ in walk(body)) > _LONGEST_BODY or not any(_guards(body)) or uses_simt(body):
         return None
-    found, where = _Hoistable(loop), dict(contexts(body))
+    found, where = _Hoistable(loop), dict(control_paths(body))
     for access, guard in _guards(body):
         # A test of the indices is there because some are out of range, so the test of the whole range would fail.
         is_tested = any(condition and _tests_indices(condition) for condition, _ in where[access].conditions)

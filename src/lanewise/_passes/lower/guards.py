@@ -21,7 +21,7 @@ def all_of(b: Builder, conditions: Sequence[Op]) -> Op:
 
 
 def margin_of(address: Address, capabilities: Capabilities) -> int:
-    """A power of two. So many elements before and after a field's buffer can be read."""
+    """How many elements before and after a field's buffer can be read without harm. It is a power of two."""
     size = SLACK // 2 + min(address.buffer.size // 2, capabilities.most_slack)
     return (1 << size.bit_length() - 1) // address.dtype.size
 

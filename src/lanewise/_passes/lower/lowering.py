@@ -78,7 +78,7 @@ class Lowering:
             lowerer.identity = [self.seed, b.const(u32, task.random_stream)]
         with b.inside([]) as body:
             if not any(op.kind in ("parallel", "cells") for op in task.body):
-                lowerer.walker.collects_on_demand = True
+                lowerer.walker.collects_garbage_on_demand = True
                 lowerer.begin_thread(())
             lowerer.rewrite(task.body)
         return replace(task, body=prune(body))
@@ -114,7 +114,7 @@ class _Lowerer(Rewriter):
         self._shared, self._changes = shared, changes
         self._stops_on_failure = shared.options.debug and not is_library
         self._has_guards = shared.has_guards and not is_library
-        #: The tests that this stretch of code has yet to report the failure of.
+        #: For each warning, the conditions since the last report. It is given if one of them is false.
         self._unreported: dict[Message, list[Op]] = {}
         self.walker = Walker(self.b, changes, shared.no_activate, shared.capabilities.is_gpu, self._call, self._fail)
         self._appended: set[Op] = set()
@@ -187,7 +187,7 @@ class _Lowerer(Rewriter):
         self.values, self._healthy = outside, None
 
     def _read_ahead(self, body: Region, active: Op, reads: dict[tuple, Op]) -> None:
-        """Make the reads that start a body, so that a column's are under way together, and each is made once."""
+        """Issue the reads at the start of a body for all cells of a column, so that they are in flight together."""
         for op in takewhile(lambda op: op.kind == "read" or EFFECT[op.kind] == "pure", body):
             if op.kind != "read":
                 self.rewrite([op])

@@ -50,7 +50,7 @@ def emit_failure(b: Builder, message: Message, values: Sequence[Op]) -> None:
 
 
 def emit_warning(b: Builder, message: Message, condition: Op) -> None:
-    """Each line of a file has a word of its own, as far as they go round."""
+    """The warning goes to a word that a hash of its file and line picks, so nearby lines do not collide."""
     assert message.line is not None
     word = WARNINGS.start + (zlib.crc32(message.line[0].encode(errors="replace")) + message.line[1]) % WARNINGS.length
     b.store(Address(STATUS, u32, WARNINGS), b.const(i32, word), condition, b.const(u32, message.number))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..._analysis.accesses import MEMORY, Accesses, PlaceAccesses, changed_in, coordinates, is_plain_read, is_write
 from ..._analysis.aliasing import are_identical
 from ..._analysis.dependences import derived_from, may_meet, tested_extreme
-from ..._analysis.witness import Context, contexts
+from ..._analysis.witness import ControlPath, control_paths
 from ..._ir.analysis import touched, walk
 from ..._ir.dtypes import UNSIGNED, DType, u1, void
 from ..._ir.expansions import updated_value
@@ -49,13 +49,13 @@ class Assignments:
         self.temporaries: dict[Op, tuple] = {}
         #: For each branch and a comparison in its condition: the updates that would stand for that and a write.
         self.extremes: dict[tuple[Op, Op], dict[Op, Replacement]] = defaultdict(dict)
-        self._contexts = dict(contexts(self.loop.regions[0]))
+        self._paths = dict(control_paths(self.loop.regions[0]))
         for found in contended:
             # Across a barrier or a wait, an iteration means to see what the others have stored.
             if not (found.aliases or accesses.synchronises or waits) and accesses.in_loop.issuperset(found.ops):
                 self._find_temporaries(found)
             if not found.is_owned:
-                _Reductions(self, found, self._contexts).visit(self.loop.regions[0], set())
+                _Reductions(self, found, self._paths).visit(self.loop.regions[0], set())
         for (branch, comparison), updates in self.extremes.items():
             self._drop_comparison(branch, comparison, updates)
 
@@ -106,8 +106,8 @@ class Assignments:
 class _Reductions:
     """Matches the writes to one place against the reads that still hold their cell's value."""
 
-    def __init__(self, result: Assignments, found: PlaceAccesses, where: dict[Op, Context]) -> None:
-        self._result, self._found, self._contexts = result, found, where
+    def __init__(self, result: Assignments, found: PlaceAccesses, where: dict[Op, ControlPath]) -> None:
+        self._result, self._found, self._paths = result, found, where
         self._ops, self._dtype = set(found.all_ops), found.place.dtype
         writes = found.writes
         changing = [op for op in found.reads if any(may_meet(op, write) for write in writes)]
@@ -180,7 +180,7 @@ class _Reductions:
 
     @property
     def _is_one_cell(self) -> bool:
-        """If not, the loop may well be free of races, and then it must give the results that it was written to."""
+        """Whether all iterations write one cell. If not, the loop may be free of races, and must round as written."""
         return self._result.accesses.varying.isdisjoint(coordinates(self._write))
 
     def _has(self, operator: str) -> bool:
@@ -219,7 +219,7 @@ class _Reductions:
         return value.dtype is self._dtype and (is_one_step or self._result.rules.fast_math)
 
     def _term(self, value: Op, operator: str, depth: int = 64) -> Term | None:
-        """What the operator combines with the old value to give this one."""
+        """The term t for which this value is `operator(old, t)`, if there is one."""
         if self._is_old(value):
             return lambda _: None
         if not depth or self._is_free(value):
@@ -252,9 +252,9 @@ class _Reductions:
         return None
 
     def _outcome(self, condition: Op) -> bool | None:
-        """A run-time index into a vector of variables tests itself against each position, to read and to write."""
+        """The value of `index == k` where the write stands, if known. A run-time index into a vector makes these."""
         if condition.kind == "eq" and condition.args[1].kind == "const":
-            for value, other in self._contexts[self._write].equalities():
+            for value, other in self._paths[self._write].equalities():
                 if value is condition.args[0] and other.kind == "const":
                     return other.number == condition.args[1].number
         return None
@@ -299,7 +299,7 @@ def _update(write: Op, operator: str, term: Term, rewriter: Rewriter) -> None:
 
 
 def _retry(write: Op, dependent: Container[Op], rewriter: Rewriter) -> None:
-    """The assignment as it was written, again and again until no other iteration has come between."""
+    """The assignment as it was written, in a compare-and-swap loop."""
     b, place, cell = rewriter.b, touched(write), [*map(rewriter.value, coordinates(write))]
 
     def computed(value: Op, old: Op) -> Op:

@@ -1,4 +1,4 @@
-"""Gives each parallel loop whose iterations depend on each other the treatment of the memory model."""
+"""Applies the memory model to each parallel loop whose iterations depend on each other."""
 
 from __future__ import annotations
 
@@ -35,8 +35,8 @@ def resolve_dependences(compilation: Compilation) -> Region:
     """Starts from the body as the front end made it. The result is to be simplified."""
     body, capabilities, options = compilation.traced.ops, compilation.capabilities, compilation.options
     differentiates = compilation.traced.mode is not None
-    for _ in range(2):  # a branch can be converted only once the reads in it have been forwarded
-        body = prune(simplify(body, flatten=not differentiates, keep_accesses=True), keep_loops=True)
+    for _ in range(2):  # a branch can be if-converted only once the reads in it have been forwarded
+        body = prune(simplify(body, if_convert=not differentiates, keep_accesses=True), keep_loops=True)
     shared = shared_storage(body)
     rules = Rules(options.fast_math, differentiates, capabilities.missing_atomics)
     treatments: dict[Op, Treatment] = {}

@@ -1,4 +1,4 @@
-"""Makes an atomic whose old value is used order its iteration's other accesses, where a program could tell.
+"""Orders an iteration's other accesses around an atomic whose old value is used, where a program could tell.
 
 Atomics are relaxed in the IR. Most such atomics only hand out slots, and need nothing more. One needs order when the
 iterations also pass values through other memory, on both sides of it.

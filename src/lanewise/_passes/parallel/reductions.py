@@ -160,7 +160,7 @@ class _Privatiser(Rewriter):
                 b.update(operator, place, *reduction.coordinates, b.cast(total, place.dtype))
 
     def _add_through_partial_sums(self, reduction: _Reduction, total: Op) -> None:
-        """Thousands of blocks that each added to an f32 would lose what the threads had kept, or queue to swap."""
+        """If thousands of blocks each added to one f32, precision would be lost, or a compare-and-swap contended."""
         b, finish, part = self.b, self.finish, self.b.pure("block_id", i32)
         if not self._options.subgroup_reduction:  # then every thread comes here
             part = b.add(part, b.pure("thread_id", i32))

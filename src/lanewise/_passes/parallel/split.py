@@ -15,7 +15,7 @@ from ..._ir.rewriter import Rewriter
 from ..._layout.tree import Leaf
 from ..scalar.prune import prune
 
-#: The most operations that a task repeats for one value, and so spares a GPU a dispatch of one thread.
+#: The most operations that a task recomputes for one value, which spares a GPU a dispatch of one thread.
 _REPEATED = 64
 #: The library's tasks run between the user's, so they have the end of scratch memory to themselves.
 LIBRARY_SCRATCH = SCRATCH.size - 4096

@@ -1,4 +1,4 @@
-"""Removes, in place, what no effect depends on."""
+"""Dead code elimination: removes, in place, what no effect depends on."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _NEEDED = frozenset({kind for kind, effect in EFFECT.items() if effect in ("writ
 
 
 def prune(region: Region, keep_loops: bool = False) -> Region:
-    """A `loop` that has no effect may be a wait for another iteration, until those have been looked for."""
+    """`keep_loops` is for before `find_waits` has run, when a `loop` with no effect may be a spin-wait."""
     parents: dict[Op, Op | None] = {}
     #: What becomes live with a variable or local array (its assignments) or with a loop (its exits).
     followers: dict[Any, list[Op]] = defaultdict(list)

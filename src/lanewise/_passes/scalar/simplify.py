@@ -1,4 +1,4 @@
-"""Forwards variables and memory to their readers, and does away with decided or small branches and short loops."""
+"""Store-to-load forwarding, folding of constant branches, if-conversion of small ones, and unrolling of short loops."""
 
 from __future__ import annotations
 
@@ -15,24 +15,24 @@ from ..._ir.rewriter import Rewriter
 from ..._layout.tree import Leaf
 from .unrolling import is_worth_unrolling
 
-#: The most operations that are run on both sides of a branch to be rid of it.
+#: The most operations on both sides of a branch together, for it to be if-converted.
 _CHEAP = 32
 _COSTLY = TRANSCENDENTAL | {"div", "quot", "rem", "sqrt", "rsqrt"}
 #: Elements of one place whose values are remembered. More would only keep registers busy.
 _REMEMBERED = 64
 
 
-def simplify(region: Region, flatten: bool = True, keep_accesses: bool = False) -> Region:
+def simplify(region: Region, if_convert: bool = True, keep_accesses: bool = False) -> Region:
     """If-conversion must wait for differentiation, where an infinity on the side not taken would turn into a NaN.
 
     Unrolling and the joining of writes wait with it. With `keep_accesses`, a parallel loop's writes to memory stay
     where they are, and a read after one is made again: the form in which its dependences can be seen.
     """
-    return _Simplifier(region, flatten, keep_accesses).run(region)
+    return _Simplifier(region, if_convert, keep_accesses).run(region)
 
 
 def _is_cheap(op: Op, shared: Container[Variable]) -> bool:
-    """Whether both sides may run. A conditional store to a `shared` variable may not become an unconditional one."""
+    """Whether it may be if-converted. A conditional store to a `shared` variable may not become unconditional."""
     cost = 0
     for region in op.regions:
         for inner in region:
@@ -82,9 +82,9 @@ def _component(place: Any, coordinates: tuple[Op, ...]) -> int | None:
 class _Simplifier(Rewriter):
     """A fact holds in the region where it was learnt, and while its variable or place keeps its version."""
 
-    def __init__(self, region: Region, flatten: bool, keep_accesses: bool) -> None:
+    def __init__(self, region: Region, if_convert: bool, keep_accesses: bool) -> None:
         super().__init__()
-        self._flattens, self._keeps_accesses = flatten, keep_accesses
+        self._if_converts, self._keeps_accesses = if_convert, keep_accesses
         self._used = used_values(region)
         #: Within a parallel loop: what other iterations may change, and the variables among that.
         self._contended: set[Any] = {MEMORY} if region and region[-1].kind == "return" else set()
@@ -96,7 +96,7 @@ class _Simplifier(Rewriter):
         #: The earlier versions, for going back to what held before one side of a branch.
         self._replaced: list[tuple[Any, int]] = []
         self._remembered: dict[Any, int] = {}
-        #: While a branch is flattened: the variables that it has set so far.
+        #: While a branch is if-converted: the variables that it has set so far.
         self._assigned: dict[Variable, Op] | None = None
 
     def _forget(self, thing: Any) -> None:
@@ -185,7 +185,7 @@ class _Simplifier(Rewriter):
             self.copy(op, args)
 
     def on_for(self, op: Op, args: tuple[Op, ...]) -> None:
-        if not (self._flattens and is_worth_unrolling(op, *args)):
+        if not (self._if_converts and is_worth_unrolling(op, *args)):
             self.copy(op, args)
             return
         index = op.loop.indices[0]
@@ -197,8 +197,8 @@ class _Simplifier(Rewriter):
         condition = args[0]
         if condition.kind == "const":
             self.rewrite(op.regions[0 if condition.number else 1])
-        elif self._assigned is not None or (self._flattens and _is_cheap(op, self._shared)):
-            self._flatten(op, condition)
+        elif self._assigned is not None or (self._if_converts and _is_cheap(op, self._shared)):
+            self._if_convert(op, condition)
         else:
             self.rewrite(_common_reads(op) if self._keeps_accesses else [])
             self._branch(op, condition)
@@ -213,7 +213,7 @@ class _Simplifier(Rewriter):
                 self._versions[thing] = version
         for thing in self._changed_in([op]):
             self._forget(thing)
-        if self._flattens and not self._keeps_accesses:
+        if self._if_converts and not self._keeps_accesses:
             self._join_writes(sides)
 
     def _join_writes(self, sides: tuple[Region, ...]) -> None:
@@ -235,7 +235,7 @@ class _Simplifier(Rewriter):
             self.b.where = write.where
             self.on_write(write, (*write.args[:-1], self.b.get(variable)))
 
-    def _flatten(self, op: Op, condition: Op) -> None:
+    def _if_convert(self, op: Op, condition: Op) -> None:
         outer, sides = self._assigned, []
         for region in op.regions:
             self._assigned = dict(outer or {})

@@ -50,8 +50,8 @@ class Walker:
         self.b = b
         self._changes, self._no_activate, self._is_gpu = changes, no_activate, is_gpu
         self._call, self._fail = call, fail
-        #: Serial code may free and take any number of blocks, so it collects when a pool runs out.
-        self.collects_on_demand = False
+        #: Serial code may free and take any number of blocks, so it collects garbage when a pool runs out.
+        self.collects_garbage_on_demand = False
 
     # Coordinates
 
@@ -74,7 +74,7 @@ class Walker:
         return result
 
     def _parts(self, node: Node, coordinates: tuple[Op, ...]) -> tuple[tuple[Op, ...], tuple[Op, ...], Op]:
-        """The inverse of `joined`, and whether the digits that nothing above takes the excess of are in range."""
+        """The inverse of `joined`, and whether the outermost digits, which no ancestor bounds, are in range."""
         b, parent = self.b, node.parent
         assert parent is not None
         known = b.recall(("parts", node, coordinates))
@@ -232,7 +232,7 @@ class Walker:
     ) -> Cursor:
         b, pool = self.b, node.pool
         assert pool is not None
-        if activates and self.collects_on_demand and node in self._changes.collected:
+        if activates and self.collects_garbage_on_demand and node in self._changes.garbage_collected:
             self._call(runtime.make_room, node)
         slot = self._slot(node, container, digits, activates)
         address, index = self.address(slot, i32, node)
@@ -304,7 +304,7 @@ class Walker:
                     b.atomic("and", address, index, b.true, b.op("xor", bit, -1))
             elif node.kind == "dynamic":
                 self._empty_list(node, container)
-            else:  # the collection after this task finds the block, and those beneath it
+            else:  # the garbage collection after this task finds the block, and those beneath it
                 slot = self._slot(node, container, digits, False)
                 b.store(*self.address(slot, i32, node), slot.inside, b.const(i32, 0))
             for below in node.subtree():

@@ -26,7 +26,7 @@ class Changes:
     deactivated: dict[Node, Op] = field(default_factory=dict)
 
     @property
-    def collected(self) -> list[Node]:
+    def garbage_collected(self) -> list[Node]:
         """The pooled nodes that may lose blocks. An emptied dynamic list keeps its own."""
         nodes = (below for node in self.deactivated for below in node.subtree())
         kept = {node for node in self.deactivated if node.kind == "dynamic"}
@@ -103,8 +103,10 @@ def _with_upkeep(task: Task, changes: Changes, library: LibraryTracer) -> list[T
         before[:0] = library_tasks("list generation", function, listed, listed)
         listed = None if listed.pool else listed_node(listed, own_list=False)
 
-    after = [one for node in changes.collected for one in library_tasks("collection", runtime.collect, node)]
-    # A collection leaves its pool's list up to date, but a bitmasked node's list is made when it is next needed.
+    after = [
+        one for node in changes.garbage_collected for one in library_tasks("collection", runtime.collect_garbage, node)
+    ]
+    # Garbage collection leaves its pool's list up to date, but a bitmasked node's is made when it is next needed.
     dirties = {node for node in changes.activated if node.pool or node.list}
     dirties |= {below for node in changes.deactivated for below in node.subtree() if below.list}
     return [*before, replace(task, dirties=frozenset(dirties)), *after]

@@ -1,4 +1,4 @@
-"""What the two kinds of `with` block share."""
+"""What `Tape` and `FwdMode` share."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ def clear_fields(kind: str) -> None:
             field.fill(0)
 
 
-class Block:
-    """While it is open, it is this thread's `Recorder`."""
+class RecorderBase:
+    """A context manager. Within its `with` statement, it is this thread's `Recorder`."""
 
     def __enter__(self) -> Self:
         if recording.recorder is not None:

@@ -39,7 +39,7 @@ class Interpreter:
     grid_size: int = 2
     #: They give the size of a subgroup, and say which loads outside a buffer are harmless.
     capabilities: Capabilities = _PLAIN_DEVICE
-    #: As `Kernel` has it.
+    #: As in `Program`.
     no_activate: frozenset[Any] = frozenset()
     #: Of all the loops of one launch. More are taken for an endless loop.
     most_iterations: int = 1_000_000
@@ -54,19 +54,19 @@ class Interpreter:
         """A body that has not been split into tasks."""
         outer = Frame(Values(self.params))
         for op in body:
-            launch = Launch(self, [op], uses_simt([op]))
+            scheduler = Scheduler(self, [op], uses_simt([op]))
             if op.kind in PARALLEL_LOOPS:
-                launch.run(outer)
+                scheduler.run(outer)
             else:
-                launch.run_serial(outer)
+                scheduler.run_serial(outer)
 
     def run_task(self, task: Task) -> None:
         """At any level."""
-        launch = Launch(self, task.body, task.simt)
+        scheduler = Scheduler(self, task.body, task.simt)
         if any(op.kind in PARALLEL_LOOPS for op in task.body):
-            launch.run(None)
+            scheduler.run(None)
         else:
-            launch.run_serial(Frame(Values(self.params)))
+            scheduler.run_serial(Frame(Values(self.params)))
 
     def in_order(self, things: Sequence[T]) -> list[T]:
         if self.order == "shuffled":
@@ -74,8 +74,8 @@ class Interpreter:
         return list(reversed(things) if self.order == "reverse" else things)
 
 
-class Launch:
-    """What the threads that run one body share."""
+class Scheduler:
+    """Runs the threads of one body, and holds what they share."""
 
     def __init__(self, interpreter: Interpreter, body: Region, simt: bool) -> None:
         self._interpreter, self._body, self.simt = interpreter, body, simt
