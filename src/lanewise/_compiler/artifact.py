@@ -53,7 +53,6 @@ class ParameterSlot:
     name: str
     #: None for a buffer.
     dtype: DType | None
-    is_read: bool = False
     is_written: bool = False
     validates: MarksSlot | TallySlot | None = None
 
@@ -64,7 +63,6 @@ class BufferSlot:
 
     name: str
     source: TreePart | OwnBuffer | int
-    is_read: bool
     is_written: bool
 
 

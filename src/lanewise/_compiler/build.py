@@ -61,20 +61,19 @@ def after_stages(traced: Program, target: Target, last: str | None = None) -> tu
 def build(traced: Program, target: Target[Code], cache: Cache) -> Artifact[Code]:
     program, warnings = after_stages(traced, target)
     ops, parts = program.ops, _numbered_parts(program.trees)
-    accesses = [op for op in walk_calls(ops) if is_global_access(op)]
-    read, written = ({op.address.buffer for op in accesses if op.kind != kind} for kind in ("store", "load"))
+    written = {op.address.buffer for op in walk_calls(ops) if is_global_access(op) and op.kind != "load"}
     arrays = [param for param in program.params if isinstance(param, Buffer)]
 
     def parameter(param: Op | Buffer) -> ParameterSlot:
         if isinstance(param, Op):
             return ParameterSlot(param.param_name, param.dtype)
-        return ParameterSlot(param.name, None, param in read, param in written, _validated(param, parts, arrays))
+        return ParameterSlot(param.name, None, param in written, _validated(param, parts, arrays))
 
     def buffer_slot(buffer: Buffer) -> BufferSlot:
         source = (
             RUNTIME_BUFFERS.index(buffer) if buffer in RUNTIME_BUFFERS else parts.get(buffer, OwnBuffer(buffer.size))
         )
-        return BufferSlot(buffer.name, source, buffer in read, buffer in written)
+        return BufferSlot(buffer.name, source, buffer in written)
 
     return Artifact(
         program.name,

@@ -45,7 +45,7 @@ class _Verifier:
     """Checks one body."""
 
     def __init__(self, part: Region | Task | Function, level: Level) -> None:
-        self._part, self._level = part, level
+        self._level = level
         self._function = part if isinstance(part, Function) else None
         self.body = part if isinstance(part, list) else part.body
         self._is_split = isinstance(part, Task) and part.kind != "kernel"

@@ -40,7 +40,7 @@ def privatise_reductions(task: Task, capabilities: Capabilities, options: Option
     updates = _reducing_updates(loop, options.debug) if loop and not loop.loop.in_order else {}
     if loop is None or not updates:
         return [task]
-    rewriter = _Privatiser(loop, updates, capabilities, options)
+    rewriter = _Privatiser(updates, capabilities, options)
     tasks = [replace(task, body=rewriter.run(task.body))]
     if rewriter.finish.region:
         tasks.append(Task("serial", rewriter.finish.region))
@@ -73,9 +73,9 @@ def _reducing_updates(loop: Op, debug: bool) -> dict[Op, tuple]:
 
 
 class _Privatiser(Rewriter):
-    def __init__(self, loop: Op, updates: dict[Op, tuple], capabilities: Capabilities, options: Options) -> None:
+    def __init__(self, updates: dict[Op, tuple], capabilities: Capabilities, options: Options) -> None:
         super().__init__()
-        self._loop, self._updates, self._capabilities, self._options = loop, updates, capabilities, options
+        self._updates, self._capabilities, self._options = updates, capabilities, options
         self._reductions: dict[tuple, _Reduction] = {}
         #: A serial task after this one, which adds up the partial sums.
         self.finish = Builder()
