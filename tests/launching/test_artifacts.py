@@ -142,6 +142,23 @@ def test_what_a_kernel_says_comes_from_a_warm_cache_too(init, tmp_path, capsys):
         assert (capsys.readouterr().out, compilations()) == ("total 15\n", expected)
 
 
+def test_numpy_axes_and_subclasses_of_str_are_plain_data_in_an_artifact(arch, capsys):
+    class Name(str):
+        def __format__(self, spec):
+            return self
+
+    x, name = ti.field(ti.i32), Name("cell")
+    ti.root.dense(ti.axes(*np.arange(2)), 2).place(x)
+
+    @ti.kernel
+    def show():
+        print(name, x[1, 1])
+
+    show()
+    ti.sync()
+    assert capsys.readouterr().out == "cell 0\n"
+
+
 def test_an_artifact_refers_to_no_tree_and_no_operation(arch):
     tank, classes = Tank(), set()
     tank.swell()

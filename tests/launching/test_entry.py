@@ -135,9 +135,11 @@ def test_a_gradient_that_is_also_an_argument_or_is_replaced(arch):
     assert [run(a, other) for other in (b, a.grad) * 2] == [1, 2, 1, 2]
     old, a.grad = a.grad, b
     assert [run(a, other) for other in (b, old) * 2] == [2, 1, 2, 1]
-    a.grad = None
+    del a.grad
     with pytest.raises(ti.TaichiTypeError, match="no gradient"):
         run(a, b)
+    with pytest.raises(TypeError, match="an ndarray or None"):
+        a.grad = np.zeros(2)
 
 
 def test_an_array_of_scalars_may_stand_for_one_of_vectors(arch):

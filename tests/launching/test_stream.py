@@ -119,6 +119,21 @@ def test_transfers_of_random_layouts_leave_the_neighbours_alone(arch, on_the_dev
     np.testing.assert_array_equal(after.to_numpy(), others)
 
 
+def test_large_fills_and_strided_transfers_work_under_debug_and_after_a_failure(init):
+    init(debug=True)
+    x = ti.Struct.field({"a": ti.i32, "b": ti.i32}, shape=1 << 15)
+
+    @ti.kernel
+    def fail():
+        assert x[0].a == 0
+
+    x.a.fill(3)
+    with pytest.raises(AssertionError):
+        fail()
+    x.b.from_numpy(np.arange(1 << 15))
+    assert (x.a.to_numpy() == 3).all() and (x.b.to_numpy() == np.arange(1 << 15)).all()
+
+
 def test_data_knows_its_device(init):
     init()
     x = ti.ndarray(ti.f32, 2)

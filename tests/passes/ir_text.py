@@ -299,8 +299,8 @@ class _Parser:
             operator, _, name = text.rpartition(" ")
             place = self._places[name]
             if kind not in ("load", "store", "atomic"):
-                return Access(place, operator or None)
-            return Address(getattr(place, "node", place).buffer, place.dtype, place, operator or None)
+                return Access(place, operator or "")
+            return Address(getattr(place, "node", place).buffer, place.dtype, place, operator or "")
         if kind in ("print", "check"):
             first, *rest = text[1:-1].encode().decode("unicode_escape").split("{}")
             parts = [part for arg, piece in zip(args[kind == "check" :], rest) for part in (Slot(arg.dtype), piece)]

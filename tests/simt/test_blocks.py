@@ -398,3 +398,22 @@ def test_debug_checks_the_indices_of_a_shared_array(init):
     with pytest.raises(ti.TaichiAssertionError, match="31"):
         overrun()
         ti.sync()
+
+
+def test_a_block_whose_threads_have_all_left_skips_a_loop_with_a_barrier(arch):
+    counts = ti.field(ti.i32, 64)
+
+    @ti.kernel
+    def run(steps: ti.i32):
+        ti.loop_config(block_dim=32)
+        for i in range(64):
+            if counts[i] == 0:
+                continue
+            for _ in range(steps):
+                ti.simt.block.sync()
+                counts[i] += 1
+
+    run(2**31 - 1)
+    counts[40] = 1
+    run(3)
+    assert counts.to_numpy().tolist() == [4 * (i == 40) for i in range(64)]

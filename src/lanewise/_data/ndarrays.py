@@ -62,12 +62,19 @@ class Ndarray(NdarrayExchange, OwnArray):
         self._summary = form_number(None if is_linked else form_of(view)), view.handle, tuple(view.values[1:])
 
     def __setattr__(self, name: str, value: Any) -> None:
+        is_derivative = name in ("grad", "dual")
+        if is_derivative and not isinstance(value, Ndarray | None):
+            raise TypeError(f"The {name} of an ndarray is an ndarray or None, not {type(value).__name__}.")
         super().__setattr__(name, value)
-        if name in ("grad", "dual"):
-            if isinstance(value, Ndarray):
+        if is_derivative:
+            if value:
                 value._is_derivative = True
                 value._summarise()
             self._summarise()
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._summarise()
 
     def get_type(self) -> ArrayDescription:
         return ArrayDescription(self._type, self.shape, self.grad is not None)

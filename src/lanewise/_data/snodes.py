@@ -33,7 +33,7 @@ def axes(*numbers: int) -> list[Axis]:
     """`ti.axes(0, 1)` is `ti.ij`."""
     if not all(0 <= number < MAX_AXES for number in numbers):
         raise TaichiRuntimeError(f"A field has at most {MAX_AXES} dimensions, numbered from 0.")
-    return [Axis(number) for number in numbers]
+    return [Axis(operator.index(number)) for number in numbers]
 
 
 def use(allocation: Allocation) -> None:

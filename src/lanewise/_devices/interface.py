@@ -78,7 +78,7 @@ class TaskLaunch(NamedTuple):
     kind: str
     blocks: int
     block_size: int
-    #: If not, the loop's bounds are in the device's memory, and `blocks` is the most that it may get.
+    #: If not, the number follows bounds that are in the device's memory, and `blocks` is the most.
     is_exact: bool
 
 

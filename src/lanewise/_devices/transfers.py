@@ -166,7 +166,9 @@ class Mover:
         dtype = index_type(max(one.offset + one.span for one in slices) // word + INDEX_MARGIN)
         key = UNSIGNED[8 * word], dtype, (*first,), (*others,), tuple(one.offset > 0 for one in slices), len(words)
         if key not in self._kernels:
-            self._kernels[key] = self._device.executable_for(_moving_kernel(*key)).bind([], {})
+            executable = self._device.executable_for(_moving_kernel(*key))
+            assert not executable.artifact.buffers
+            self._kernels[key] = executable.bind([], {})
         places = [value for one in slices for value in (one.memory.handle, one.offset // word)]
         self._kernels[key]((length, *places, *words))
 
@@ -214,4 +216,6 @@ def _moving_kernel(
             ]
             for number, value in enumerate(moved):
                 b.write(places[0], b.add(starts[0], position * steps[0] + number), value)
-    return Program("fill" if filled else "copy", [*params, *values], [Task("kernel", b.region)], is_trusted=True)
+    return Program(
+        "fill" if filled else "copy", [*params, *values], [Task("kernel", b.region)], is_trusted=True, is_transfer=True
+    )

@@ -52,7 +52,7 @@ class Text:
             dtype = dtype_of(value)
             self.parts.append(format(float(value) if dtype.is_float else int(value), _python_format(spec, dtype)))
         else:
-            self.parts.append(format(value, spec))
+            self.parts.append(str.__str__(format(value, spec)))  # a plain string, even from a subclass
         return self
 
     def _add_scalar(self, op: Op, spec: str) -> None:

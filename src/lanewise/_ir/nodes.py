@@ -328,6 +328,8 @@ class Program:
     no_activate: tuple[Node, ...] = ()
     #: Whether it is the product's own, which keeps its indices in range and orders its accesses itself.
     is_trusted: bool = False
+    #: Whether it only moves bytes, so that it runs even after a check has failed.
+    is_transfer: bool = False
     mode: Mode | None = None
     #: For each field and array that has one: its gradient buffer, or in forward mode its duals.
     derivatives: dict[Place, Place] = field(default_factory=dict)

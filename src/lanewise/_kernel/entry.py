@@ -39,7 +39,8 @@ from .._system.generated import generated_function
 from .parameters import ArrayParameter, PackParameter, Parameter, TemplateParameter, ValueParameter
 from .protocols import OwnArray, form_number
 
-_MISSING = inspect.Parameter.empty
+#: In place of an argument that was not given.
+MISSING = object()
 #: The shapes of NumPy arrays that are remembered for one parameter.
 _MOST_SHAPES = 64
 #: `_DATA[id(array) // 8]` is an array's address, as `PyArray_DATA` in NumPy's headers finds it: right after the header
@@ -59,14 +60,15 @@ def write_entry(
     parameters: Sequence[Parameter], kernel: Callable[[], Any], routes: dict[Any, Route]
 ) -> Callable[..., Any]:
     """`kernel` is a weak reference."""
-    w = _Writer(kernel=kernel, routes=routes, state=state, recording=recording, missing=_MISSING)
+    w = _Writer(kernel=kernel, routes=routes, state=state, recording=recording, missing=MISSING)
     names = [f"a{position}" for position in range(len(parameters))]
     arguments, last = _tuple(names), f" or {names[-1]} is missing" if names else ""
     w.give_up = f"return kernel()._launch({arguments}, None)"
     w.line(f"if named or extra{last}:")
     w.line("    rest = named.copy()")
     for name, one in zip(names, parameters):
-        w.line(f"    b{name} = rest.pop({w.name(one.name)}, {w.name(one.default)}) if {name} is missing else {name}")
+        default = "missing" if one.default is inspect.Parameter.empty else w.name(one.default)
+        w.line(f"    b{name} = rest.pop({w.name(one.name)}, {default}) if {name} is missing else {name}")
     w.line(f"    if rest or extra{''.join(f' or b{name} is missing' for name in names)}:")
     w.line(f"        kernel()._refuse({arguments} + extra, named)")
     w.lines += [f"    {name} = b{name}" for name in names]

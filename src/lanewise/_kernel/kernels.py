@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import inspect
 import types
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -25,7 +24,7 @@ from .._runtime.context import Context, current
 from .._runtime.recording import recording
 from .._runtime.staging import staged
 from .._runtime.stream import LOCK
-from .entry import Route, is_storable, write_entry
+from .entry import MISSING, Route, is_storable, write_entry
 from .parameters import Call, Parameter, parameter
 from .protocols import TemplateIdentity
 from .specialisation import Specialisation
@@ -114,7 +113,7 @@ class Kernel(Decorated):
     def _refuse(self, args: tuple[Any, ...], named: dict[str, Any]) -> None:
         """The arguments do not match the parameters, and Python can say how."""
         try:
-            self._bind(tuple([arg for arg in args if arg is not inspect.Parameter.empty]), named)
+            self._bind(tuple([arg for arg in args if arg is not MISSING]), named)
         except TaichiSyntaxError as error:
             raise error.with_traceback(None) from None
         raise TaichiSyntaxError(f"The arguments do not match those of {self.__name__}.")
@@ -272,7 +271,7 @@ def kernel(fn: Callable[..., Any]) -> Kernel:
 
 
 def data_oriented(cls: _Class) -> _Class:
-    """Lets a class have kernels as methods. Each instance gets code of its own."""
+    """Lets a class have kernels as methods. Instances that are alike share their code."""
     cls._data_oriented = True  # type: ignore[attr-defined]  # a class that is pickled by value keeps it
     return cls
 

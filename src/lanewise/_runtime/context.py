@@ -62,7 +62,8 @@ class Context:
         memories = [self.memory(buffer) for buffer in buffers]
         self.stream.reports.listen(artifact.messages, dict(zip(buffers, memories)))
         parts = {part for task in artifact.tasks for part in (task.refreshes, *task.dirties) if part}
-        return memories, executable.bind(memories, {part: nodes_of(trees[part.tree])[part.number] for part in parts})
+        lists = {part: weakref.ref(nodes_of(trees[part.tree])[part.number]) for part in parts}
+        return memories, executable.bind(memories, lists)
 
     def close(self) -> None:
         try:

@@ -53,7 +53,6 @@ class _Step:
         self._argument_buffer = None if entry.shader.has_immediates else queue.gpu.create_buffer(self._arguments.size)
         self._pipelines: dict[tuple[Site, ...], tuple[Pipeline, list[Binding]]] = {}
         self._last_arguments, self._blocks = b"", 1
-        self._cost = Cost()
         #: The arguments on which its time may depend, where a wrong estimate would lose a batch.
         seed = len(artifact.parameters) - 1 if artifact.is_seeded else None
         self._sizes = [
@@ -114,7 +113,7 @@ class _Step:
     def blocks(self, values: Sequence[Any]) -> int:
         return max(1, min(self.entry.most_blocks, -(-self._iterations(*values) // self.entry.block_size)))
 
-    def dispatch(self, pipeline: Pipeline, bind_group: Any, values: Sequence[Any]) -> None:
+    def dispatch(self, pipeline: Pipeline, bind_group: Any, values: Sequence[Any], cost: Cost) -> None:
         own = [values[position] for position in self.entry.params]
         try:
             arguments = self._arguments.pack(*own)
@@ -124,10 +123,10 @@ class _Step:
             if self._argument_buffer:
                 self._queue.gpu.write(self._argument_buffer, 0, np.frombuffer(arguments, np.uint8))
             self._last_arguments, self._blocks = arguments, self.blocks(values)
-            if self._sizes:
-                self._cost.resize([abs(values[position]) for position in self._sizes])
+        if self._sizes:
+            cost.resize([abs(values[position]) for position in self._sizes])
         immediates = b"" if self._argument_buffer else arguments
-        self._queue.gpu.dispatch(pipeline, bind_group, immediates, self._blocks, self._cost)
+        self._queue.gpu.dispatch(pipeline, bind_group, immediates, self._blocks, cost)
 
 
 def _goes_on_refreshing(tasks: Sequence[Dispatch], number: int) -> bool:
@@ -146,7 +145,9 @@ class WgpuExecutable(Executable):
         return _Binding(self, memories, lists).run
 
     def launches(self, values: tuple[Any, ...]) -> list[TaskLaunch]:
-        return [TaskLaunch(step.task.kind, step.blocks(values), step.entry.block_size, True) for step in self.steps]
+        return [
+            TaskLaunch(step.task.kind, step.blocks(values), step.entry.block_size, is_exact=True) for step in self.steps
+        ]
 
 
 class _Bound(NamedTuple):
@@ -162,8 +163,14 @@ class _Binding:
         self._executable, self._queue = executable, executable.queue
         self._stretches, parameters = [memory.handle for memory in memories], executable.artifact.parameters
         self._arrays = [position for position, slot in enumerate(parameters) if slot.dtype is None]
+        # Each has a cost of its own, since other fields may hold far more work.
         self._steps = [
-            (step, step.task.refreshes and lists[step.task.refreshes], [lists[node] for node in step.task.dirties])
+            (
+                step,
+                step.task.refreshes and lists[step.task.refreshes],
+                [lists[node] for node in step.task.dirties],
+                Cost(),
+            )
             for step in executable.steps
         ]
         #: By the identities of the array arguments.
@@ -182,10 +189,10 @@ class _Binding:
     @uninterrupted
     def _launch(self, bound: _Bound, values: Sequence[Any]) -> None:
         fresh = self._queue.fresh_lists
-        for (step, refreshes, dirties), (pipeline, bind_group) in zip(self._steps, bound.tasks):
+        for (step, refreshes, dirties, cost), (pipeline, bind_group) in zip(self._steps, bound.tasks):
             if refreshes not in fresh:
                 fresh.difference_update(dirties)
-                step.dispatch(pipeline, bind_group, values)
+                step.dispatch(pipeline, bind_group, values, cost)
                 if step.completes_list:
                     fresh.add(refreshes)
 

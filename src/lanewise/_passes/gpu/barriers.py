@@ -8,6 +8,7 @@ go through it, and those that should not be there change nothing.
 from __future__ import annotations
 
 from collections.abc import Container
+from contextlib import ExitStack
 
 from ..._analysis.accesses import Accesses
 from ..._analysis.uniformity import thread_uniformity
@@ -117,14 +118,18 @@ class _Predicator(Rewriter):
         body, before, outer = op.regions[0], self._here, self._looping
         self._looping = b.variable("looping", before)
         counter = b.variable("counter", self.value(op.args[0])) if op.kind == "for" else None
-        with b.inside(b.emit("loop", op.dtype, (), None, []).regions[0]):
+        has_vote = not counter or any(exits(body)) or not all(map(_is_same_for_all, op.args))
+        with ExitStack() as nest:
+            if not has_vote and before.kind != "has_iteration":  # all of the block's threads may have left
+                nest.enter_context(b.when(b.emit("block_any", u1, (before,))))
+            nest.enter_context(b.inside(b.emit("loop", op.dtype, (), None, []).regions[0]))
             goes_on = self._here = b.get(self._looping)
             if counter:
                 index = self.values[op.loop.indices[0]] = b.get(counter)
                 goes_on = b.op("lt", index, self.value(op.args[1]))
                 self._here = b.both(self._here, goes_on)
                 b.set(counter, b.add(index, b.cast(goes_on, index.dtype)))
-            if not counter or any(exits(body)) or not all(map(_is_same_for_all, op.args)):
+            if has_vote:
                 goes_on = b.emit("block_any", u1, (self._here,))
             with b.when(b.negate(goes_on)):
                 b.emit("break")

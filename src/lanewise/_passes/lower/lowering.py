@@ -61,6 +61,7 @@ class Lowering:
         self.capabilities, self.options = compilation.capabilities, compilation.options
         self.no_activate = frozenset(compilation.traced.no_activate)
         self.has_guards = self.options.guards and not compilation.traced.is_trusted
+        self.stops_on_failure = self.options.debug and not compilation.traced.is_transfer
         self._library = compilation.library
         self._functions: dict[Hashable, Function] = {}
         self.messages: dict[Message, None] = {}
@@ -112,7 +113,7 @@ class _Lowerer(Rewriter):
     def __init__(self, shared: Lowering, changes: Changes, is_library: bool, draws: bool) -> None:
         super().__init__()
         self._shared, self._changes = shared, changes
-        self._stops_on_failure = shared.options.debug and not is_library
+        self._stops_on_failure = shared.stops_on_failure and not is_library
         self._has_guards = shared.has_guards and not is_library
         #: For each warning, the conditions since the last report. It is given if one of them is false.
         self._unreported: dict[Message, list[Op]] = {}
