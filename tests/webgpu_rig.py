@@ -85,7 +85,7 @@ class Rig(Builder):
         self.tree.buffers, target.stages = list(self.memories), target.stages[len(COMMON) :]
         artifact = build(Program("test", self.params, tasks, (self.tree,)), target, no_cache)
         memories = [self.memories[self.tree.buffers[slot.source.number]] for slot in artifact.buffers]
-        run = self.device.load(artifact).bind(memories, {TreePart(0, 0): self.tree.root})
+        run = self.device.load(artifact).bind(memories, {TreePart(0, 0): self.tree.root}).run
         return lambda *values: run(values)
 
     def run(self, *values, simt=False):

@@ -38,6 +38,16 @@ class _Launch(ctypes.Structure):
     ]
 
 
+class _NodeParams(ctypes.Structure):
+    _fields_ = [
+        ("function", c_void_p),
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("shared_bytes", c_uint),
+        ("pointers", POINTER(c_void_p)),
+    ]
+
+
 class _Refusal(Exception):
     """Its arguments are the name of a status and a description."""
 
@@ -75,6 +85,7 @@ class Gpu:
         self.events = {}
         self.allocations = {}
         self.modules = {}
+        self.graphs, self.graph_launches = {}, 0
         #: That of the latest launch or copy.
         self.last_stream = None
         self._streams = {CU_STREAM_LEGACY}
@@ -339,25 +350,78 @@ class Gpu:
     def cuLaunchKernel(
         self, function, blocks, grid_y, grid_z, threads, block_y, block_z, shared, stream, pointers, extra
     ):
+        _require(not extra, "NOT_SUPPORTED", "not emulated")
+        self._use_stream(stream)
+        self._run(*self._task(function, (blocks, grid_y, grid_z), (threads, block_y, block_z), shared, pointers))
+
+    def _task(self, function, grid, block, shared, pointers):
+        """Checks a launch, and copies its arguments."""
         handle, name = self._functions[function]
         _require(handle in self.modules, "INVALID_HANDLE", "the module has been unloaded")
         module = self.modules[handle][0]
-        entry = module.entries[name]
-        is_flat = grid_y == grid_z == block_y == block_z == 1
-        _require(is_flat and not extra, "NOT_SUPPORTED", "not emulated")
-        self._use_stream(stream)
+        entry, blocks, threads = module.entries[name], grid[0], block[0]
+        _require(grid[1:] == block[1:] == (1, 1), "NOT_SUPPORTED", "not emulated")
         _require(0 < blocks < 1 << 31 and 0 < threads <= entry.max_threads, "INVALID_VALUE", "a bad launch shape")
         limit = self._shared_limits.get(function, _PLAIN_SHARED_MEMORY)
         _require(shared <= limit, "INVALID_VALUE", "more shared memory than the function may have")
         arguments = bytearray(module.functions[entry.number].argument_bytes)
         for position, (offset, size) in enumerate(entry.parameters):
             arguments[offset : offset + size] = ctypes.string_at(pointers[position], size)
+        return handle, name, bytes(arguments), blocks, threads, shared
+
+    def _run(self, handle, name, arguments, blocks, threads, shared):
+        _require(handle in self.modules, "INVALID_HANDLE", "the module has been unloaded")
+        module = self.modules[handle][0]
         self.launches.append((name, blocks, threads))
-        launch = _Launch(module.functions, bytes(arguments), entry.number, blocks, threads, shared, self._stack_bytes)
+        number = module.entries[name].number
+        launch = _Launch(module.functions, arguments, number, blocks, threads, shared, self._stack_bytes)
         line = c_uint32()
         if fault := self._machine.run_grid(ctypes.byref(launch), ctypes.byref(line)):
             instruction = " ".join(module.text.splitlines()[line.value - 1].split())
             raise _Refusal("LAUNCH_FAILED", f"{fault.decode()} of {name}, at `{instruction}`")
+
+    # Graphs, each of which is a chain of kernels
+
+    @_entry_point(POINTER(c_void_p), c_uint)
+    def cuGraphCreate(self, graph, flags):
+        graph[0] = number = next(self._handles)
+        self.graphs[number] = {}
+
+    def _node(self, params):
+        p = params[0]
+        return self._task(p.function, tuple(p.grid), tuple(p.block), p.shared_bytes, p.pointers)
+
+    @_entry_point(POINTER(c_void_p), c_void_p, POINTER(c_void_p), c_size_t, POINTER(_NodeParams))
+    def cuGraphAddKernelNode(self, node, graph, dependencies, count, params):
+        nodes = self.graphs[graph]
+        _require([dependencies[k] for k in range(count)] == list(nodes)[-1:], "NOT_SUPPORTED", "only chains")
+        node[0] = number = next(self._handles)
+        nodes[number] = self._node(params)
+
+    @_entry_point(POINTER(c_void_p), c_void_p, c_uint64)
+    def cuGraphInstantiateWithFlags(self, executable, graph, flags):
+        executable[0] = number = next(self._handles)
+        self.graphs[number] = dict(self.graphs[graph])
+
+    @_entry_point(c_void_p, c_void_p, POINTER(_NodeParams))
+    def cuGraphExecKernelNodeSetParams(self, executable, node, params):
+        _require(node in self.graphs[executable], "INVALID_VALUE", "there is no such node")
+        self.graphs[executable][node] = self._node(params)
+
+    @_entry_point(c_void_p, c_void_p)
+    def cuGraphLaunch(self, executable, stream):
+        self._use_stream(stream)
+        self.graph_launches += 1
+        for task in self.graphs[executable].values():
+            self._run(*task)
+
+    @_entry_point(c_void_p)
+    def cuGraphDestroy(self, graph):
+        del self.graphs[graph]
+
+    @_entry_point(c_void_p)
+    def cuGraphExecDestroy(self, executable):
+        del self.graphs[executable]
 
 
 def _build():

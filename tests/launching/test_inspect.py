@@ -26,8 +26,8 @@ def test_each_stage_can_be_seen(name):
     assert "update mul" in report.after("trace") and "update" not in report.after("ownership")
     assert (report.after("privatise").count("store"), report.after("coarsen").count("store")) == (1, 4)
     assert report.after(report.stages[-1]) == report.ir and "4 cells a thread" in report.ir
-    with pytest.raises(ti.TaichiRuntimeError, match=r"no stage 'fuse'.*coarsen"):
-        report.after("fuse")
+    with pytest.raises(ti.TaichiRuntimeError, match=r"no stage 'polish'.*coarsen"):
+        report.after("polish")
     with pytest.raises(ti.TaichiRuntimeError, match=r"ti\.init"):
         report.launches  # noqa: B018
 

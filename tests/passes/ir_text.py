@@ -55,7 +55,7 @@ from lanewise._passes.stages import Compilation
 #: None of these needs a device, or depends on the host.
 TARGETS = {
     "cpu": (cpu_stages(Processor("x86_64-unknown-linux-gnu", "haswell", "+avx2")), Capabilities("cpu", is_gpu=False)),
-    "cuda": (cuda_stages(has_wide_adds=True), Capabilities("cuda", is_gpu=True)),
+    "cuda": (cuda_stages(has_wide_adds=True), Capabilities("cuda", is_gpu=True, fuses_nested_loops=True)),
     **{name: (webgpu_stages(profile), profile.capabilities) for name, profile in PROFILES.items()},
 }
 #: These make a task the target's own, and change no operation. The later stages cannot run without them.

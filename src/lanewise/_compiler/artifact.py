@@ -103,6 +103,7 @@ def parameter_names(program: Program) -> dict[object, str]:
     return {param: f"a{position}" for position, param in enumerate(program.params)}
 
 
-def evaluator(expression: str, artifact: Artifact) -> Callable[..., int]:
+def evaluator(expression: str, artifact: Artifact, **scope: object) -> Callable[..., int]:
     """Of an expression such as `Dispatch.iterations`. It takes a launch's values."""
-    return eval(f"lambda {', '.join(f'a{position}' for position in range(len(artifact.parameters)))}: {expression}")
+    names = ", ".join(f"a{position}" for position in range(len(artifact.parameters)))
+    return eval(f"lambda {names}: {expression}", scope)

@@ -52,7 +52,8 @@ def compiling() -> Iterator[None]:
 def after_stages(traced: Program, target: Target, last: str | None = None) -> tuple[Program, list[CompileWarning]]:
     """After all of the stages, or after the one of this name."""
     compilation, program = Compilation(traced, target.capabilities, target.options), traced
-    for stage, program in run_stages(target.stages, compilation):  # noqa: B007
+    first = [stage.name for stage in target.stages].index("fuse") + 1 if traced.is_joined else 0
+    for stage, program in run_stages(target.stages[first:], compilation):  # noqa: B007
         if stage.name == last:
             break
     return program, compilation.warnings

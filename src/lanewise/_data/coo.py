@@ -16,7 +16,7 @@ from .._frontend.tracer import state
 from .._ir.dtypes import i64
 from .._runtime.context import current
 from .._runtime.lifecycle import sync
-from .._runtime.stream import LOCK
+from .._runtime.lock import LOCK
 from . import kernels
 from .host_access import as_array
 from .snodes import SNode

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
-from .._devices.interface import CUDA, DEFAULT_STREAM, HOST
+from .._devices.interface import CUDA, DEFAULT_STREAM, HOST, Memory
 from .._devices.transfers import Slice
 from .._errors import TaichiSyntaxError
 from .._frontend.annotations import MatrixType
@@ -20,7 +20,8 @@ from .._runtime import dlpack
 from .._runtime.arrays import export
 from .._runtime.commands import Command, Copy, Write
 from .._runtime.foreign import is_tensor
-from .._runtime.stream import LOCK, Stream
+from .._runtime.lock import LOCK
+from .._runtime.stream import Stream
 from . import coo, kernels
 
 if TYPE_CHECKING:
@@ -30,9 +31,11 @@ if TYPE_CHECKING:
     from .fields import Field, ScalarField
 
 
-def array_of(place: Slice, is_writable: bool) -> np.ndarray:
-    memory, offset, dtype, shape, strides = place
-    return dlpack.array_at(memory.handle + offset, dtype, shape, strides, is_writable, memory)
+class _Loan:
+    """The owner of a view. It keeps the memory alive, and while it lives no launch that uses the memory is put off."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
 
 
 class _Exchange:
@@ -79,7 +82,7 @@ class _Exchange:
     def _array_shape(self) -> tuple[int, ...]:
         raise NotImplementedError
 
-    def _shared(self, is_copied: bool = False) -> np.ndarray:
+    def _shared(self, is_copied: bool = False, is_for_good: bool = False) -> np.ndarray:
         """A NumPy view of its memory. On CUDA the view only describes it, and its elements must not be touched."""
         if state.tracer:
             raise TaichiSyntaxError("A field or an ndarray is turned into an array in Python, not in a kernel.")
@@ -88,9 +91,11 @@ class _Exchange:
             place, buffer = (self._packed_copy(), None) if is_copied else self._placement()
             if not isinstance(place.memory.handle, int):
                 raise BufferError("Memory on Metal and Vulkan cannot be shared. Copy it with to_numpy().")
-            self._stream.report()
-            export(place.memory, buffer)
-        return array_of(place, is_writable=True)
+            memory, offset, dtype, shape, strides = place
+            loan = _Loan(memory)
+            self._stream.lend(memory, memory if is_for_good else loan)
+            export(memory, buffer)
+        return dlpack.array_at(memory.handle + offset, dtype, shape, strides, True, loan)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         self._array_shape()
@@ -135,7 +140,8 @@ class _Exchange:
         try:
             if self.__dlpack_device__()[0] != CUDA:
                 raise BufferError("It is not on a CUDA GPU.")
-            interface = self._shared().__array_interface__
+            # Its consumers keep only the address, so we never learn when they are done.
+            interface = self._shared(is_for_good=True).__array_interface__
         except (BufferError, TypeError) as error:  # consumers ask with hasattr
             raise AttributeError(f"There is no __cuda_array_interface__. {error}") from None
         return {**interface, "stream": DEFAULT_STREAM}

@@ -22,8 +22,9 @@ from .._kernel.protocols import OwnArray, form_number
 from .._runtime.arrays import ArrayView, form_of
 from .._runtime.commands import Copy, Fill, Read, ReadScalars, Write, WriteScalars
 from .._runtime.context import current
+from .._runtime.lock import LOCK
 from .._runtime.recording import paused, recording
-from .._runtime.stream import LOCK, Stream
+from .._runtime.stream import Stream
 from . import kernels
 from .exchange import NdarrayExchange
 from .host_access import as_array, as_scalars, checked_index, layout_of, scalars_of, stored_matrix
@@ -53,13 +54,16 @@ class Ndarray(NdarrayExchange, OwnArray):
             )
         self._context.dependents.add(self)
         self._summarise()
+        if self._stream.capturer:  # each replay must find it new
+            self.fill(0)
 
     def _summarise(self) -> None:
         if self._held is None or any(one and one._held is None for one in (self.grad, self.dual)):
             self._summary = OwnArray._summary
             return
         view, is_linked = self._view(), self.grad or self.dual or self._is_derivative
-        self._summary = form_number(None if is_linked else form_of(view)), view.handle, tuple(view.values[1:])
+        form = form_number(None if is_linked else form_of(view))
+        self._summary = form, view.handle, tuple(view.values[1:]), view.serials
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_derivative = name in ("grad", "dual")
@@ -99,6 +103,7 @@ class Ndarray(NdarrayExchange, OwnArray):
     def _own_view(self) -> ArrayView:
         memory = self._held or self._memory
         view = ArrayView(self.dtype, self._whole_shape, None, memory.handle, memory, len(self.element_shape))
+        view.serial = memory.serial
         if isinstance(memory.handle, int):
             view.span = memory.handle, memory.handle + memory.size - 1
         return view

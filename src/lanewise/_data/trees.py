@@ -10,8 +10,8 @@ import numpy as np
 from .._frontend.annotations import MatrixType
 from .._layout.tree import Leaf
 from .._runtime.allocation import Allocation
+from .._runtime.lock import LOCK
 from .._runtime.recording import paused
-from .._runtime.stream import LOCK
 from . import coo
 from .fields import Field, MatrixField, ScalarField
 from .snodes import SNode

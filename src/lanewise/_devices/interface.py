@@ -5,6 +5,8 @@ The runtime holds one lock around every call, and every call takes effect in the
 
 from __future__ import annotations
 
+import functools
+import itertools
 import pickle
 import time
 import weakref
@@ -30,6 +32,8 @@ HOST, CUDA, WEBGPU, DEFAULT_STREAM = (1, 0), 2, 15, 1
 
 #: How many executables stay loaded when no kernel uses them, for the next instance of a class.
 _KEPT = 64
+#: Numbers for memories and bound kernels. Unlike an id, none is used twice.
+serials = itertools.count(1)
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,10 @@ class Memory(ABC):
     handle: Any
     #: The bytes themselves, where the host can address them.
     host: np.ndarray | None = None
+
+    @functools.cached_property
+    def serial(self) -> int:
+        return next(serials)
 
     @abstractmethod
     def read(self, offset: int, into: np.ndarray) -> None:
@@ -82,9 +90,23 @@ class TaskLaunch(NamedTuple):
     is_exact: bool
 
 
-#: Launches all tasks. It takes a value for each of the artifact's parameters: a handle for a buffer, a number for a
-#: float, and an int within the type's range for an integer. No parameter is an f16 or narrower than 32 bits.
-Launcher = Callable[[tuple[Any, ...]], None]
+#: One for each of an artifact's parameters: a handle for a buffer, a number for a float, and an int within the type's
+#: range for an integer. No parameter is an f16 or narrower than 32 bits.
+Values = tuple[Any, ...]
+#: Runs several launchers in turn, with the values of each. The caller holds Ctrl-C back.
+Batch = Callable[[Sequence[Values]], None]
+
+
+class Launcher:
+    """An executable with its buffers. It keeps both alive."""
+
+    #: Launches all tasks.
+    run: Callable[[Values], None]
+    #: Whether it may be put off, and be part of a batch.
+    may_wait = True
+
+    def prepare(self, values: Values) -> None:
+        """Raises now what `run` would raise if the device cannot take it."""
 
 
 class Executable(ABC):
@@ -94,10 +116,7 @@ class Executable(ABC):
 
     @abstractmethod
     def bind(self, memories: Sequence[Memory], lists: Mapping[TreePart, object]) -> Launcher:
-        """Takes a memory for each of the artifact's buffers, and a name for each list of active cells.
-
-        The result keeps the memories and the executable alive.
-        """
+        """Takes a memory for each of the artifact's buffers, and a name for each list of active cells."""
 
     @abstractmethod
     def launches(self, values: tuple[Any, ...]) -> list[TaskLaunch]:
@@ -109,6 +128,8 @@ class Device(ABC):
     name: str
     #: Whether a launch has ended when it returns, and takes the address of any host memory as an argument buffer.
     is_host: bool = False
+    #: Whether a launch may not have started when it returns, until `start_held_work`.
+    holds_work_back: bool = False
     #: The bytes that one tree's pools may take, unless `device_memory_GB` says otherwise.
     pool_budget: int
     #: Prints the output while a kernel waits. The runtime sets it, and only the host's own device calls it.
@@ -143,7 +164,26 @@ class Device(ABC):
     def load(self, artifact: Artifact) -> Executable: ...
 
     @abstractmethod
+    def batch(self, launchers: Sequence[Any]) -> Batch:
+        """Of its own launchers. It will be run many times."""
+
+    def keep_pace(self) -> None:  # noqa: B027
+        """Waits if the host is too far ahead. A batch then need not wait, which Ctrl-C could not end."""
+
+    def held_work(self) -> object:
+        """None, or an object that stays the same until that work has started."""
+        return None
+
+    def start_held_work(self) -> None:  # noqa: B027
+        pass
+
+    @abstractmethod
     def synchronize(self) -> None: ...
+
+    def peek(self, memory: Memory, offset: int, size: int, status: Memory | None) -> tuple[Any, bool]:
+        """A few bytes, as soon as can be, and whether `status` is known to hold only zeros."""
+        memory.read(offset, data := np.empty(size, np.uint8))
+        return data, False
 
     def timed(self, launch: Callable[[], None]) -> float:
         """The seconds that the device takes for one launch. It waits for the end."""
@@ -177,3 +217,11 @@ class Device(ABC):
     def close(self) -> None:
         """End the device's use. Memories that live on can still be freed."""
         self._kept.clear()
+
+
+def one_by_one(launchers: Sequence[Launcher]) -> Batch:
+    def run(values: Sequence[Values]) -> None:
+        for launcher, own in zip(launchers, values):
+            launcher.run(own)
+
+    return run

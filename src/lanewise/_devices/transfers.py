@@ -170,7 +170,7 @@ class Mover:
             assert not executable.artifact.buffers
             self._kernels[key] = executable.bind([], {})
         places = [value for one in slices for value in (one.memory.handle, one.offset // word)]
-        self._kernels[key]((length, *places, *words))
+        self._kernels[key].run((length, *places, *words))
 
 
 def _merged(axes: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]]:

@@ -330,6 +330,8 @@ class Program:
     is_trusted: bool = False
     #: Whether it only moves bytes, so that it runs even after a check has failed.
     is_transfer: bool = False
+    #: Whether it holds the tasks of several launches, which have been through the stages up to `fuse`.
+    is_joined: bool = False
     mode: Mode | None = None
     #: For each field and array that has one: its gradient buffer, or in forward mode its duals.
     derivatives: dict[Place, Place] = field(default_factory=dict)

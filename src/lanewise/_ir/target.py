@@ -40,6 +40,10 @@ class Capabilities:
     most_slack: int = 0
     #: Whether `fma` is sure to round once, and a division to round correctly.
     has_exact_fma: bool = True
+    #: The most buffers that a task can use without joining some.
+    max_bindings: int = 1 << 10
+    #: Whether loops with loops inside may be fused. A CPU chooses its lanes for each, and a watchdog limits their time.
+    fuses_nested_loops: bool = False
     #: The kinds of operation that all threads of a block must come to together.
     barriers: frozenset[str] = frozenset({"barrier", "block_reduce"})
 
@@ -54,6 +58,8 @@ class Options:
     #: Whether accesses are kept in range. Under `debug` they are checked instead.
     guards: bool = True
     fast_math: bool = True
+    #: Whether launches are replayed and loops fused.
+    replay: bool = True
     make_thread_local: bool = True
     subgroup_reduction: bool = True
     ad_stack_size: int = 0

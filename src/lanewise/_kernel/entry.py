@@ -8,7 +8,7 @@ the next call with that key. For `(x: ti.template(), dt: ti.f32)`, the function 
     route = routes.get(key)
     if route is None: return kernel()._launch((a0, a1), key)
     launch, bound, report = route
-    return launch(bound, (a1 if type(a1) is float else convert(a1),), (a0, a1))
+    return launch(bound, (a1 if type(a1) is float else convert(a1),), (a0, a1), bound.serial)
 
 Names and defaults stay in the function's scope, as data.
 """
@@ -48,7 +48,7 @@ _MOST_SHAPES = 64
 _DATA = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_uint64))
 
 
-#: `Stream.launch`, what it launches, and `Stream.report` if that writes a NumPy array, which is read with no sync.
+#: A method of `Stream`, what it launches, and `Stream.report` if that writes a NumPy array, which is read with no sync.
 Route = tuple[Callable[..., Any], BoundArtifact, Callable[[], None] | None]
 
 
@@ -82,7 +82,8 @@ def write_entry(
     w.line("route = routes.get(key)")
     w.line(f"if route is None: return kernel()._launch({arguments}, key)")
     w.line("launch, bound, report = route")
-    w.line(f"result = launch(bound, {_tuple(w.values)}, {arguments})")
+    token = _tuple(["bound.serial", *w.serials]) if w.serials else "bound.serial"
+    w.line(f"result = launch(bound, {_tuple(w.values)}, {arguments}, {token})")
     w.lines += ["if report: report()"] * bool(w.arrays)
     w.line("return result")
     signature = "".join(f"{name}=missing, " for name in names) + "/, " * bool(names)
@@ -100,6 +101,7 @@ class _Writer:
         #: Expressions.
         self.key: list[str] = []
         self.values: list[str] = []
+        self.serials: list[str] = []
         #: The variables of each array, and of its first and last byte's address.
         self.arrays: list[tuple[str, str, str]] = []
         self._variables = (f"v{number}" for number in itertools.count())
@@ -178,21 +180,23 @@ class _Writer:
                 self.values.append(value)
 
     def _array(self, element_rank: int, array: str) -> None:
-        form, handle, rest, low, high = itertools.islice(self._variables, 5)
+        form, handle, rest, low, high, serials = itertools.islice(self._variables, 6)
         shapes = self.name(_NumPyShapes(element_rank))
         self.line(f"if type({array}) is {self.name(np.ndarray)}:")
         self.line(f"    {form}, {rest}, {high} = {shapes}[{array}.dtype, {array}.shape, {array}.flags.num]")
         self.line(f"    {low} = {handle} = {self.name(_DATA)}[id({array}) >> 3]")
         self.line(f"    {high} += {low}")
+        self.line(f"    {serials} = ()")
         self.line(
             f"    if {self.name(exports)} and {array}.base is not None and {self.name(export_at)}({low}): {form} = None"
         )
         self.line(f"elif isinstance({array}, {self.name(OwnArray)}):")
-        self.line(f"    {form}, {handle}, {rest} = {array}._summary")
+        self.line(f"    {form}, {handle}, {rest}, {serials} = {array}._summary")
         self.line(f"    {low}, {high} = 1, 0")
         self.line(f"else: {self.give_up}")
         self.key.append(form)
         self.values += [handle, f"*{rest}"]
+        self.serials.append(f"*{serials}")
         self.arrays.append((array, low, high))
 
 

@@ -15,7 +15,7 @@ from .._ir.nodes import Program
 from .._ir.printer import format_program
 from .._runtime.config import Arch, backend_name, cfg, served_by
 from .._runtime.context import current
-from .._runtime.stream import LOCK
+from .._runtime.lock import LOCK
 from .kernels import unbound
 from .raw_kernels import RawKernel
 from .specialisation import warn_of

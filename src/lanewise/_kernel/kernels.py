@@ -21,9 +21,9 @@ from .._ir.nodes import Mode
 from .._ir.printer import format_program
 from .._runtime.commands import Launch
 from .._runtime.context import Context, current
+from .._runtime.lock import LOCK
 from .._runtime.recording import recording
 from .._runtime.staging import staged
-from .._runtime.stream import LOCK
 from .entry import MISSING, Route, is_storable, write_entry
 from .parameters import Call, Parameter, parameter
 from .protocols import TemplateIdentity
@@ -124,11 +124,15 @@ class Kernel(Decorated):
         return recording.recorder.stand_in(self) if recording.recorder and self._is_recorded else None
 
     def _launch(self, args: tuple[Any, ...], key: tuple[Any, ...] | None) -> Any:
+        if (stream := self._context().stream).capturer:
+            with LOCK:  # the capture may be another thread's
+                if stream.capturer:
+                    return stream.capturer.launch(self, args)
         try:
             found, prepared, call = self._find(args)
         except TaichiCompilationError as error:
             raise error.with_traceback(None) from None  # the message has the user's lines, and ours are no help
-        stream = found.context.stream
+        stream, token = found.context.stream, call.token(found.bound)
         lent, gives_results = [], False
         for (name, view), is_written in zip(call.arrays, found.writes):
             if is_written and not view.is_writable:
@@ -140,12 +144,13 @@ class Kernel(Decorated):
                 lent.append((view, is_written))
         with LOCK:
             if call.is_repeatable and is_storable(key) and not lent:
-                self._add_route(key, found, (stream.launch, found.bound, stream.report if gives_results else None))
+                launch = stream.launch_at_once if token is None else stream.launch
+                self._add_route(key, found, (launch, found.bound, stream.report if gives_results else None))
             with staged(stream, lent) if lent else contextlib.nullcontext():
                 values = [value for one, argument in zip(self._parameters, prepared) for value in one.values(argument)]
                 if self._mode in ("validate", "validate_reverse"):
                     values += mark_handles(found, [view for _, view in call.arrays], args[-1])
-                result = stream.submit(Launch(found.bound, tuple(values), args))
+                result = stream.submit(Launch(found.bound, tuple(values), args, token))
             if gives_results:
                 stream.report()
         return result

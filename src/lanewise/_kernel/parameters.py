@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import types
@@ -25,7 +26,10 @@ from .._frontend.values import Expr, leaves, scalar_type
 from .._ir.dtypes import DType, f16, f32, i32, i64, u32
 from .._ir.nodes import Array, Buffer, Op, Program
 from .._runtime.arrays import ArrayView, export_at, exports, form_of, short_axes, view_of_numpy
+from .._runtime.commands import BoundArtifact
 from .._runtime.foreign import view_of_foreign
+from .._runtime.sequences import Token
+from .placeholders import Hole, Placeholder
 from .protocols import OwnArray, TemplateIdentity
 
 #: Usual template values, such as a multigrid level, of which Python keeps one object each.
@@ -59,6 +63,13 @@ class Call:
                 found.append((number, export.buffer))
                 self.objects.append(export.memory())
         return tuple(found)
+
+    def token(self, bound: BoundArtifact) -> Token:
+        """What the queue knows the launch by. None if it may not wait, as when others can reach one of its arrays."""
+        serials = [view.serial for _, view in self.arrays]
+        if not bound.may_wait or None in serials:
+            return None
+        return (bound.serial, *serials) if serials else bound.serial
 
     def mark_overlaps(self, program: Program) -> None:
         buffers = [param for param in program.params if isinstance(param, Buffer)]
@@ -127,6 +138,8 @@ class ValueParameter(Parameter):
             dtype.is_float and isinstance(value, (float, np.floating))
         ):
             return float(value) if dtype.is_float else dtype.convert(int(value))
+        if isinstance(value, Placeholder):
+            return Hole(value.position, functools.partial(self.scalar, dtype))
         raise self.refusal(f"a number for {dtype}" if dtype.is_float else f"an integer for {dtype}", value)
 
 

@@ -15,6 +15,7 @@ from .._ir.nodes import SCRATCH
 from .._passes.stages import CompileWarning
 from .._runtime.commands import BoundArtifact, ReadScalars
 from .._runtime.context import Context
+from .._runtime.fusions import fusable
 from .parameters import Call
 from .tracing import Trace
 
@@ -30,8 +31,10 @@ class Specialisation:
         artifact = executable.artifact
         warn_of(artifact.warnings)
         result = None if traced.result is None else _result_reader(context.memory(SCRATCH), traced.result)
-        memories, run = context.bind(executable, self.trees)
-        self.bound = BoundArtifact(artifact, memories, run, kernel, result, is_checked=context.options.debug)
+        memories, launcher = context.bind(executable, self.trees)
+        may_wait = context.replays and traced.program.mode not in ("validate", "validate_reverse")
+        kept = fusable(traced.program) if may_wait else None
+        self.bound = BoundArtifact(artifact, memories, launcher, kernel, result, context.options.debug, may_wait, kept)
         #: For each of a call's arrays.
         self.writes = [slot.is_written for slot in artifact.parameters if slot.dtype is None]
         own = weakref.ref(self)
@@ -46,6 +49,7 @@ class Specialisation:
             allocation.users.add(self)
 
     def release(self, reason: str) -> None:
+        self.bound.is_released = True
         if (kernel := self._kernel()) is not None:
             kernel._forget(self)
 

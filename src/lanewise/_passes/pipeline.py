@@ -10,6 +10,7 @@ from .._hardware.profiles import Profile
 from .._ir.nodes import Program, Task
 from .autodiff import differentiate
 from .cpu import schedule as cpu
+from .fusion.schedule import fuse
 from .gpu import schedule as gpu
 from .gpu.cuda import CudaModel
 from .gpu.model import GpuModel
@@ -77,6 +78,11 @@ def _reductions(program: Program, compilation: Compilation) -> Program:
     return replace(program, tasks=tasks)
 
 
+def _random_streams(program: Program, compilation: Compilation) -> Program:
+    """Before tasks move and merge, so that fusion changes no random number."""
+    return replace(program, tasks=[replace(task, random_stream=number) for number, task in enumerate(program.tasks)])
+
+
 def _support(task: Task, compilation: Compilation) -> Task:
     refuse_unsupported(task, compilation.capabilities)
     refuse_divergent_barriers(task, compilation.capabilities.subgroup_size)
@@ -99,6 +105,8 @@ COMMON = [
     Stage("split", _split),
     each_task("ordering", _ordering, "symbolic"),
     Stage("reductions", _reductions),
+    Stage("random_streams", _random_streams),
+    Stage("fuse", fuse),
     Stage("topology", add_upkeep),
     Stage("lower", lower, "lowered"),
     each_task("support", _support, "lowered"),

@@ -11,7 +11,7 @@ from .._frontend.protocols import TreeOwner
 from .._layout.storage import freeze
 from .._layout.tree import Leaf, Tree
 from .context import current
-from .stream import LOCK
+from .lock import LOCK
 
 
 class Allocation(TreeOwner):

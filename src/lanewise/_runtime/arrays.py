@@ -44,6 +44,8 @@ class ArrayView:
     stream: int | None = None
     #: Tells the array's library that a kernel writes to it.
     on_write: Callable[[], None] | None = None
+    #: That of its memory, if it is the whole of one of our own.
+    serial: int | None = None
     is_large: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -58,6 +60,10 @@ class ArrayView:
         parts = [view for view in (self, self.grad, self.dual) if view]
         rank = len(self.shape) - self.element_rank
         return [value for view in parts for value in (view.handle, *view.shape[:rank], *(view.strides or ()))]
+
+    @property
+    def serials(self) -> tuple[int | None, ...]:
+        return tuple([view.serial for view in (self, self.grad, self.dual) if view])
 
     def overlaps(self, other: ArrayView) -> bool:
         if self.span and other.span:

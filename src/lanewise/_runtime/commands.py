@@ -13,19 +13,35 @@ from typing import Any, Protocol
 import numpy as np
 
 from .._compiler.artifact import Artifact
-from .._devices.interface import Launcher, Memory
+from .._devices.interface import Device, Launcher, Memory, Values, serials
 from .._devices.transfers import Mover, Slice
 from .._ir.dtypes import Number
-from .._ir.nodes import OUTPUT, STATUS
+from .._ir.nodes import OUTPUT, STATUS, Program
 from .messages import Reports
+from .sequences import Token
+
+#: A launch that waits: its kernel, its values, the arguments that keep its arrays alive, and its token.
+Queued = tuple["BoundArtifact", Values, Sequence[Any], Token]
+
+
+class Queue(Protocol):
+    def append(self, bound: BoundArtifact, values: Values, arguments: Sequence[Any], token: Token) -> None: ...
+
+    def run_alone(self, bound: BoundArtifact, values: Values) -> None: ...
+
+    def drain(self) -> None: ...
 
 
 class Resources(Protocol):
     """What a command may use of its stream."""
 
+    device: Device
     mover: Mover
     reports: Reports
     random: RandomSeeds
+
+    @property
+    def queue(self) -> Queue: ...
 
 
 class RandomSeeds:
@@ -43,6 +59,8 @@ class RandomSeeds:
 
 class Command:
     __slots__ = ()
+    #: Only a launch that may wait in the queue has one.
+    token: Token = None
 
     def prepare(self, stream: Resources) -> None:
         pass
@@ -59,52 +77,70 @@ class Command:
         return self.finish(stream)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class BoundArtifact:
     """An artifact, with the memory of each of its buffer slots."""
 
     artifact: Artifact
     memories: Sequence[Memory]
-    run: Launcher
+    launcher: Launcher
     #: The kernel that it is a specialisation of, for a tape.
     kernel: Callable[[], Any]
     #: Reads the kernel's result.
     result: ReadScalars | None
     #: Whether errors are raised as soon as it has run.
     is_checked: bool
+    #: Whether its launches may wait in the queue, as far as the options and the kernel go.
+    may_wait: bool
+    #: What it was compiled from, if it may be fused with others.
+    trace: Program | None
+    run: Callable[[Values], None] = field(init=False)
+    #: A number that is its alone, and those of its memories.
+    serial: int = field(init=False)
+    serials: frozenset[int] = field(init=False)
     prints: bool = field(init=False)
     may_fail: bool = field(init=False)
-    #: Whether a launch needs nothing before or after `run`.
-    is_plain: bool = field(init=False)
+    #: Whether a launch needs nothing around `run` but its result.
+    is_bare: bool = field(init=False)
+    #: How many more launches with this token are too brief to go through the queue.
+    unwatched: int = 0
+    unwatched_token: Token = None
+    #: Whether its specialisation has been dropped.
+    is_released: bool = False
 
     def __post_init__(self) -> None:
+        self.run, self.serial = self.launcher.run, next(serials)
+        self.serials = frozenset([memory.serial for memory in self.memories])
         self.prints, self.may_fail = self.artifact.writes(OUTPUT), self.artifact.writes(STATUS)
-        self.is_plain = not (self.prints or self.artifact.is_seeded or self.result or self.is_checked)
+        self.may_wait &= self.launcher.may_wait and not (self.prints or self.is_checked)
+        self.is_bare = not (self.prints or self.artifact.is_seeded or self.is_checked)
 
 
 class Launch(Command):
-    __slots__ = ("arguments", "bound", "values")
+    __slots__ = ("arguments", "bound", "token", "values")
 
-    def __init__(self, bound: BoundArtifact, values: tuple[Any, ...], arguments: Sequence[Any]) -> None:
+    def __init__(self, bound: BoundArtifact, values: Values, arguments: Sequence[Any], token: Token = None) -> None:
         """`values` has one for each of the artifact's parameters but the seed. `arguments` are the call's own."""
-        self.bound, self.values, self.arguments = bound, values, arguments
+        self.bound, self.values, self.arguments, self.token = bound, values, arguments, token
 
     def prepare(self, stream: Resources) -> None:
-        # The flags come first, so that an interrupt cannot leave a message unread.
+        # The flag comes first, so that an interrupt cannot leave a message unread.
         bound = self.bound
         if bound.prints:
             stream.reports.expect_output(bound.artifact.most_printed)
-        if bound.may_fail:
-            stream.reports.may_have_failed = True
         if bound.artifact.is_seeded:
             self.values += (stream.random.next(),)
 
     def execute(self, stream: Resources) -> None:
-        self.bound.run(self.values)
+        if self.token is None:
+            stream.queue.run_alone(self.bound, self.values)
+        else:
+            stream.queue.append(self.bound, self.values, self.arguments, self.token)
 
     def finish(self, stream: Resources) -> Any:
         bound = self.bound
         if bound.result:
+            stream.queue.drain()
             return bound.result.run(stream)
         if bound.is_checked:
             stream.reports.report()
@@ -191,9 +227,12 @@ class ReadScalars(Command):
 
     def run(self, stream: Resources) -> Any:
         reports, memory = stream.reports, self.memory
-        if reports.may_have_failed or reports.may_have_printed:
-            reports.report()
         if memory.host is not None:
+            if reports.may_have_failed or reports.may_have_printed:
+                reports.report()
             return self.convert(self.layout.unpack_from(memory.host, self.offset))  # type: ignore[arg-type]
-        memory.read(self.offset, data := np.empty(self.layout.size, np.uint8))
-        return self.convert(self.layout.unpack(data))  # type: ignore[arg-type]
+        data, is_clear = stream.device.peek(memory, self.offset, self.layout.size, reports.status_in_doubt)
+        if is_clear:
+            reports.may_have_failed = False
+        reports.report()
+        return self.convert(self.layout.unpack(data))

@@ -48,6 +48,7 @@ class Config:
     #: None keeps accesses in range, True raises where they are not, and False trusts the program.
     check_out_of_bound: bool | None = None
     fast_math: bool = True
+    replay: bool = True
     random_seed: int = 0
     make_thread_local: bool = True
     subgroup_reduction: bool = True

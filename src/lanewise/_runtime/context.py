@@ -20,7 +20,9 @@ from .._frontend.tracer import PythonScope
 from .._ir.nodes import Buffer
 from .._layout.tree import Tree, nodes_of
 from .config import CPU, GPU, Arch, Config, backend_name, cfg, is_enabled, named_arch, parse, served_by
-from .stream import LOCK, Stream
+from .lock import LOCK
+from .starter import stop_starters
+from .stream import Stream
 from .timings import Timings
 
 
@@ -34,7 +36,9 @@ class Context:
         self.device, self.options = device, config.options
         self.pool_budget = int(config.device_memory_GB * 2**30) or device.pool_budget
         self.timings, self.prints_ir = Timings(), config.print_ir
-        self.stream = Stream(device, config.random_seed, self.timings if config.kernel_profiler else None)
+        #: The profiler times each launch by itself.
+        self.replays = config.replay and not config.kernel_profiler
+        self.stream = Stream(device, config.random_seed, self.timings if config.kernel_profiler else None, self.bind)
         #: Whoever owns a memory keeps it alive.
         self.memories: weakref.WeakValueDictionary[Buffer, Memory] = weakref.WeakValueDictionary()
         self.dependents: weakref.WeakSet[Dependent] = weakref.WeakSet()
@@ -152,12 +156,15 @@ def _open(choices: list[Arch], config: Config) -> tuple[Arch, Device]:
 
 @atexit.register
 def _report_at_exit() -> None:
-    # A daemon thread may be in the middle of a launch, and is not waited for.
-    reports = _context and _context.stream.reports
-    if _context and reports and (reports.may_have_printed or reports.may_have_failed) and LOCK.acquire(timeout=1):
+    stop_starters()
+    stream = _context and _context.stream
+    if not stream or not (stream.queue.is_busy or stream.reports.may_have_printed or stream.reports.may_have_failed):
+        return
+    # A batch that the starter has begun ends in this time. A daemon thread may be in a longer launch, and is left.
+    if LOCK.acquire(timeout=3):
         try:
-            if not _context.device.is_lost:
-                reports.report()
+            if not stream.device.is_lost:
+                stream.report()
         except TaichiRuntimeError as error:
             traceback.print_exception(error.with_traceback(None))
             sys.stderr = _FailingAtExit(sys.stderr)

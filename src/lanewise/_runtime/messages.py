@@ -114,6 +114,16 @@ class Reports:
             self._output = memories[OUTPUT]
             self._device.drain_output = functools.partial(drain_output, self._output, self._messages)
 
+    @property
+    def status_in_doubt(self) -> Memory | None:
+        """What `report` would have to read."""
+        return self._status if self.may_have_failed else None
+
+    def close(self) -> None:
+        self.may_have_printed = self.may_have_failed = False
+        for name in ("_status", "_output"):
+            vars(self).pop(name, None)
+
     def expect_output(self, words: float) -> None:
         """A GPU's output can be emptied only between launches. That waits for the device, so it is put off."""
         if self._most_printed and self._most_printed + words > OUTPUT_ROOM:

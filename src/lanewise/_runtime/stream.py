@@ -3,58 +3,107 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn, Protocol
 
-from .._devices.interface import Device
+from .._devices.interface import Device, Memory, Values
 from .._devices.transfers import Mover
 from .commands import BoundArtifact, Command, Launch, RandomSeeds
+from .fusions import Binder, Fusions
+from .lock import LOCK
 from .messages import Reports
+from .queue import LaunchQueue
 from .recording import recording
+from .replays import Replays
+from .sequences import Token
 from .timings import Timings
 
-#: Held around every compilation, launch and transfer.
-LOCK = threading.RLock()
+
+class Capturer(Protocol):
+    """Takes over all calls of kernels and all commands while a function is captured. It holds the lock meanwhile."""
+
+    def launch(self, kernel: Any, arguments: Sequence[Any]) -> None: ...
+
+    def submit(self, command: Command) -> Any: ...
+
+    def refuse(self, what: str) -> NoReturn: ...
 
 
 class Stream:
     """Each command takes effect in the order in which it was submitted."""
 
-    def __init__(self, device: Device, seed: int, profiler: Timings | None) -> None:
+    def __init__(self, device: Device, seed: int, profiler: Timings | None, bind: Binder) -> None:
         self.device, self._profiler = device, profiler
         self.mover, self.reports, self.random = Mover(device), Reports(device), RandomSeeds(seed)
+        self.queue = LaunchQueue(device, self.reports, Replays(device, self.reports, Fusions(device, bind)))
+        self.capturer: Capturer | None = None
 
     def submit(self, command: Command) -> Any:
         with LOCK:
+            if self.capturer:
+                return self.capturer.submit(command)
             if recording.recorder:
                 recording.recorder.read(command)
+            if self.queue.is_busy and command.token is None:
+                self.queue.drain()
             if self._profiler is None:
                 return command.run(self)
             command.prepare(self)
             self._profiler.add(command, self.device.timed(functools.partial(command.execute, self)))
             return command.finish(self)
 
-    def launch(self, bound: BoundArtifact, values: tuple[Any, ...], arguments: Sequence[Any]) -> Any:
+    def launch(self, bound: BoundArtifact, values: Values, arguments: Sequence[Any], token: Token) -> Any:
         """Submits a `Launch`. If nothing records it, the object is not made, which saves a quarter of the time."""
-        if not bound.is_plain or recording.recorder or self._profiler:
+        if not bound.is_bare or recording.recorder or self.capturer:
+            return self.submit(Launch(bound, values, arguments, token))
+        with LOCK:
+            queue = self.queue
+            if bound.unwatched and not queue.is_busy and bound.unwatched_token == token:
+                bound.unwatched -= 1
+                if bound.may_fail:
+                    self.reports.may_have_failed = True
+                bound.run(values)
+            else:
+                queue.append(bound, values, arguments, token)
+            if not bound.result:
+                return None
+            if queue.is_busy:
+                queue.drain()
+            return bound.result.run(self)
+
+    def launch_at_once(self, bound: BoundArtifact, values: Values, arguments: Sequence[Any], _: Token) -> Any:
+        """As `launch`, for one that may not wait."""
+        if not bound.is_bare or recording.recorder or self.capturer or self._profiler:
             return self.submit(Launch(bound, values, arguments))
         with LOCK:
-            if bound.may_fail:
-                self.reports.may_have_failed = True
-            return bound.run(values)
+            if self.queue.is_busy:
+                self.queue.drain()
+            self.queue.run_alone(bound, values)
+            return bound.result and bound.result.run(self)
+
+    def lend(self, memory: Memory, holder: object) -> None:
+        """Another library gets a view of the memory, which lasts as long as `holder`."""
+        with LOCK:
+            if self.capturer:
+                self.capturer.refuse("make a view of a field or an ndarray")
+            self.report()
+            self.queue.lend(memory, holder)
 
     def report(self) -> None:
         """Print and raise what kernels have left."""
-        if self.reports.may_have_failed or self.reports.may_have_printed:
+        if self.queue.is_busy or self.reports.may_have_failed or self.reports.may_have_printed:
             with LOCK:
+                self.queue.drain()
                 self.reports.report()
 
     def synchronize(self) -> None:
         with LOCK:
+            self.queue.drain()
             self.device.synchronize()
             self.reports.report()
 
     def close(self) -> None:
         """Lets go of the memory that it keeps for itself."""
-        self.mover, self.reports = Mover(self.device), Reports(self.device)
+        self.queue.close()
+        self.mover = Mover(self.device)
+        self.reports.close()

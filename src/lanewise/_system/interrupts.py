@@ -8,18 +8,27 @@ from collections.abc import Callable
 from typing import Any
 
 
+class _Holder:
+    """The handler for the time being."""
+
+    def __init__(self) -> None:
+        self.received: list[tuple[Any, ...]] = []
+
+    def __call__(self, *arguments: Any) -> None:
+        self.received.append(arguments)
+
+
 def uninterrupted(function: Callable[..., None]) -> Callable[..., None]:
     def call(*args: Any) -> None:
         handler = _signal.getsignal(_signal.SIGINT)
-        if not callable(handler) or threading.get_ident() != threading.main_thread().ident:
-            return function(*args)  # no handler can run in it
-        pending: list[tuple[Any, ...]] = []
-        _signal.signal(_signal.SIGINT, lambda *received: pending.append(received))
+        if type(handler) is _Holder or not callable(handler) or threading.get_ident() != threading.main_thread().ident:
+            return function(*args)  # no handler can raise in it
+        _signal.signal(_signal.SIGINT, holder := _Holder())
         try:
             function(*args)
         finally:
             _signal.signal(_signal.SIGINT, handler)
-            if pending:
-                handler(*pending.pop())
+            if holder.received:
+                handler(*holder.received.pop())
 
     return call

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from .._data.declarations import ndarray
-from .._data.exchange import array_of
 from .._data.fields import MatrixField, ScalarField, has_derivative
 from .._data.ndarrays import Ndarray
 from .._errors import TaichiRuntimeError
 from .._frontend.annotations import MatrixType
 from .._ir.dtypes import FROM_NUMPY, DType
 from .._runtime import context
+from .._runtime.dlpack import array_at
 from .._runtime.recording import paused, recording
 from ..simt._lanes import MOST_LANES
 
@@ -80,9 +80,10 @@ class Sequence:
         if not context.current().device.is_host:
             return np.empty(0)
         try:
-            return array_of(data._placement()[0], is_writable=False)
+            memory, offset, dtype, shape, strides = data._placement()[0]
         except BufferError:
             return np.empty(0)
+        return array_at(memory.handle + offset, dtype, shape, strides, False, memory)
 
     def require_no_derivative(self) -> None:
         for kind in ("grad", "dual"):

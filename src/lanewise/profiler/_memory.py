@@ -11,7 +11,7 @@ from .._layout.tree import Node, Pool
 from .._runtime.allocation import Allocation
 from .._runtime.commands import ReadScalars
 from .._runtime.context import Context, current
-from .._runtime.stream import LOCK
+from .._runtime.lock import LOCK
 from ._table import print_table
 
 

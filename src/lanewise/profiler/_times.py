@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from .._errors import TaichiRuntimeError
 from .._runtime.config import cfg
 from .._runtime.context import current
-from .._runtime.stream import LOCK
+from .._runtime.lock import LOCK
 from .._runtime.timings import Tally, Timings
 from ._table import print_table
 

@@ -1,7 +1,7 @@
 """A program as one LLVM module. Its `launch` function runs the tasks in turn.
 
-`launch` takes 8 bytes for each of: the program's buffers, its parameters, the number of threads, and the arena
-of each target of private copies.
+`launch` takes 8 bytes for each of: the program's buffers, its parameters, the number of threads, the arena
+of each target of private copies, and the scale of each task's number of threads.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from ..._ir.analysis import resources, walk
 from ..._ir.dtypes import f64
 from ..._ir.nodes import Buffer, Op, Program, Task
 from ..._ir.target import Options
-from ..._passes.cpu.schedule import GRAIN, MOST_WAITING, CpuTask
+from ..._passes.cpu.schedule import GRAIN, MOST_WAITING, SCALE_UNIT, CpuTask
 from ..._passes.cpu.tiles import Tiling
 from . import private_copies
 from .body import Body
@@ -30,12 +30,12 @@ def print_module(program: Program, options: Options, machine: Processor) -> str:
     w = Writer()
     _load_arguments(w, module, list(module.names))
     stop_flag = w("call ptr @lanewise_stop_flag()") if may_be_endless(program) else None
-    for task in program.tasks:
-        assert isinstance(task, CpuTask)
+    tasks = [task for task in program.tasks if isinstance(task, CpuTask)]
+    for scale_position, task in enumerate(tasks, 1 + max((len(task.private_copies) for task in tasks), default=0)):
         with ExitStack() as scope:
             if stop_flag and not task.is_library:  # the sparse trees are put in order even after Ctrl-C
                 scope.enter_context(w.when(w(f"icmp eq i32 {w(f'load volatile i32, ptr {stop_flag}')}, 0")))
-            _launch_task(w, module, task)
+            _launch_task(w, module, task, scale_position)
     launch = w.function("void @launch(ptr %args) nounwind")
     return "\n".join([DECLARATIONS, *(text for _, text in module.definitions.values()), launch])
 
@@ -58,7 +58,7 @@ def _arithmetic_mode(w: Writer, module: Module) -> AbstractContextManager[None]:
     return flushed(w, module.machine.architecture) if module.options.fast_math else nullcontext()
 
 
-def _launch_task(w: Writer, module: Module, task: CpuTask) -> None:
+def _launch_task(w: Writer, module: Module, task: CpuTask, scale_position: int) -> None:
     loop, tiling, width = task.loop, task.tiling, task.lanes
     worker = module.define("task", task, lambda name: _worker_function(module, name, task))
     if loop is None or tiling is None:
@@ -72,7 +72,11 @@ def _launch_task(w: Writer, module: Module, task: CpuTask) -> None:
         bounded = w(f"call i64 @llvm.smin(i64 {units}, i64 {1 << 32})")
         work = w(f"mul i64 {bounded}, {task.work}")
         workers = w(f"add i64 {w(f'udiv i64 {work}, {GRAIN}')}, 1")
-        for limit in (units, _load_extra(w, module, 0, "i64"), *([loop.loop.threads] if loop.loop.threads else [])):
+        threads = _load_extra(w, module, 0, "i64")
+        workers = w(f"call i64 @llvm.smin(i64 {workers}, i64 {threads})")
+        scaled = w(f"mul i64 {workers}, {_load_extra(w, module, scale_position, 'i64')}")
+        workers = w(f"udiv i64 {w(f'add i64 {scaled}, {SCALE_UNIT - 1}')}, {SCALE_UNIT}")
+        for limit in (units, threads, *([loop.loop.threads] if loop.loop.threads else [])):
             workers = w(f"call i64 @llvm.smin(i64 {workers}, i64 {limit})")
         if task.has_own_threads:
             workers = w(f"select i1 {w(f'icmp ule i64 {units}, {MOST_WAITING}')}, i64 {units}, i64 {workers}")

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..._analysis.endless import may_be_endless
+from ..._analysis.endless import ends_with_its_arrays, may_be_endless
 from ..._analysis.extents import extents_in_python
 from ..._codegen.llvm.module import print_module
+from ..._ir.analysis import walk_calls
 from ..._ir.dtypes import f32, f64
 from ..._ir.nodes import Program
 from ..._ir.operations import TRANSCENDENTAL
@@ -33,6 +34,7 @@ class CpuEntry(NamedTuple):
     work: int = 0
     most_threads: int | None = 1
     has_own_threads: bool = False
+    has_atomics: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class CpuCode:
     #: The most targets of private copies that one task has.
     arenas: int
     may_be_endless: bool
+    #: Whether a launch that has ended once will end again, so that Ctrl-C need not be able to stop it.
+    ends_again: bool
 
 
 class CpuTarget(Target[CpuCode]):
@@ -73,7 +77,8 @@ class CpuTarget(Target[CpuCode]):
             entries=tuple(_entry(task, program) for task in tasks),
             stack_use=stack,
             arenas=max((len(task.private_copies) for task in tasks), default=0),
-            may_be_endless=may_be_endless(program),
+            may_be_endless=(is_open := may_be_endless(program)),
+            ends_again=not is_open or ends_with_its_arrays(program),
         )
 
 
@@ -82,4 +87,5 @@ def _entry(task: CpuTask, program: Program) -> CpuEntry:
         return CpuEntry(task.lanes)
     extents = extents_in_python(task.tiling.loop, parameter_names(program))
     units = " * ".join(f"-(-{extent} // {axis.tile})" for extent, axis in zip(extents, task.tiling.outer))
-    return CpuEntry(task.lanes, units, task.work, task.tiling.loop.loop.threads, task.has_own_threads)
+    has_atomics = any(op.kind == "atomic" for op in walk_calls(task.body))
+    return CpuEntry(task.lanes, units, task.work, task.tiling.loop.loop.threads, task.has_own_threads, has_atomics)

@@ -62,6 +62,7 @@ class CudaTarget(Target[CudaCode]):
             is_gpu=True,
             shared_memory=shared_memory - REDUCTION_BYTES,
             reads_ahead=64,
+            fuses_nested_loops=True,
         )
         self.identity = f"NVRTC {self._version} {self.flags(self._needs_ptx)} {shared_memory}"
 
@@ -83,11 +84,14 @@ class CudaTarget(Target[CudaCode]):
     def assembly(self, program: Program) -> str:
         return run_nvrtc(self.source(program), self.flags(as_ptx=True), as_ptx=True)[:-1].decode()
 
+    def image(self, source: str, cache: Cache) -> bytes:
+        """What the driver loads."""
+        as_ptx = self._needs_ptx
+        return cache(f"{self.identity}\n{source}", lambda: run_nvrtc(source, self.flags(as_ptx), as_ptx))
+
     def code(self, program: Program, cache: Cache) -> CudaCode:
         source, printed = print_program(program, self.options)
-        image = cache(
-            f"{self.identity}\n{source}", lambda: run_nvrtc(source, self.flags(self._needs_ptx), self._needs_ptx)
-        )
+        image = self.image(source, cache)
         slots = [*program.params, *device_buffers(program)]
         entries = [
             CudaEntry(

@@ -15,8 +15,8 @@ import numpy as np
 
 from ..._errors import TaichiRuntimeError, TaichiRuntimeTypeError
 from ..._runtime.context import current
+from ..._runtime.lock import LOCK
 from ..._runtime.recording import paused
-from ..._runtime.stream import LOCK
 from .. import coo, trees
 from ..snodes import SNode
 from .parts import FORMAT, HEADER, PYTHON_TYPES, VERSION, Part, parts_and_values

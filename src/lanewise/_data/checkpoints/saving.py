@@ -14,8 +14,8 @@ import numpy as np
 
 from ..._errors import TaichiRuntimeTypeError
 from ..._runtime.context import current
+from ..._runtime.lock import LOCK
 from ..._runtime.recording import paused
-from ..._runtime.stream import LOCK
 from ..._system.files import remove_abandoned, replacing
 from .. import coo, trees
 from .parts import CELLS, FORMAT, HEADER, VERSION, Part, kind_of, parts_and_values

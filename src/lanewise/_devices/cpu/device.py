@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
+from typing import Any
 
 from ..._compiler.artifact import Artifact
 from ..._compiler.cpu.llvm import Machine
@@ -11,9 +13,10 @@ from ..._compiler.cpu.target import CpuCode, CpuTarget
 from ..._errors import TaichiRuntimeError
 from ..._ir.nodes import OUTPUT
 from ..._passes.cpu.schedule import MOST_WAITING
-from ..interface import Device, DeviceRequest, Executable, Memory
+from ..interface import Batch, Device, DeviceRequest, Executable, Memory
 from . import address_space
 from .arenas import Arena
+from .batch import CpuBatch
 from .executable import CpuExecutable
 from .memory import HostMemory
 from .workers import MOST_WORKERS, Pool
@@ -68,6 +71,9 @@ class CpuDevice(Device):
         executable = CpuExecutable(artifact, pool, self.threads, self._arenas[: artifact.code.arenas])
         address_space.handle_faults_first()
         return executable
+
+    def batch(self, launchers: Sequence[Any]) -> Batch:
+        return CpuBatch(launchers)
 
     def synchronize(self) -> None:
         """A launch has ended when it returns."""

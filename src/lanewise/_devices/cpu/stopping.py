@@ -23,7 +23,7 @@ GRACE = 2.0
 
 class Watcher:
     def __init__(self, flag_address: int) -> None:
-        self._flag = ctypes.c_int32.from_address(flag_address)
+        self.flag = ctypes.c_int32.from_address(flag_address)
         #: Held to set the flag, so that it is never left set for a later launch.
         self._lock = threading.Lock()
         #: A token for the launch that is running.
@@ -62,14 +62,14 @@ class Watcher:
                 if launch is not None and presses:
                     deadline = min(deadline, time.monotonic() + GRACE)
                 if launch is not None and time.monotonic() >= deadline:
-                    self._flag.value, launch = 1, None
+                    self.flag.value, launch = 1, None
 
     def stoppable(self, run: Callable[..., None], name: str) -> Callable[..., None]:
         note = f"The kernel {name} was stopped part of the way through. What it writes is incomplete."
 
         def launch(*values: object) -> None:
             # An interrupt may have cut the last launch's cleaning up short.
-            self._launch, self._flag.value = None, 0
+            self._launch, self.flag.value = None, 0
             if threading.get_ident() != threading.main_thread().ident:
                 return run(*values)  # Ctrl-C goes to the main thread
             if self._process != os.getpid():
@@ -79,10 +79,10 @@ class Watcher:
                 self._launch = object()
                 earlier = _signal.set_wakeup_fd(own)
                 run(*values)
-                if self._flag.value:
+                if self.flag.value:
                     raise KeyboardInterrupt
             except BaseException as error:
-                if self._flag.value:
+                if self.flag.value:
                     error.add_note(note)
                 with self._lock:  # a later launch must not take this Ctrl-C for its own
                     self._received += self._receive()

@@ -128,6 +128,26 @@ done:
   ret void
 }
 
+; Calls the launch function of each record: the function, the record's size, and the arguments. A null ends the table.
+define void @lanewise_run_all(ptr %table) {
+start:
+  br label %look
+look:
+  %record = phi ptr [%table, %start], [%record.next, %launch]
+  %function = load ptr, ptr %record, align 1
+  %ended = icmp eq ptr %function, null
+  br i1 %ended, label %done, label %launch
+launch:
+  %size.at = getelementptr i64, ptr %record, i64 1
+  %args = getelementptr i64, ptr %record, i64 2
+  %size = load i64, ptr %size.at, align 1
+  call void %function(ptr %args)
+  %record.next = getelementptr i8, ptr %record, i64 %size
+  br label %look
+done:
+  ret void
+}
+
 ; The next units for this worker, as begin and end. They are equal when none is left.
 define {i64, i64} @lanewise_next(i64 %me) {
 start:

@@ -50,12 +50,14 @@ class Pool:
         }
         imports = {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in functions.items()}
         for_kernels = [f"lanewise_{name}" for name in ("run", "next", "pause", "drain", "stop_flag", "make_room")]
-        exports = for_kernels + [f"lanewise_{name}" for name in "enrol work set_drain unmap hand_over stand_in".split()]
+        for_host = "enrol", "work", "set_drain", "unmap", "hand_over", "stand_in", "run_all"
+        exports = for_kernels + [f"lanewise_{name}" for name in for_host]
         self._library = LinkedCode(machine.object_code(pool_source(machine), cache, optimise=False), imports, exports)
         self._library.keep_for_ever()
         self.symbols = {name: self._library.address(name) for name in for_kernels}
         self.watcher = Watcher(ctypes.CFUNCTYPE(ctypes.c_void_p)(self.symbols["lanewise_stop_flag"])())
         self.unmap = self._function("unmap", ctypes.c_void_p, ctypes.c_int64)
+        self.run_all = self._library.address("lanewise_run_all")
         self._size = 1
         #: The record of the helper thread that launches for a caller with a small stack, as in `workers.ll`.
         self._stand_in: ctypes.Array[ctypes.c_void_p] | None = None

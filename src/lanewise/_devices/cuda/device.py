@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,11 +13,16 @@ from ..._compiler.cuda.installation import check_driver
 from ..._compiler.cuda.nvrtc import nvrtc_version
 from ..._compiler.cuda.target import CudaCode, CudaTarget
 from ..._errors import TaichiRuntimeError, UnavailableError
-from ..interface import CUDA, Device, DeviceRequest, Executable, Memory
+from ..interface import CUDA, Batch, Device, DeviceRequest, Executable, Memory, one_by_one
 from .driver import checked, raised_faults
 from .executable import CudaExecutable
+from .graphs import FEWEST_TASKS, GraphBatch
+from .mailbox import MOST_BYTES, Mailbox
 from .memory import CudaMemory
 from .queue import Queue
+
+#: The mailbox's kernel has to be compiled, which a program that reads only a few values would not get back.
+PEEKS_BEFORE_MAILBOX = 128
 
 
 def _find_gpu(index: int) -> Any:
@@ -34,6 +39,7 @@ def _find_gpu(index: int) -> Any:
 
 class CudaDevice(Device):
     target: CudaTarget
+    _mailbox: Mailbox | None = None
 
     def __init__(self, request: DeviceRequest) -> None:
         super().__init__(request)
@@ -55,6 +61,7 @@ class CudaDevice(Device):
         except TaichiRuntimeError as error:
             raise UnavailableError(f"{self.name} cannot be used ({error})") from None
         raised_faults.clear()
+        self._peeks = 0
         # A pool takes its whole size at once, and a program may have several trees. The sizes of pools are in the code,
         # so this is rounded, or each run would find other memory free and compile again.
         step = 1 << max(free.bit_length() - 7, 0)
@@ -69,6 +76,18 @@ class CudaDevice(Device):
 
     def load(self, artifact: Artifact[CudaCode]) -> Executable:
         return CudaExecutable(artifact, self._queue, self._multiprocessors, self.target.options.saturating_grid_dim)
+
+    def batch(self, launchers: Sequence[Any]) -> Batch:
+        if sum(task.refreshes is None for launcher in launchers for task in launcher.tasks) >= FEWEST_TASKS:
+            return GraphBatch(launchers, self._queue)
+        return one_by_one(launchers)
+
+    def peek(self, memory: Memory, offset: int, size: int, status: Memory | None) -> tuple[Any, bool]:
+        self._peeks += 1
+        if self._peeks < PEEKS_BEFORE_MAILBOX or size > MOST_BYTES:
+            return super().peek(memory, offset, size, status)
+        self._mailbox = self._mailbox or Mailbox(self._queue, self.target, self._cache)
+        return self._mailbox.read(memory.handle + offset, size, status)
 
     def synchronize(self) -> None:
         self._queue.enter()
@@ -111,4 +130,5 @@ class CudaDevice(Device):
 
     def close(self) -> None:
         super().close()
+        self._mailbox = None
         self._queue.fresh_lists.clear()

@@ -12,7 +12,7 @@ from ..._errors import TaichiRuntimeError
 
 SUCCESS = driver.CUresult.CUDA_SUCCESS
 
-_BAD_INDEX = "Launcher with ti.init(debug=True) to find an index that is out of range"
+_BAD_INDEX = "Run with ti.init(debug=True) to find an index that is out of range"
 #: After one of these, every call of the driver fails in the same way.
 _ADVICE_ON_FAULTS = {
     "ILLEGAL_ADDRESS": _BAD_INDEX,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,40 +79,7 @@ class CudaExecutable(Executable):
             self._tasks.append(_LoadedTask(entry, dispatch, function, wave, max(1, most)))
 
     def bind(self, memories: Sequence[Memory], lists: Mapping[TreePart, object]) -> Launcher:
-        # The driver takes an array of pointers to a task's arguments. All of them point into this one structure.
-        count = len(self.artifact.parameters)
-        types = [*(_c_type(slot.dtype) for slot in self.artifact.parameters), *[ctypes.c_uint64] * len(memories)]
-        structure: Any = type(
-            "Arguments", (ctypes.Structure,), {"_fields_": [(f"a{n}", t) for n, t in enumerate(types)]}
-        )
-        arguments = structure(*[0] * count, *(memory.handle for memory in memories))
-        addresses = [ctypes.addressof(arguments) + getattr(structure, f"a{n}").offset for n in range(len(types))]
-        scope: dict[str, Any] = {
-            "alive": [self, arguments, memories],
-            "fill": arguments.__init__,
-            "enter": driver.cuCtxSetCurrent,
-            "queue": self._queue,
-            "launch": driver.cuLaunchKernel,
-            "SUCCESS": SUCCESS,
-            "failure": failure,
-            "fresh": self._queue.fresh_lists,
-        }
-        names = "".join(f"a{position}, " for position in range(count))
-        lines = [
-            "enter(queue.context)",
-            "stream = queue.stream",
-            *([f"{names}= values", "fill(*values)"] if count else []),
-        ]
-        for refreshed, group in itertools.groupby(enumerate(self._tasks), lambda pair: pair[1].dispatch.refreshes):
-            launches = [line for number, task in group for line in _launch_lines(number, task, addresses, lists, scope)]
-            if refreshed is None:
-                lines += launches
-            else:
-                key = f"list{len(lines)}"
-                scope[key] = lists[refreshed]
-                lines += [f"if {key} not in fresh:", *(f"    {line}" for line in launches), f"    fresh.add({key})"]
-        run = generated_function("def run(values):\n" + "".join(f"    {line}\n" for line in lines), scope)
-        return uninterrupted(run) if len(self._tasks) > 1 else run
+        return CudaLauncher(self, self._tasks, self._queue, memories, lists)
 
     def launches(self, values: tuple[Any, ...]) -> list[TaskLaunch]:
         return [
@@ -135,27 +102,92 @@ def _function(module: Any, entry: CudaEntry) -> tuple[Any, int]:
     return function, checked(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, entry.block_size, shared))
 
 
-def _launch_lines(
-    number: int, task: _LoadedTask, slots: list[int], lists: Mapping[TreePart, object], scope: dict[str, Any]
-) -> list[str]:
-    entry, addresses = task.entry, [slots[position] for position in task.entry.arguments]
-    if entry.reports_size:
-        wanted = scope[f"wanted{number}"] = next(_words_for_reports())
-        wanted.value = 0
-        scope["alive"].append(address := ctypes.c_uint64(ctypes.addressof(wanted)))
-        addresses.append(ctypes.addressof(address))
-    scope["alive"].append(pointers := (ctypes.c_void_p * len(addresses))(*addresses))
-    scope[f"function{number}"], scope[f"pointers{number}"] = (
-        task.function,
-        ctypes.addressof(pointers) if addresses else 0,
-    )
-    scope[f"dirties{number}"] = [lists[node] for node in task.dispatch.dirties]
-    shape = f"{task.blocks(f'wanted{number}.value')}, 1, 1, {entry.block_size}, 1, 1, {entry.shared_bytes}"
-    return [
-        *([f"fresh.difference_update(dirties{number})"] if task.dispatch.dirties else []),
-        f"status, = launch(function{number}, {shape}, stream, pointers{number}, 0)",
-        "if status is not SUCCESS: raise failure(status)",
-    ]
+class BoundTask:
+    def __init__(self, loaded: _LoadedTask, artifact: Artifact, slots: list[int], lists: Mapping[TreePart, object]):
+        """`slots` has the address of each of the artifact's parameters and buffers."""
+        self.loaded, self._artifact, entry, dispatch = loaded, artifact, loaded.entry, loaded.dispatch
+        self.refreshes = dispatch.refreshes and lists[dispatch.refreshes]
+        self.dirties = [lists[node] for node in dispatch.dirties]
+        self.takes_values = any(position < len(artifact.parameters) for position in entry.arguments)
+        addresses = [slots[position] for position in entry.arguments]
+        self.wanted = next(_words_for_reports()) if entry.reports_size else None
+        if self.wanted is not None:
+            self.wanted.value, self._report = 0, ctypes.c_uint64(ctypes.addressof(self.wanted))
+            addresses.append(ctypes.addressof(self._report))
+        self._pointers = (ctypes.c_void_p * len(addresses))(*addresses)
+        #: The address of the array of pointers to its arguments, as the driver takes it.
+        self.pointers = ctypes.addressof(self._pointers) if addresses else 0
+
+    @functools.cached_property
+    def blocks(self) -> Callable[..., int]:
+        """The grid's size, from a launch's values."""
+        return evaluator(self.loaded.blocks("wanted.value"), self._artifact, wanted=self.wanted)
+
+    def launch_lines(self, number: int, scope: dict[str, Any]) -> list[str]:
+        entry = self.loaded.entry
+        scope |= {f"function{number}": self.loaded.function, f"wanted{number}": self.wanted}
+        scope[f"dirties{number}"] = self.dirties
+        shape = f"{self.loaded.blocks(f'wanted{number}.value')}, 1, 1, {entry.block_size}, 1, 1, {entry.shared_bytes}"
+        scope[f"pointers{number}"] = self.pointers
+        return [
+            *([f"fresh.difference_update(dirties{number})"] if self.dirties else []),
+            f"status, = launch(function{number}, {shape}, stream, pointers{number}, 0)",
+            "if status is not SUCCESS: raise failure(status)",
+        ]
+
+
+class CudaLauncher(Launcher):
+    def __init__(
+        self,
+        executable: CudaExecutable,
+        tasks: Sequence[_LoadedTask],
+        queue: Queue,
+        memories: Sequence[Memory],
+        lists: Mapping[TreePart, object],
+    ) -> None:
+        # The driver takes an array of pointers to a task's arguments. All of them point into this one structure.
+        artifact, count = executable.artifact, len(executable.artifact.parameters)
+        types = [*(_c_type(slot.dtype) for slot in artifact.parameters), *[ctypes.c_uint64] * len(memories)]
+        structure: Any = type(
+            "Arguments", (ctypes.Structure,), {"_fields_": [(f"a{n}", t) for n, t in enumerate(types)]}
+        )
+        arguments = structure(*[0] * count, *(memory.handle for memory in memories))
+        addresses = [ctypes.addressof(arguments) + getattr(structure, f"a{n}").offset for n in range(len(types))]
+        self.tasks = [BoundTask(task, artifact, addresses, lists) for task in tasks]
+        #: Stores a launch's values where the tasks' pointers lead.
+        self.fill = arguments.__init__
+        scope: dict[str, Any] = {
+            "alive": [executable, memories, self.tasks],
+            "fill": self.fill,
+            "enter": driver.cuCtxSetCurrent,
+            "queue": queue,
+            "launch": driver.cuLaunchKernel,
+            "SUCCESS": SUCCESS,
+            "failure": failure,
+            "fresh": queue.fresh_lists,
+        }
+        lines = ["enter(queue.context)", "stream = queue.stream"]
+        if count:
+            lines += [f"{''.join(f'a{position}, ' for position in range(count))}= values", "fill(*values)"]
+        for refreshed, group in itertools.groupby(enumerate(self.tasks), lambda pair: pair[1].refreshes):
+            launches = [line for number, task in group for line in task.launch_lines(number, scope)]
+            if refreshed is None:
+                lines += launches
+            else:
+                key = f"list{len(lines)}"
+                scope[key] = refreshed
+                lines += [f"if {key} not in fresh:", *(f"    {line}" for line in launches), f"    fresh.add({key})"]
+        run = generated_function("def run(values):\n" + "".join(f"    {line}\n" for line in lines), scope)
+        self.run = uninterrupted(run) if len(tasks) > 1 else run
+
+    def tasks_to_run(self, fresh: set[object]) -> Iterator[BoundTask]:
+        """Those that `run` would launch. It changes `fresh` in the same way."""
+        for refreshed, group in itertools.groupby(self.tasks, lambda task: task.refreshes):
+            if refreshed not in fresh:
+                for task in group:
+                    fresh.difference_update(task.dirties)
+                    yield task
+                fresh.update({refreshed} - {None})
 
 
 def _c_type(dtype: DType | None) -> Any:

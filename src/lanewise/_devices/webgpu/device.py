@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
 from ..._compiler.artifact import Artifact
 from ..._compiler.wgsl import WgslCode, WgslTarget
 from ..._errors import TaichiRuntimeError
 from ..._hardware.profiles import PROFILES
 from ..._logging import logger
-from ..interface import Device, DeviceRequest, Executable, Memory
+from ..interface import Batch, Device, DeviceRequest, Executable, Memory, Values
 from .adapters import choose_adapter
 from .executable import Queue, WgpuExecutable
 from .memory import WgpuMemory
@@ -15,6 +20,7 @@ from .memory import WgpuMemory
 
 class WgpuDevice(Device):
     target: WgslTarget
+    holds_work_back = True
 
     def __init__(self, arch: str, request: DeviceRequest) -> None:
         super().__init__(request)
@@ -42,6 +48,34 @@ class WgpuDevice(Device):
 
     def load(self, artifact: Artifact[WgslCode]) -> Executable:
         return WgpuExecutable(artifact, self._queue)
+
+    def batch(self, launchers: Sequence[Any]) -> Batch:
+        """wgpu cannot run a command buffer twice, so each batch is encoded afresh."""
+
+        def run(values: Sequence[Values]) -> None:
+            for launcher, own in zip(launchers, values):
+                launcher.encode(launcher.bindings(own), own)
+
+        return run
+
+    def keep_pace(self) -> None:
+        if self.gpu.is_far_ahead:
+            self.gpu.synchronize()
+
+    def held_work(self) -> object:
+        return self.gpu.open_batch
+
+    def start_held_work(self) -> None:
+        if self.gpu.open_batch and not self.is_lost:
+            self.gpu.submit()
+
+    def peek(self, memory: Memory, offset: int, size: int, status: Memory | None) -> tuple[Any, bool]:
+        if status is None:
+            return super().peek(memory, offset, size, status)
+        data, words = np.empty(size, np.uint8), np.empty(status.size, np.uint8)
+        ours, theirs = memory.handle, status.handle
+        self.gpu.fetch([(ours.slab.buffer, ours.offset + offset, data), (theirs.slab.buffer, theirs.offset, words)])
+        return data, not words.any()
 
     def synchronize(self) -> None:
         self.gpu.synchronize()

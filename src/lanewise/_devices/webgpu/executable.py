@@ -15,7 +15,7 @@ from ..._compiler.wgsl import WgslCode
 from ..._errors import TaichiCompilationError, TaichiRuntimeError, located
 from ..._hardware.profiles import Profile
 from ..._system.interrupts import uninterrupted
-from ..interface import Executable, Launcher, Memory, TaskLaunch
+from ..interface import Executable, Launcher, Memory, TaskLaunch, Values
 from .gpu import Gpu, Pipeline
 from .memory import Slab, Stretch, merge
 from .pacing import Cost
@@ -32,7 +32,7 @@ class Queue:
         self.gpu, self.profile, self.name = gpu, profile, name
         #: The lists of active cells that no task has dirtied since they were brought up to date.
         self.fresh_lists: set[object] = set()
-        self.launchers: weakref.WeakSet[_Binding] = weakref.WeakSet()
+        self.launchers: weakref.WeakSet[WgpuLauncher] = weakref.WeakSet()
 
     @uninterrupted
     def merge(self, slabs: Sequence[Slab]) -> None:
@@ -142,7 +142,7 @@ class WgpuExecutable(Executable):
         self.steps = [_Step(queue, artifact, number) for number in range(len(artifact.tasks))]
 
     def bind(self, memories: Sequence[Memory], lists: Mapping[TreePart, object]) -> Launcher:
-        return _Binding(self, memories, lists).run
+        return WgpuLauncher(self, memories, lists)
 
     def launches(self, values: tuple[Any, ...]) -> list[TaskLaunch]:
         return [
@@ -156,7 +156,7 @@ class _Bound(NamedTuple):
     watchers: list[weakref.ref]
 
 
-class _Binding:
+class WgpuLauncher(Launcher):
     def __init__(
         self, executable: WgpuExecutable, memories: Sequence[Memory], lists: Mapping[TreePart, object]
     ) -> None:
@@ -179,15 +179,20 @@ class _Binding:
         if not self._arrays:
             self._bind((), [None] * len(parameters))
 
-    def run(self, values: tuple[Any, ...]) -> None:
+    def run(self, values: Values) -> None:
         """Any wait comes first, where Ctrl-C leaves the kernel not run at all."""
         if self._queue.gpu.is_far_ahead:
             self._queue.gpu.synchronize()
-        key = tuple([id(values[position]) for position in self._arrays]) if self._arrays else ()
-        self._launch(self.bound.get(key) or self._bind(key, values), values)
+        self._launch(self.bindings(values), values)
 
-    @uninterrupted
-    def _launch(self, bound: _Bound, values: Sequence[Any]) -> None:
+    def prepare(self, values: Values) -> None:
+        self.bindings(values)
+
+    def bindings(self, values: Values) -> _Bound:
+        key = tuple([id(values[position]) for position in self._arrays]) if self._arrays else ()
+        return self.bound.get(key) or self._bind(key, values)
+
+    def encode(self, bound: _Bound, values: Sequence[Any]) -> None:
         fresh = self._queue.fresh_lists
         for (step, refreshes, dirties, cost), (pipeline, bind_group) in zip(self._steps, bound.tasks):
             if refreshes not in fresh:
@@ -195,6 +200,8 @@ class _Binding:
                 step.dispatch(pipeline, bind_group, values, cost)
                 if step.completes_list:
                     fresh.add(refreshes)
+
+    _launch = uninterrupted(encode)
 
     def _bind(self, key: tuple[int, ...], values: Sequence[Any]) -> _Bound:
         stretches, steps, bound = [*values, *self._stretches], self._executable.steps, self.bound

@@ -37,6 +37,14 @@ class Pipeline(NamedTuple):
     layout: Any
 
 
+class StagedCopy(NamedTuple):
+    buffer: Any
+    offset: int
+    #: In the staging buffer.
+    start: int
+    size: int
+
+
 class Gpu:
     """Ctrl-C is held back while commands are recorded, and ends a wait."""
 
@@ -152,39 +160,51 @@ class Gpu:
     def read(self, buffer: Any, offset: int, into: np.ndarray) -> None:
         step = _STAGING_SIZE - 8
         for start in range(0, len(into), step):
-            self._fetch(buffer, offset + start, into[start : start + step])
+            self.fetch([(buffer, offset + start, into[start : start + step])])
 
-    def _fetch(self, buffer: Any, offset: int, into: np.ndarray) -> None:
+    def fetch(self, reads: Sequence[tuple[Any, int, np.ndarray]]) -> None:
+        """Each is a buffer, an offset and the bytes to fill. They share one round trip, and must fit together."""
         self._await_mapping()  # of a read that Ctrl-C ended, which wgpu would take for the next one
-        lead = offset % 4
-        self._request(buffer, offset - lead, -(-(lead + len(into)) // 4) * 4)
+        copies, results, end = [], [], _HEADER
+        for buffer, offset, into in reads:
+            lead = offset % 4
+            copies.append(StagedCopy(buffer, offset - lead, end, size := -(-(lead + len(into)) // 4) * 4))
+            results.append((end + lead, into))
+            end += size
+        self._request(copies, end)
         self._await_mapping()
-        self._finish_read(lead, into)
+        self._finish_read(results)
 
     @uninterrupted
-    def _request(self, buffer: Any, offset: int, size: int) -> None:
+    def _request(self, copies: Sequence[StagedCopy], size: int) -> None:
         self._staging.unmap()
-        self._submit((buffer, offset, size))
-        self._staging.map(_HEADER + size)
+        self._submit(copies)
+        self._staging.map(size)
 
     @uninterrupted
-    def _finish_read(self, start: int, into: np.ndarray) -> None:
+    def _finish_read(self, results: Sequence[tuple[int, np.ndarray]]) -> None:
         try:
-            self._collect(start, into)
+            self._collect(results)
         finally:
             self._staging.unmap()
         self._note_idle()
 
-    def _collect(self, start: int, into: np.ndarray) -> None:
-        self._staging.read(_HEADER + start, into)
+    def _collect(self, results: Sequence[tuple[int, np.ndarray]]) -> None:
+        for start, into in results:
+            self._staging.read(start, into)
+
+    @property
+    def open_batch(self) -> object:
+        """None, unless some commands have yet to be submitted."""
+        return self._encoder
 
     def submit(self) -> None:
-        self._submit(None)
+        self._submit(())
         if self._batches >= 2 * _MAX_BATCHES:  # within one launch
             self.synchronize()
 
-    def _submit(self, read: tuple[Any, int, int] | None) -> None:
-        self._end_batch(read)
+    def _submit(self, copies: Sequence[StagedCopy]) -> None:
+        self._end_batch(copies)
         encoder, self._encoder, self._commands, self._seconds = self._encoder, None, 0, 0.0
         try:
             self._device.queue.submit([encoder.finish()] if encoder else [])
@@ -193,11 +213,10 @@ class Gpu:
         self._batches += 1
         self.is_far_ahead = self._batches >= _MAX_BATCHES
 
-    def _end_batch(self, read: tuple[Any, int, int] | None) -> None:
+    def _end_batch(self, copies: Sequence[StagedCopy]) -> None:
         self._end_pass()
-        if read:
-            buffer, offset, size = read
-            self._open_encoder().copy_buffer_to_buffer(buffer, offset, self._staging.buffer, _HEADER, size)
+        for buffer, offset, start, size in copies:
+            self._open_encoder().copy_buffer_to_buffer(buffer, offset, self._staging.buffer, start, size)
 
     def synchronize(self) -> None:
         if not (self._commands or self._encoder or self._batches or self.is_lost):
@@ -205,7 +224,7 @@ class Gpu:
         if self._can_block:
             self._drain()
         else:
-            self._fetch(self._word, 0, np.empty(4, np.uint8))
+            self.fetch([(self._word, 0, np.empty(4, np.uint8))])
 
     @property
     def _can_block(self) -> bool:
@@ -218,7 +237,7 @@ class Gpu:
     @uninterrupted
     def _drain(self) -> None:
         if self._commands or self._encoder:
-            self._submit(None)
+            self._submit(())
         native.poll(self._device, True)
         self._note_idle()
 

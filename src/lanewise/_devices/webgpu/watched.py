@@ -16,7 +16,7 @@ import numpy as np
 from ..._errors import TaichiRuntimeError
 from ..._system.interrupts import uninterrupted
 from . import native
-from .gpu import Gpu, Pipeline
+from .gpu import Gpu, Pipeline, StagedCopy
 from .pacing import UNTIMED, Cost
 
 # Once a number is missed, no later one is stored.
@@ -68,27 +68,27 @@ class WatchedGpu(Gpu):
             self._open_encoder().copy_buffer_to_buffer(self._ticket, 0, self._seen, 4, 4)
         super()._begin_pass()
 
-    def _end_batch(self, read: tuple[Any, int, int] | None) -> None:
+    def _end_batch(self, copies: Sequence[StagedCopy]) -> None:
         if self._pass is None:
             self._begin_pass()
         numbers = _NUMBERS.pack(self._sequence, self._last_transfer)
         native.dispatch(self._pass, self._stamp.pipeline, self._stamp_bindings, numbers, 1, 1)
-        super()._end_batch(read)
-        if read:
+        super()._end_batch(copies)
+        if copies:
             self._encoder.copy_buffer_to_buffer(self._seen, 0, self._staging.buffer, 0, 4)
 
-    def _fetch(self, buffer: Any, offset: int, into: np.ndarray) -> None:
+    def fetch(self, reads: Sequence[tuple[Any, int, np.ndarray]]) -> None:
         if self.is_lost:
             raise TaichiRuntimeError(_LOST)
-        super()._fetch(buffer, offset, into)
+        super().fetch(reads)
 
-    def _collect(self, start: int, into: np.ndarray) -> None:
+    def _collect(self, results: Sequence[tuple[int, np.ndarray]]) -> None:
         number = np.empty(1, np.uint32)
         self._staging.read(0, number.view(np.uint8))
         if number[0] != self._sequence:
             self.is_lost = True
             raise TaichiRuntimeError(_LOST)
-        super()._collect(start, into)
+        super()._collect(results)
 
     def can_run(self, pipeline: Pipeline, written: Sequence[bool], argument_size: int, has_immediates: bool) -> bool:
         """Whether a block fits. Metal's limit depends on the shader's registers, and it skips a dispatch that is over.

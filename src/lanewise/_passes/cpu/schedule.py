@@ -27,6 +27,8 @@ _SMALL = 200
 _SMALL_BODY = 300
 #: The work, in vector operations, that makes it worth waking one more thread.
 GRAIN = 1 << 14
+#: A launch scales each task's number of threads, in these parts of one.
+SCALE_UNIT = 1 << 10
 #: Up to so many iterations that may wait for each other get a thread each.
 MOST_WAITING = 256
 

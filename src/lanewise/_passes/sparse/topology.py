@@ -81,9 +81,9 @@ def listed_node(node: Node, own_list: bool = True) -> Node | None:
 def add_upkeep(program: Program, compilation: Compilation) -> Program:
     """Puts list generation before each struct-for, and garbage collection after each task that deactivates."""
     tasks = []
-    for number, task in enumerate(program.tasks):
+    for task in program.tasks:
         changes = changes_of(task.body, program.no_activate)
-        tasks += _with_upkeep(replace(task, random_stream=number), changes, compilation.library)
+        tasks += _with_upkeep(task, changes, compilation.library)
     return replace(program, tasks=tasks)
 
 

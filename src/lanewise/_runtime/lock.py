@@ -1,0 +1,6 @@
+"""The runtime's one lock."""
+
+import threading
+
+#: Held around every compilation, launch and transfer.
+LOCK = threading.RLock()
