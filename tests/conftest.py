@@ -6,13 +6,17 @@ cpu, cuda, vulkan and metal that are present. It may also name:
 - cuda-emulator: CUDA without a GPU.
 - metal-profile or minimal-profile: those limits, on a Vulkan device.
 - varying-subgroups: Vulkan as on AMD and Intel GPUs, where only the shader knows the subgroup size.
+
+With LANEWISE_TEST_EAGER=1, every test replays and fuses its launches as soon as they repeat.
 """
 
+import contextlib
 import dataclasses
 import os
 
 import pytest
 import rig_limits
+from eager_replay import eager_replay
 
 import lanewise as ti
 from lanewise._errors import UnavailableError
@@ -65,7 +69,8 @@ def pytest_runtest_call():
 
 @pytest.fixture(autouse=True)
 def fresh_runtime():
-    yield
+    with eager_replay() if os.environ.get("LANEWISE_TEST_EAGER") else contextlib.nullcontext():
+        yield
     ti.reset()
 
 
@@ -110,3 +115,10 @@ def init(request, monkeypatch):
 @pytest.fixture
 def arch(init):
     return init()
+
+
+@pytest.fixture
+def eager(init):
+    """As `arch`, for a back end that replays and fuses as soon as it can."""
+    with eager_replay():
+        yield init()

@@ -414,3 +414,31 @@ def test_the_search_finds_the_threads_that_pay(best, most, found):
         if search.send(seconds * rng.uniform(1, 1.03)) > 1024:  # after the second search
             break
     assert threads == found
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [(ti.f32, -0.0), (ti.f16, 0.1), (ti.u8, 300), (ti.i64, -(2**40)), (ti.u1, 2), (ti.i32, 2.7)],
+    ids=str,
+)
+def test_a_fill_that_repeats_becomes_part_of_the_sequence(eager, monkeypatch, dtype, value):
+    monkeypatch.setattr("lanewise._data.kernels.FILLS_BEFORE_KERNEL", 1)
+    sparse = ti.field(dtype)
+    ti.root.bitmasked(ti.i, 4).place(sparse)
+    sparse[0] = 1
+    places = [
+        ti.field(dtype, ()),
+        ti.Matrix.field(2, 2, dtype, 5),
+        ti.Vector.ndarray(3, dtype, 5),
+        ti.ndarray(dtype, 9),
+        sparse,
+    ]
+    [place.fill(value) for place in places]
+    expected = [place.to_numpy().tobytes() for place in places]
+    for number in (1, 1, 1, 1, 1, value):
+        [place.fill(number) for place in places]
+        ti.sync()
+    assert [place.to_numpy().tobytes() for place in places] == expected and replayed() == [5]
+    for number in (1, value):
+        places[0][None] = number
+    assert places[0].to_numpy().tobytes() == expected[0]

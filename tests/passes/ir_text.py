@@ -73,15 +73,15 @@ _ATTRIBUTE_AND_OPERANDS = re.compile(rf"(.*?) ?((?:(?<!\S)(?:{_OPERAND})(?:, |$)
 # Running a stage
 
 
-def run(stage, text, target="cpu", mode=None, **options):
-    """The program after that one stage, verified, and the warnings. `options` are those of `ti.init`."""
+def run(stage, text, target="cpu", mode=None, earlier=(), **options):
+    """The program after any `earlier` stages and that one, and the warnings. `options` are those of `ti.init`."""
     stages, capabilities = TARGETS[target]
     names = [one.name for one in stages]
     position = names.index(stage)
     program = parse(text, is_split=position > names.index("split"), level=stages[position - 1].level)
     program.mode = mode
     compilation = Compilation(program, capabilities, Options(**options))
-    for one in [*(one for one in stages[:position] if one.name in _BOOKKEEPING), stages[position]]:
+    for one in [*(one for one in stages[:position] if one.name in (*_BOOKKEEPING, *earlier)), stages[position]]:
         program = one.run(program, compilation)
     verify(program.tasks, stage, stages[position].level)
     return program, [warning.text for warning in compilation.warnings]

@@ -202,6 +202,25 @@ def test_a_loop_that_asks_which_thread_it_is_on_is_not_coarsened(gpu):
     assert after("coarsen", text, target=gpu) == ir(text)
 
 
+# coalesce
+
+
+def test_a_loop_that_is_not_coarsened_keeps_its_stores(gpu):
+    assert after("coalesce", copying(4096), target=gpu) == ir(copying(4096))
+
+
+def test_lanes_swap_the_pieces_of_48_byte_records_unless_those_are_touched_again():
+    def shuffles(last_line):
+        stores = [f"%a{k}: i32 = add %at, {k}\n  store y %a{k}, 1, 0.5" for k in (1, 2)]
+        lines = ["%at: i32 = mul %i, 3", "store y %at, 1, 0.5", *stores, last_line]
+        text = "buffer x, y: f32[12288]\nparallel %i in 0, 4096\n  " + "\n  ".join(lines)
+        result = after("coalesce", text, target="cuda", earlier=["coarsen"])
+        return result.count("shuffle"), result.count("store y")
+
+    assert shuffles("") == (13, 12)
+    assert shuffles("%v: f32 = load y 0, 1\n  store x %i, 1, %v")[0] == 0
+
+
 # tile
 
 

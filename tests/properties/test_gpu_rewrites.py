@@ -284,3 +284,29 @@ def test_what_is_written_as_a_vector_is_not_also_read_by_element(arch):
     assert "] = vec" not in shader(double, 0)
     double(0)
     np.testing.assert_array_equal(y.to_numpy(), 2 * np.arange(4096))
+
+
+@pytest.mark.filterwarnings("ignore:An index on line")
+@pytest.mark.parametrize("seed", range(6))
+def test_lanes_swap_the_pieces_of_their_vectors_before_they_store_them(arch, seed):
+    rng = np.random.default_rng(seed)
+    shape = [(1024 + int(rng.integers(0, 300)),), (int(rng.integers(30, 40)), 4 * int(rng.integers(9, 50)))][seed % 2]
+    dtype, start = [ti.f32, ti.i32][seed // 2 % 2], 4 * int(rng.integers(0, 3))
+    make = ti.Vector.ndarray if seed == 4 else ti.Vector.field
+    x, y, values = make(3, dtype, shape), ti.Vector.field(3, dtype, shape), rng.integers(0, 999, (*shape, 3))
+    x.from_numpy(values)
+    annotation, ranges = ti.types.ndarray() if seed == 4 else ti.template(), [*shape[:-1], (start, shape[-1])]
+
+    @ti.kernel
+    def turn(x: annotation):
+        for I in ti.grouped(ti.ndrange(*ranges)):
+            old = x[I]
+            x[I] = old.yzx + I[0]
+            y[I] = old
+
+    assert "shuffle" in ti.inspect(turn, x, arch=ti.cuda).after("coalesce")
+    turn(x)
+    is_visited = (np.arange(shape[-1]) >= start)[:, None]
+    turned = values[..., [1, 2, 0]] + np.indices(shape)[0][..., None]
+    np.testing.assert_array_equal(x.to_numpy(), np.where(is_visited, turned, values))
+    np.testing.assert_array_equal(y.to_numpy(), values * is_visited)

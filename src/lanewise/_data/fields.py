@@ -20,7 +20,7 @@ from .._frontend.protocols import Described
 from .._frontend.ranges import IterationDomain, Space
 from .._frontend.struct import Struct
 from .._frontend.tracer import outside_kernels, state, tracer
-from .._frontend.values import Expr, leaves, load
+from .._frontend.values import PYTHON_NUMBERS, Expr, leaves, load
 from .._frontend.variables import PlaceRef, assign, check_index, index_op
 from .._ir.dtypes import DType, i32, i64
 from .._ir.nodes import Op
@@ -61,6 +61,8 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
     grad: Any = None
     dual: Any = None
     to_paddle, from_paddle = _unsupported.to_paddle, _unsupported.from_paddle
+    #: How often it was filled with one number, up to the count from which a kernel does that.
+    _fills = 0
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -182,6 +184,8 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         if (elements := self._even_elements) and (offset := elements.offset(index)) is not None:
             allocation, scalars = self._scalars[0]._allocation, list(map(elements.dtype.convert, values))
             memories = allocation.memories or allocation.ensure()
+            if index is None and memories[0].host is None and self._filled_by_kernel(value):
+                return
             allocation.context.stream.submit(WriteScalars(memories[0], offset, elements.layout, scalars))
             return
         for first, part in self._pieces():
@@ -226,6 +230,8 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         if state.tracer:
             kernels.fill_in_kernel(self, load(val))
             return
+        if self._filled_by_kernel(val):
+            return
         values = list(leaves(converted(self._type, val)))
         for first, part in self._pieces():
             leaf = first._placed()
@@ -234,6 +240,15 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
                 kernels.fill(self, part.start, part.stop, data)
             else:
                 first._stream.submit(Fill(first._slice(len(data)), data))
+
+    def _filled_by_kernel(self, value: Any) -> bool:
+        if type(value) not in PYTHON_NUMBERS or self._members is not None or recording.recorder:
+            return False
+        if self._fills < kernels.FILLS_BEFORE_KERNEL:
+            self._fills += self._stream.device.target.options.replay
+            return False
+        kernels.filling(self.dtype)[0](self, self.dtype.convert(value))
+        return True
 
     def _is_sparse(self) -> bool:
         self._use()
@@ -285,7 +300,7 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         return copy.deepcopy(self)
 
     def __getstate__(self) -> tuple[dict[str, Any], bool]:
-        attributes = {name: value for name, value in vars(self).items() if name != "_even_elements"}
+        attributes = {name: value for name, value in vars(self).items() if name not in ("_even_elements", "_fills")}
         if leaf := attributes.get("_leaf"):
             attributes["_leaf"] = leaves_of(leaf.node.tree).index(leaf)
         return attributes, any(one._leaf and one._allocation.fields.get(one._leaf) is self for one in self._scalars[:1])

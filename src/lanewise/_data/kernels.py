@@ -3,6 +3,8 @@
 A field's scalars are `field._scalars`, and `begin` and `end` choose some of them. Arrays count cells from 0.
 """
 
+import functools
+
 from .._frontend import language as ti
 from .._frontend.arrays import NdarrayType
 from .._kernel.kernels import kernel
@@ -172,3 +174,30 @@ def move_boxes(field: ti.template(), box: ti.template(), is_outward: ti.template
 # Exchanges with Python are not steps of a simulation, and for dense fields they are not kernels at all.
 for _exchange in (to_array, from_array, read, write):
     _exchange._is_recorded = False
+
+
+#: A fill that comes this often becomes a launch, which can be replayed and fused. A transfer would end a sequence.
+FILLS_BEFORE_KERNEL = 64
+
+
+@functools.cache
+def filling(dtype):
+    """Two kernels that store one number in every scalar: of a field, and of an ndarray."""
+
+    @kernel
+    def fill_field(field: ti.template(), value: dtype):
+        for loop in ti.static(_loops(field)):
+            for I in ti.grouped(field._scalars[loop[0]]):
+                for k in ti.static(loop):
+                    field._scalars[k][I] = value
+
+    @kernel
+    def fill_ndarray(target: array, value: dtype):
+        for I in ti.grouped(target):
+            if ti.static(target.element_shape):
+                for element in ti.static(target[I]._entries):
+                    element = value  # noqa: F841
+            else:
+                target[I] = value
+
+    return fill_field, fill_ndarray

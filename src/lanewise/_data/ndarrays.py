@@ -16,7 +16,7 @@ from .._errors import TaichiRuntimeError, TaichiSyntaxError
 from .._frontend.annotations import MatrixType, converted
 from .._frontend.arrays import ArrayDescription
 from .._frontend.tracer import state
-from .._frontend.values import leaves, scalar_type
+from .._frontend.values import PYTHON_NUMBERS, leaves, scalar_type
 from .._ir.dtypes import DType
 from .._kernel.protocols import OwnArray, form_number
 from .._runtime.arrays import ArrayView, form_of
@@ -37,6 +37,7 @@ class Ndarray(NdarrayExchange, OwnArray):
     dual: Ndarray | None = None
     #: Whether it is or has been another array's `grad` or `dual`.
     _is_derivative = False
+    _fills = 0
 
     def __init__(self, element: DType | MatrixType, shape: Any) -> None:
         extents = tuple(shape) if hasattr(shape, "__len__") else (shape,)
@@ -147,6 +148,11 @@ class Ndarray(NdarrayExchange, OwnArray):
         raise NotImplementedError("A loop over an ndarray works only in a kernel. From Python, use to_numpy().")
 
     def fill(self, val: Any) -> None:
+        if type(val) in PYTHON_NUMBERS and not (recording.recorder or state.tracer):
+            if self._fills >= kernels.FILLS_BEFORE_KERNEL:
+                kernels.filling(self.dtype)[1](self, self.dtype.convert(val))
+                return
+            self._fills += self._context.replays
         values, memory = as_scalars(list(leaves(converted(self._type, val))), self.dtype), self._memory
         if recording.recorder:  # only a kernel can be differentiated
             kernels.fill_array(self, values)
@@ -174,7 +180,7 @@ class Ndarray(NdarrayExchange, OwnArray):
 
     def _other_attributes(self) -> dict[str, Any]:
         """All but its memory."""
-        own = "_context", "_held", "_ended", "_summary", "_is_derivative"
+        own = "_context", "_held", "_ended", "_summary", "_is_derivative", "_fills"
         return {name: value for name, value in vars(self).items() if name not in own}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:

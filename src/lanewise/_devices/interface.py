@@ -94,7 +94,7 @@ class TaskLaunch(NamedTuple):
 #: range for an integer. No parameter is an f16 or narrower than 32 bits.
 Values = tuple[Any, ...]
 #: Runs several launchers in turn, with the values of each. The caller holds Ctrl-C back.
-Batch = Callable[[Sequence[Values]], None]
+Batch = Callable[[list[Values]], None]
 
 
 class Launcher:
@@ -217,11 +217,3 @@ class Device(ABC):
     def close(self) -> None:
         """End the device's use. Memories that live on can still be freed."""
         self._kept.clear()
-
-
-def one_by_one(launchers: Sequence[Launcher]) -> Batch:
-    def run(values: Sequence[Values]) -> None:
-        for launcher, own in zip(launchers, values):
-            launcher.run(own)
-
-    return run

@@ -20,6 +20,8 @@ from .interface import Device, Launcher, Memory
 
 #: Larger transfers go through the staging buffer in pieces.
 _MOST_STAGED = 32 << 20
+#: So many memories of each size up to this are kept for later launches, since to allocate takes longer than to copy.
+_SPARES, _MOST_SPARE = 4, 1 << 20
 #: Data that lies within so many bytes is moved with all that lies between, which needs no kernel.
 _SMALL_SPAN = 64 << 10
 #: From this many elements, a fill is worth a kernel.
@@ -84,7 +86,20 @@ class Mover:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._staging: Memory | None = None
+        self._spare: dict[int, list[Memory]] = {}
         self._kernels: dict[Hashable, Launcher] = {}
+
+    def borrow(self, size: int) -> Memory:
+        """For the copy of an array argument. It may hold anything."""
+        if size > _MOST_SPARE:
+            return self._device.allocate(size)
+        size = 1 << max(size - 1, 255).bit_length()
+        spare = self._spare.get(size)
+        return spare.pop() if spare else self._device.allocate(size)
+
+    def give_back(self, memory: Memory) -> None:
+        if memory.size <= _MOST_SPARE and len(spare := self._spare.setdefault(memory.size, [])) < _SPARES:
+            spare.append(memory)
 
     def read(self, source: Slice, into: np.ndarray) -> None:
         memory = source.memory

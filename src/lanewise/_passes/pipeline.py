@@ -135,6 +135,7 @@ def _gpu_stages(model: GpuModel, *own: Stage) -> list[Stage]:
         each_task("tile", gpu.tile),
         each_task("unroll", partial(gpu.unroll, model)),
         each_task("spread", partial(gpu.spread, model)),
+        each_task("coalesce", partial(gpu.coalesce, model)),
         *own,
         each_task("vectorise", model.vectorise),
         each_task("schedule", model.schedule),

@@ -32,6 +32,8 @@ def staged(stream: Stream, views: Sequence[tuple[ArrayView, bool]]) -> Iterator[
         except KeyboardInterrupt:  # the kernel runs whole, so only a second Ctrl-C gives up on its results
             _copy_out(stream, copies)
             raise
+        for copy in reversed(copies):
+            stream.mover.give_back(copy.place.memory)
 
 
 def _copy_out(stream: Stream, copies: Sequence[_Copy]) -> None:
@@ -64,7 +66,7 @@ def _copy_in(stream: Stream, views: Sequence[tuple[ArrayView, bool]]) -> list[_C
         array = view.owner.array
         key = view.span, array.shape, array.strides, array.dtype
         if key not in copies:
-            memory = stream.device.allocate(max(array.nbytes, 16))
+            memory = stream.mover.borrow(array.nbytes)
             copies[key] = _Copy(view.owner, Slice.packed(memory, array.dtype, array.shape), False)
             if array.size:
                 stream.submit(Write(copies[key].place, view.owner.elements()))

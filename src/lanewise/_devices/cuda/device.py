@@ -13,10 +13,10 @@ from ..._compiler.cuda.installation import check_driver
 from ..._compiler.cuda.nvrtc import nvrtc_version
 from ..._compiler.cuda.target import CudaCode, CudaTarget
 from ..._errors import TaichiRuntimeError, UnavailableError
-from ..interface import CUDA, Batch, Device, DeviceRequest, Executable, Memory, one_by_one
+from ..interface import CUDA, Batch, Device, DeviceRequest, Executable, Memory
 from .driver import checked, raised_faults
 from .executable import CudaExecutable
-from .graphs import FEWEST_TASKS, GraphBatch
+from .graphs import GraphBatch
 from .mailbox import MOST_BYTES, Mailbox
 from .memory import CudaMemory
 from .queue import Queue
@@ -78,9 +78,7 @@ class CudaDevice(Device):
         return CudaExecutable(artifact, self._queue, self._multiprocessors, self.target.options.saturating_grid_dim)
 
     def batch(self, launchers: Sequence[Any]) -> Batch:
-        if sum(task.refreshes is None for launcher in launchers for task in launcher.tasks) >= FEWEST_TASKS:
-            return GraphBatch(launchers, self._queue)
-        return one_by_one(launchers)
+        return GraphBatch(launchers, self._queue) if any(launcher.tasks for launcher in launchers) else lambda _: None
 
     def peek(self, memory: Memory, offset: int, size: int, status: Memory | None) -> tuple[Any, bool]:
         self._peeks += 1

@@ -20,6 +20,8 @@ from .wide import wide_accesses
 _BLOCK_SIZE = 128
 #: From this many iterations, a loop gets blocks of twice the size, which take half as long to start.
 _MANY_ITERATIONS = 1 << 17
+#: A loop this short would leave half of the multiprocessors idle, so it gets smaller blocks if its body is long.
+_FEW_ITERATIONS, _SPREAD_BLOCK_SIZE, _BUSY_BODY = 1 << 13, 64, 200
 #: Fewer, larger blocks have fewer private copies to merge.
 _PRIVATISED_BLOCK_SIZE = 512
 _LARGEST_BLOCK = 1024
@@ -65,6 +67,8 @@ class CudaModel(GpuModel):
             return min(wanted, _LARGEST_BLOCK)
         if task.private_copies:
             return _PRIVATISED_BLOCK_SIZE
+        if task.may_remap and most_iterations(loop) <= _FEW_ITERATIONS and _is_busy(loop):
+            return _SPREAD_BLOCK_SIZE
         # A loop of unknown length with loops inside may well have a few long iterations.
         is_known = all(starmap(is_constant, axes(loop)))
         may_be_short = any(op.kind in LOOPS for op in walk(loop.regions[0])) and not is_known
@@ -116,6 +120,11 @@ def _fewest_resident(body: Region, block_size: int, in_step: bool) -> int:
     if in_step:  # a block that waits at a barrier needs another beside it
         return 2 if block_size <= _ENOUGH_THREADS // 2 else 1
     return 0 if _is_long(body) else max(1, _ENOUGH_THREADS // max(block_size, 32))
+
+
+def _is_busy(loop: Op) -> bool:
+    kinds = [op.kind for op in walk(loop.regions[0])]
+    return len(kinds) > _BUSY_BODY or not LOOPS.isdisjoint(kinds)
 
 
 def _is_long(body: Region) -> bool:

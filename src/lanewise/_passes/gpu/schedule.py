@@ -11,6 +11,7 @@ from ..._ir.nodes import Task
 from ..lower.guard_removal import hoist_from_parallel_loop
 from ..stages import Compilation
 from .barriers import may_diverge_at_barrier, predicate_around_barriers, reaches_barrier
+from .coalesce import coalesce_stores
 from .coarsen import coarsened
 from .model import GpuModel, GpuTask
 from .privatise import Privatiser, small_targets
@@ -73,6 +74,14 @@ def spread(model: GpuModel, task: GpuTask, compilation: Compilation) -> GpuTask:
     if not (_may_rewrite(task) and model.has_subgroups):
         return task
     return replace(task, body=spread_writes(task.body, model.vectors(task.body).anywhere))
+
+
+def coalesce(model: GpuModel, task: GpuTask, compilation: Compilation) -> GpuTask:
+    lanes = compilation.capabilities.subgroup_size
+    if task.lockstep and model.has_subgroups and lanes and task.block_size % lanes == 0:
+        coalesce_stores(task.body, task.lockstep, model.vectors(task.body).in_whole_iteration, lanes)
+        return replace(task, body=list(task.body))
+    return task
 
 
 def hoist_guards(task: GpuTask, compilation: Compilation) -> GpuTask:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from ..._analysis.accesses import changed_in, may_change, shared_storage
@@ -29,11 +29,31 @@ def split(body: Region, scratch_start: int = 0) -> list[Task]:
             parts += [[op], []]
         else:
             parts[-1].append(op)
-    return _Splitter([part for part in parts if part], scratch_start, shared_storage(body)).tasks()
+    shared = shared_storage(body)
+    results = _returned_variables(parts[-1], shared)
+    return _Splitter([part for part in parts if part], scratch_start, shared, results).tasks()
+
+
+def _returned_variables(last: Region, shared: Container[Place]) -> dict[Place, Window]:
+    """If the last part only returns shared variables, it is emptied: they can be kept where the results go."""
+    writes = [op for op in last if op.kind != "get"]
+    if not all(op.kind == "write" and _is_result(op.access.place) and op.args[-1] in last for op in writes):
+        return {}
+    results = {op.args[-1].variable: op.access.place for op in writes}
+    if len(results) < len(writes) or not all(variable in shared for variable in results):
+        return {}
+    last.clear()
+    return results  # type: ignore[return-value]
+
+
+def _is_result(place: Place) -> bool:
+    return isinstance(place, Window) and place.buffer is SCRATCH
 
 
 class _Splitter:
-    def __init__(self, parts: list[Region], scratch_start: int, shared: Iterable[Place]) -> None:
+    def __init__(
+        self, parts: list[Region], scratch_start: int, shared: Iterable[Place], results: dict[Place, Window]
+    ) -> None:
         self._parts = parts
         self._end = scratch_start
         self._limit = SCRATCH.size if scratch_start == LIBRARY_SCRATCH else LIBRARY_SCRATCH
@@ -42,7 +62,8 @@ class _Splitter:
         self._costs: dict[Op, int] = {}
         #: Where each value, variable and local array that crosses tasks is kept.
         self.kept: dict[Any, Window] = {
-            thing: self._reserve(thing.name, thing.dtype, thing.length if isinstance(thing, Window) else 1)
+            thing: results.get(thing)
+            or self._reserve(thing.name, thing.dtype, thing.length if isinstance(thing, Window) else 1)
             for thing in shared
         }
 
