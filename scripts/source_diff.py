@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-SUITES = ["workloads", "applications", "idioms"]
+SUITES = ["workloads", "applications", "idioms", "irregular", "frames", "more_frames"]
 TARGETS = ["cpu", "cuda", "vulkan", "metal"]
 
 

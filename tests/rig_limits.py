@@ -13,6 +13,7 @@ _WINE = {
 }
 _QEMU = {
     "test_code_reaches_its_constants_and_imports_in_a_fragmented_address_space": "qemu places mappings itself",
+    "test_sparse_trees_fit_under_a_limit_on_address_space": "qemu ignores limits on memory",
     "test_under_ulimit_copies_are_made_and_what_is_refused_is_reported": "qemu ignores limits on memory",
 }
 #: The reason for each file or test.

@@ -184,3 +184,32 @@ def test_64_bit_counts_start_from_a_constant(arch, dtype):
 
     count()
     assert counts.to_numpy().tolist() == [1400] * 5 + [0, 5 << 32]
+
+
+@pytest.mark.parametrize("dtype", [ti.f32, ti.f64, ti.i32, ti.u32, ti.i64], ids=str)
+@pytest.mark.parametrize(("cells", "is_array"), [(50, False), (40_000, False), (3000, True), (3_000_000, False)])
+def test_scattered_minima_and_maxima_through_the_threads_own_copies(dtype, cells, is_array):
+    ti.init(ti.cpu, cpu_num_threads=3)
+    rng, count = np.random.default_rng(cells), 60_000
+    places, values = rng.integers(0, cells, count), rng.integers(0, 2000, count) - 1000 * (dtype != ti.u32)
+    place, value, low = (
+        ti.field(ti.i32, count),
+        ti.field(dtype, count),
+        (ti.ndarray if is_array else ti.field)(dtype, cells),
+    )
+    high, other = ti.field(dtype), ti.field(dtype)
+    ti.root.dense(ti.i, cells).place(high, other)
+    place.from_numpy(places), value.from_numpy(values), low.fill(500), high.fill(300), other.fill(7)
+
+    @ti.kernel
+    def scatter(low: ti.types.ndarray() if is_array else ti.template()):
+        for p in place:
+            if p % 7:
+                ti.atomic_min(low[place[p]], value[p])
+                ti.atomic_max(high[place[p]], value[p])
+
+    lowest, highest, wanted = np.full(cells, 500), np.full(cells, 300), np.arange(count) % 7 > 0
+    np.minimum.at(lowest, places[wanted], values[wanted]), np.maximum.at(highest, places[wanted], values[wanted])
+    for _ in range(2):
+        scatter(low)
+        assert (low.to_numpy() == lowest).all() and (high.to_numpy() == highest).all() and (other.to_numpy() == 7).all()

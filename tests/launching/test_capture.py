@@ -1,7 +1,9 @@
 """`ti.capture`, and `ti.graph`, which is built on it."""
 
+import copy
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -78,7 +80,7 @@ def test_fills_writes_prints_sparse_fields_and_host_arrays_are_replayed(arch, ca
         print(x[0], x[1], ti.i32(temporary[0]))
 
     @ti.capture
-    def frame(cell):
+    def frame(cell, host):
         x.fill(100)
         x[1] = 7
         blocks.deactivate_all()
@@ -86,7 +88,7 @@ def test_fills_writes_prints_sparse_fields_and_host_arrays_are_replayed(arch, ca
         add(host, cell)
 
     for cell in (0, 5, 9):
-        frame(cell)
+        frame(cell, host)
     ti.sync()
     assert capsys.readouterr().out.split("\n")[:3] == ["106 7 1", "122 7 1", "138 7 1"] and (host == 14).all()
 
@@ -108,7 +110,9 @@ def test_each_replay_draws_the_random_numbers_that_calls_would(init):
 
 
 def test_what_cannot_be_replayed_is_refused(arch):
-    x, a = ti.field(ti.f32, 4), ti.ndarray(ti.f32, 4)
+    x, a, loss = ti.field(ti.f32, 4), ti.ndarray(ti.f32, 4), ti.field(ti.f32, (), needs_grad=True)
+    ti.root.bitmasked(ti.i, 4).place(sparse := ti.field(ti.f32))
+    pair = [x, sparse]
 
     @ti.kernel
     def first() -> ti.f32:
@@ -125,7 +129,12 @@ def test_what_cannot_be_replayed_is_refused(arch):
         (lambda n: x.from_numpy(np.ones(4)), "copy an array from the host"),
         (lambda n: add(a, n / 2), "only pass its numbers on"),
         (lambda n: range(n), "only pass its numbers on"),
-        (lambda n: x.fill(n), "only pass its numbers on"),
+        (lambda n: sparse[0], "cannot read"),
+        (lambda n: sparse.to_numpy(), "cannot read"),
+        (lambda n: add(np.zeros(4, np.float32), n), "NumPy array that is not among"),
+        (lambda n: ti.field(ti.f32, 4), "declare a field"),
+        (lambda n: ti.ad.Tape(loss).__enter__(), "open a Tape"),
+        (lambda n: pair.reverse(), "swapped"),
         (lambda n: x.__setitem__(0, n), "only pass its numbers on"),
         (lambda n: fixed(n), "only pass its numbers on"),
     ]:
@@ -228,3 +237,84 @@ def test_a_graph_names_what_does_not_fit(arch):
         builder.compile().run({"a": ti.ndarray(ti.f32, 2)})
     with pytest.raises(ti.TaichiRuntimeTypeError, match="not declared as"):
         builder.compile().run({"a": ti.ndarray(ti.i32, 2), "step": 1})
+
+
+def test_numbers_go_to_fills_and_results_and_a_numpy_vector_is_read_again(arch):
+    x, one, a, by = ti.field(ti.f32, 4), ti.field(ti.f32, ()), ti.ndarray(ti.f32, 4), np.float32([1, 0])
+
+    @ti.capture
+    def frame(value, by):
+        x.fill(value), a.fill(value)
+        one[None] = value
+        affine(a, by)
+        return value
+
+    for value in (1.0, 2.0, 3.0):
+        by[1] = 10 * value
+        assert (frame(value, by), x[3], one[None], a[0]) == (value, value, value, 11 * value)
+
+
+def test_captured_methods_behave_as_methods(arch):
+    class Base:
+        def __init__(self):
+            self.a = ti.ndarray(ti.f32, 1)
+
+        def hundred(self):
+            add(self.a, 100.0)
+
+        @ti.capture
+        def step(self):
+            add(self.a, 1.0)
+
+    class Derived(Base):
+        @ti.capture
+        def step(self):
+            super().step(), add(self.a, 10.0)
+
+    Base.hundred = ti.capture(Base.hundred)
+    first = Derived()
+    first.step(), first.step(), first.hundred()
+    second = copy.copy(first)
+    second.a = ti.ndarray(ti.f32, 1)
+    second.step()
+    assert (first.a[0], second.a[0]) == (122, 11)
+
+
+def test_a_recording_follows_a_new_gradient_and_keeps_no_argument_alive(arch):
+    @ti.kernel
+    def bump(a: ti.types.ndarray()):
+        a.grad[0] += 1
+
+    frame, a = ti.capture(lambda a: bump(a)), ti.ndarray(ti.f32, 4, needs_grad=True)
+    frame(a), frame(a)
+    a.grad = ti.ndarray(ti.f32, 4)
+    frame(a)
+    assert a.grad[0] == 1
+    memory = weakref.ref(a._memory)
+    del a
+    assert memory() is None
+
+
+def test_a_recording_ends_with_a_destroyed_tree(arch):
+    builder, x = ti.FieldsBuilder(), ti.field(ti.f32)
+    builder.dense(ti.i, 8).place(x)
+    tree, frame = builder.finalize(), ti.capture(lambda: x.fill(1))
+    frame(), frame()
+    memory = weakref.ref(x._allocation.memories[0])
+    tree.destroy()
+    assert memory() is None
+    with pytest.raises(ti.TaichiRuntimeError, match="destroyed"):
+        frame()
+
+
+def test_other_threads_go_on_while_a_function_is_captured(arch):
+    a, b = ti.ndarray(ti.f32, 1), ti.ndarray(ti.f32, 1)
+
+    @ti.capture
+    def frame():
+        with ThreadPoolExecutor() as pool:
+            pool.submit(add, b, 1.0).result(60)
+        add(a, 1.0)
+
+    frame(), frame()
+    assert (a[0], b[0]) == (2, 1)

@@ -171,3 +171,44 @@ def test_a_fusion_comes_from_the_disk_cache_for_arrays_of_any_size(init, tmp_pat
             repeat(lambda: (scaled(b, a, 2.0), plus(c, b, 1.0)))
         assert fused() and current().device.compilations == compilations
         assert (c.to_numpy() == 2 * a.to_numpy() + 1).all()
+
+
+def test_a_draw_that_fusion_removes_still_takes_its_seed(init):
+    def draws(replay):
+        init(replay=replay)
+        mask, x = ti.field(ti.i32, N), ti.field(ti.f32, N)
+
+        @ti.kernel
+        def clear():
+            for i in x:
+                mask[i] = 0
+
+        @ti.kernel
+        def draw(clears: ti.template(), is_wanted: ti.template()):
+            for i in x:
+                if ti.static(clears):
+                    mask[i] = 0
+            for i in x:
+                if mask[i] or is_wanted:
+                    x[i] = ti.random()
+
+        repeat(lambda: (clear(), draw(False, False), draw(True, False)))
+        draw(False, True)
+        return x.to_numpy().tolist()
+
+    with eager_replay():
+        assert draws(True) == draws(False)
+
+
+def test_loops_that_run_through_memory_along_other_axes_stay_apart(arch):
+    x, y, z = ti.field(ti.f32, (64, 64)), ti.field(ti.f32, (64, 64), order="ji"), ti.field(ti.f32, (64, 64))
+
+    @ti.kernel
+    def both(second: ti.template(), is_turned: ti.template()):
+        for i, j in ti.ndrange(64, 64):
+            x[i, j] += 1
+        for i, j in ti.ndrange(64, 64):
+            second[(j, i) if ti.static(is_turned) else (i, j)] += 1
+
+    cases = [(y, False), (z, True), (y, True), (z, False)]
+    assert [len(ti.inspect(both, *case).launches) for case in cases] == [2, 2, 1, 1]

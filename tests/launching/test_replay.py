@@ -442,3 +442,20 @@ def test_a_fill_that_repeats_becomes_part_of_the_sequence(eager, monkeypatch, dt
     for number in (1, value):
         places[0][None] = number
     assert places[0].to_numpy().tobytes() == expected[0]
+
+
+def test_an_array_that_a_pack_or_a_gradient_let_go_outlives_its_launch(eager):
+    @ti.kernel
+    def bump(pack: ti.types.argpack(a=array)):
+        pack.a.grad[0] += pack.a[0]
+
+    pack = ti.types.argpack(a=array)(a=ti.ndarray(ti.f32, 4, needs_grad=True))
+    for _ in range(5):
+        bump(pack), bump(pack), ti.sync()
+    bump(pack)
+    memories = [weakref.ref(pack.a._memory), weakref.ref(pack.a.grad._memory)]
+    pack.a.grad = None
+    pack.a = None
+    assert waiting() == 1 and all(memory() for memory in memories)
+    ti.sync()
+    assert not any(memory() for memory in memories)

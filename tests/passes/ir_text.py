@@ -59,7 +59,7 @@ TARGETS = {
     **{name: (webgpu_stages(profile), profile.capabilities) for name, profile in PROFILES.items()},
 }
 #: These make a task the target's own, and change no operation. The later stages cannot run without them.
-_BOOKKEEPING = ("lanes", "blocks")
+_BOOKKEEPING = ("choices", "lanes", "blocks")
 
 _DTYPES = {dtype.name: dtype for dtype in (*ALL, void)}
 _DECLARATION = re.compile(r"(param|field|array|buffer|shared|local) (.+): ([iuf]\d+)(?:x(\d+))? ?(.*)")
@@ -73,18 +73,21 @@ _ATTRIBUTE_AND_OPERANDS = re.compile(rf"(.*?) ?((?:(?<!\S)(?:{_OPERAND})(?:, |$)
 # Running a stage
 
 
-def run(stage, text, target="cpu", mode=None, earlier=(), **options):
-    """The program after any `earlier` stages and that one, and the warnings. `options` are those of `ti.init`."""
+def run(stage, text, target="cpu", mode=None, earlier=(), choice=None, **options):
+    """The program after any `earlier` stages and that one, and its warnings and offers. `options` go to `Options`."""
     stages, capabilities = TARGETS[target]
     names = [one.name for one in stages]
     position = names.index(stage)
     program = parse(text, is_split=position > names.index("split"), level=stages[position - 1].level)
-    program.mode = mode
+    program.mode, program.choices = mode, ((0, choice),) if choice else ()
     compilation = Compilation(program, capabilities, Options(**options))
     for one in [*(one for one in stages[:position] if one.name in (*_BOOKKEEPING, *earlier)), stages[position]]:
         program = one.run(program, compilation)
     verify(program.tasks, stage, stages[position].level)
-    return program, [warning.text for warning in compilation.warnings]
+    return program, [
+        *(one.text for one in compilation.warnings),
+        *(f"{one.name} {one.value}" for one in compilation.offers),
+    ]
 
 
 def after(stage, text, **options):

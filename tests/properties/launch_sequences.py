@@ -79,8 +79,12 @@ class _Loop:
             return [f"if {self.value(1)} > 0.7:", "    continue"]
         if kind < 0.19:
             return ["for k in range(n % 3):", f"    {target} = ti.cast({target} // 2 + k, {self.type_of(group)})"]
-        # A plain product is what a later loop could contract into an fma.
-        value = f"{self.value(0)} * 0.37" if kind < 0.35 else f"ti.min(ti.max({self.value()}, -2.0), 2.0)"
+        # Products are what a compiler could join to a sum, here or in a later loop.
+        value = (
+            f"{self.value(0)} * 0.37{rng.choice(['', f' + {self.value(0)} * 0.41'])}"
+            if kind < 0.45
+            else f"ti.min(ti.max({self.value()}, -2.0), 2.0)"
+        )
         line = f"{target} = ti.cast({value}, {self.type_of(group)})"
         return [f"if {self.value(1)} < 0.5:", f"    {line}"] if kind > 0.85 else [line]
 

@@ -174,3 +174,26 @@ def test_a_struct_for_visits_the_chunks_that_a_write_has_skipped(arch):
         return count
 
     assert write_then_count() == 10 + 30 + 50
+
+
+@pytest.mark.parametrize("lengths", [(0, 0, 0), (5, 0, 3), (2048, 7, 2049), (9, 4100, 0)], ids=str)
+def test_a_loop_over_long_chunks_visits_each_item_and_goes_no_further_than_the_fullest(arch, lengths):
+    items, total = ti.field(ti.i32), ti.field(ti.i32, 3)
+    ti.root.dense(ti.i, 3).dynamic(ti.j, 8192, chunk_size=2048).place(items)
+
+    @ti.kernel
+    def grow(row: ti.i32, count: ti.i32):
+        for _ in range(count):
+            items[row].append(1)
+
+    @ti.kernel
+    def visit():
+        for i, j in items:
+            total[i] += items[i, j] + j
+
+    grow(0, 1), visit(), total.fill(0)
+    for row, length in enumerate(lengths):
+        grow(row, length)
+    visit()
+    assert total.to_numpy().tolist() == [n * (n + 1) // 2 for n in (lengths[0] + 1, *lengths[1:])]
+    assert "list measurement" in ti.inspect(visit).ir

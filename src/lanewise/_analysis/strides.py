@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 
 from .._ir.analysis import walk
+from .._ir.bounds import split_constant
 from .._ir.nodes import Op, Region
 from .._ir.operations import EFFECT
 from .aliasing import is_block_lookup
@@ -41,3 +43,14 @@ def transposes(loop: Op) -> bool:
     down, along = (strides_of(body, index, set()) for index in loop.loop.indices[-2:])
     crossing = sum(down.get(index, 0) == 1 and _FAR <= along.get(index, 0) < math.inf for index in accesses)
     return 4 * crossing > len(accesses)
+
+
+def gathers_records(loop: Op) -> bool:
+    """Whether a serial loop loads several adjacent elements from a place that it has read.
+
+    Vectors are then better laid along the record than along the loop.
+    """
+    strides = strides_of(loop.regions[0], loop.loop.indices[0], set())
+    loads = (op for op in walk(loop.regions[0]) if op.kind == "load" and strides.get(op.args[0]) == math.inf)
+    bases = Counter(split_constant(op.args[0])[0] for op in loads)
+    return max(bases.values(), default=0) > 2

@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from .._ir.dtypes import DType
 from .._ir.nodes import OUTPUT, SCRATCH, STATUS, Buffer, Location, Message, Program
-from .._passes.stages import CompileWarning
+from .._passes.stages import CompileWarning, Offer
 
 #: What the source of a `BufferSlot` counts, if it is a number.
 RUNTIME_BUFFERS = (SCRATCH, STATUS, OUTPUT)
@@ -93,6 +93,7 @@ class Artifact(Generic[Code]):
     #: The most words that one launch prints, on a GPU.
     most_printed: float
     warnings: tuple[CompileWarning, ...]
+    offers: tuple[Offer, ...] = ()
 
     def writes(self, buffer: Buffer) -> bool:
         """For one of `RUNTIME_BUFFERS`."""

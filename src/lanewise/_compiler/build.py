@@ -14,7 +14,7 @@ from .._layout.tree import Tree, leaves_of, nodes_of
 from .._passes.autodiff.tallies import Tally
 from .._passes.autodiff.validation import Marks
 from .._passes.lower.messages import most_printed
-from .._passes.stages import Compilation, CompileWarning, run_stages
+from .._passes.stages import Compilation, run_stages
 from .artifact import (
     RUNTIME_BUFFERS,
     Artifact,
@@ -49,18 +49,18 @@ def compiling() -> Iterator[None]:
             gc.enable()
 
 
-def after_stages(traced: Program, target: Target, last: str | None = None) -> tuple[Program, list[CompileWarning]]:
+def after_stages(traced: Program, target: Target, last: str | None = None) -> tuple[Program, Compilation]:
     """After all of the stages, or after the one of this name."""
     compilation, program = Compilation(traced, target.capabilities, target.options), traced
-    first = [stage.name for stage in target.stages].index("fuse") + 1 if traced.is_joined else 0
+    first = [stage.name for stage in target.stages].index("choices") + 1 if traced.is_joined else 0
     for stage, program in run_stages(target.stages[first:], compilation):  # noqa: B007
         if stage.name == last:
             break
-    return program, compilation.warnings
+    return program, compilation
 
 
 def build(traced: Program, target: Target[Code], cache: Cache) -> Artifact[Code]:
-    program, warnings = after_stages(traced, target)
+    program, compilation = after_stages(traced, target)
     ops, parts = program.ops, _numbered_parts(program.trees)
     written = {op.address.buffer for op in walk_calls(ops) if is_global_access(op) and op.kind != "load"}
     arrays = [param for param in program.params if isinstance(param, Buffer)]
@@ -85,7 +85,8 @@ def build(traced: Program, target: Target[Code], cache: Cache) -> Artifact[Code]
         is_seeded=program.is_seeded,
         messages=program.messages,
         most_printed=most_printed(ops) if OUTPUT in written and target.capabilities.is_gpu else 0,
-        warnings=tuple(warnings),
+        warnings=tuple(compilation.warnings),
+        offers=tuple(compilation.offers),
     )
 
 

@@ -24,6 +24,7 @@ from .._frontend.values import PYTHON_NUMBERS, Expr, leaves, load
 from .._frontend.variables import PlaceRef, assign, check_index, index_op
 from .._ir.dtypes import DType, i32, i64
 from .._ir.nodes import Op
+from .._kernel.placeholders import CapturedNumber
 from .._layout.offsets import byte_offset, flat_strides, split_strides
 from .._layout.tree import Leaf, Node, leaves_of
 from .._runtime.allocation import Allocation
@@ -180,6 +181,13 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         return values
 
     def _write(self, index: Any, value: Any) -> None:
+        if (
+            type(value) is CapturedNumber
+            and index is None
+            and not (self.shape or self._is_sparse())
+            and self._filled_by_kernel(value)
+        ):
+            return
         values = scalars_of(self._type, value)
         if (elements := self._even_elements) and (offset := elements.offset(index)) is not None:
             allocation, scalars = self._scalars[0]._allocation, list(map(elements.dtype.convert, values))
@@ -242,6 +250,9 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
                 first._stream.submit(Fill(first._slice(len(data)), data))
 
     def _filled_by_kernel(self, value: Any) -> bool:
+        if isinstance(value, CapturedNumber) and self._members is None:
+            kernels.filling(self.dtype)[0](self, value)
+            return True
         if type(value) not in PYTHON_NUMBERS or self._members is not None or recording.recorder:
             return False
         if self._fills < kernels.FILLS_BEFORE_KERNEL:

@@ -18,6 +18,7 @@ from .._frontend.arrays import ArrayDescription
 from .._frontend.tracer import state
 from .._frontend.values import PYTHON_NUMBERS, leaves, scalar_type
 from .._ir.dtypes import DType
+from .._kernel.placeholders import CapturedNumber
 from .._kernel.protocols import OwnArray, form_number
 from .._runtime.arrays import ArrayView, form_of
 from .._runtime.commands import Copy, Fill, Read, ReadScalars, Write, WriteScalars
@@ -55,7 +56,7 @@ class Ndarray(NdarrayExchange, OwnArray):
             )
         self._context.dependents.add(self)
         self._summarise()
-        if self._stream.capturer:  # each replay must find it new
+        if recording.capturer:  # each replay must find it new
             self.fill(0)
 
     def _summarise(self) -> None:
@@ -64,7 +65,7 @@ class Ndarray(NdarrayExchange, OwnArray):
             return
         view, is_linked = self._view(), self.grad or self.dual or self._is_derivative
         form = form_number(None if is_linked else form_of(view))
-        self._summary = form, view.handle, tuple(view.values[1:]), view.serials
+        self._summary = form, view.handle, tuple(view.values[1:]), view.serials, view
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_derivative = name in ("grad", "dual")
@@ -148,6 +149,9 @@ class Ndarray(NdarrayExchange, OwnArray):
         raise NotImplementedError("A loop over an ndarray works only in a kernel. From Python, use to_numpy().")
 
     def fill(self, val: Any) -> None:
+        if isinstance(val, CapturedNumber):
+            kernels.filling(self.dtype)[1](self, val)
+            return
         if type(val) in PYTHON_NUMBERS and not (recording.recorder or state.tracer):
             if self._fills >= kernels.FILLS_BEFORE_KERNEL:
                 kernels.filling(self.dtype)[1](self, self.dtype.convert(val))

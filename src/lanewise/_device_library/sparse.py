@@ -4,7 +4,7 @@ Nothing here waits for another thread without a limit, since lanes that run in l
 """
 
 from .._frontend import language as ti
-from .._frontend.intrinsics.sparse import Cells, block_of
+from .._frontend.intrinsics.sparse import Cells, block_of, list_length
 from .._frontend.tracer import tracer
 from .intrinsics import at, coordinates_of, reloaded, report_exhaustion
 
@@ -144,6 +144,15 @@ def list_blocks(node: ti.template()):
     for block in range(1, at(pool.work) + 1):
         if at(pool.used, block):
             push(pool.live, pool.live_count, block)
+
+
+@ti.func
+def measure_chunks(node: ti.template()):
+    pool, axis = ti.static(node.pool, list(node.extents).index(next(iter(node.sizes))))
+    put(at(pool.fullest), 0)
+    for entry in range(at(pool.live_count)):
+        first = ti.Vector(coordinates_of(node, at(pool.live, entry)))
+        ti.atomic_max(at(pool.fullest), ti.min(list_length(node, first) - ti.cast(first[axis], ti.i32), node.chunk))
 
 
 @ti.func

@@ -136,7 +136,7 @@ class Device(ABC):
     drain_output: Callable[[], None]
 
     def __init__(self, request: DeviceRequest) -> None:
-        self._cache = request.cache
+        self.cache = request.cache
         self._executables: weakref.WeakValueDictionary[str, Executable] = weakref.WeakValueDictionary()
         self._kept: deque[Executable] = deque(maxlen=_KEPT)
         #: The artifacts that were found in no cache.
@@ -151,12 +151,12 @@ class Device(ABC):
 
         def compiled() -> bytes:
             self.compilations += 1
-            return pickle.dumps(build(traced, self.target, self._cache))
+            return pickle.dumps(build(traced, self.target, self.cache))
 
         key = key_of(traced, self.target)
         executable = self._executables.get(key)
         if executable is None:
-            executable = self._executables[key] = self.load(pickle.loads(self._cache(key, compiled)))
+            executable = self._executables[key] = self.load(pickle.loads(self.cache(key, compiled)))
             self._kept.append(executable)
         return executable
 

@@ -12,7 +12,7 @@ import symtable
 import sys
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CodeType, FrameType
 from typing import Any
 
@@ -163,10 +163,13 @@ class Source:
     @functools.cached_property
     def indexed_names(self) -> frozenset[str]:
         """The names that have an index which is not a literal."""
-        nodes = (node for node in ast.walk(self.tree) if isinstance(node, ast.Subscript))
-        return frozenset(
-            n.value.id for n in nodes if isinstance(n.value, ast.Name) and not isinstance(n.slice, ast.Constant)
-        )
+        return _indexed(ast.walk(self.tree))
+
+    @functools.cached_property
+    def stack_names(self) -> frozenset[str]:
+        """Those of them that are assigned so within a `while` loop."""
+        nodes = (node for loop in ast.walk(self.tree) if isinstance(loop, ast.While) for node in ast.walk(loop))
+        return _indexed(node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store))
 
     @functools.cached_property
     def assigned_names(self) -> frozenset[str]:
@@ -219,3 +222,8 @@ class Source:
         if not line.isascii():  # the offsets count bytes
             start, end = (len(line.encode()[:offset].decode(errors="ignore")) for offset in (start, end))
         return Location(self.file, node.lineno, start, end or len(line), line, self.name, caller)
+
+
+def _indexed(nodes: Iterable[ast.AST]) -> frozenset[str]:
+    found = (node for node in nodes if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Constant))
+    return frozenset(node.value.id for node in found if isinstance(node.value, ast.Name))

@@ -25,6 +25,8 @@ from .variables import assign, augment, declare
 
 #: A vector or matrix variable with more elements lives in memory, if it may get a run-time index.
 _MOST_IN_REGISTERS = 16
+#: The same for a vector whose elements a `while` loop assigns, where each store would select among them all.
+_LONGEST_STACK_IN_REGISTERS = 6
 _AUGMENTED = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.FloorDiv: "floordiv", ast.Mod: "mod",
     ast.Pow: "pow", ast.LShift: "shl", ast.RShift: "shr", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
@@ -150,7 +152,11 @@ class Statements(Expressions):
 
     def declared(self, name: str, value: Any) -> Any:
         is_large = isinstance(value, Matrix) and len(value._entries) > _MOST_IN_REGISTERS
-        return local_array(name, value) if is_large and name in self.source.indexed_names else declare(name, value)
+        is_stack = isinstance(value, Matrix) and value.m == 1 and value.n > _LONGEST_STACK_IN_REGISTERS
+        is_in_memory = (is_large and name in self.source.indexed_names) or (
+            is_stack and name in self.source.stack_names
+        )
+        return local_array(name, value) if is_in_memory else declare(name, value)
 
     def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Tuple | ast.List):

@@ -74,6 +74,7 @@ class Profile:
             max_block_dim=self.max_block_dim,
             shared_memory=self.shared_memory,
             max_buffer_size=self.max_buffer_size,
+            has_muladd=False,
             max_bindings=self.max_bindings,
             reads_ahead=32,
             threads_can_wait=False,

@@ -276,6 +276,20 @@ class Message:
         return zlib.crc32(repr(self).encode(errors="replace")) | 1
 
 
+class Choice(NamedTuple):
+    """How a loop runs, where only a timing can tell what is best. A zero leaves it to the stages."""
+
+    #: So many iterations, at the most, run in the order of the memory that they gather from.
+    sorted: int = 0
+    #: A lane whose iteration has ended takes another. It takes about so many in all.
+    refills: int = 0
+    lanes: int = 0
+    #: A GPU's thread runs so many iterations in lockstep, along the last axis and along the one before.
+    jam_last: int = 0
+    jam_before: int = 0
+    block_size: int = 0
+
+
 @dataclass(eq=False)
 class Task:
     """One dispatch. A task starts when the one before it has ended.
@@ -297,6 +311,9 @@ class Task:
     is_library: bool = False
     #: Keeps its random numbers independent of those of the kernel's other tasks.
     random_stream: int = 0
+    #: Its place among the kernel's own tasks, by which `Program.choices` names it.
+    number: int | None = None
+    choice: Choice = Choice()  # noqa: RUF009
 
     @property
     def loop(self) -> Op | None:
@@ -330,13 +347,16 @@ class Program:
     is_trusted: bool = False
     #: Whether it only moves bytes, so that it runs even after a check has failed.
     is_transfer: bool = False
-    #: Whether it holds the tasks of several launches, which have been through the stages up to `fuse`.
+    #: Whether it holds the tasks of several launches, which have been through the stages up to `choices`.
     is_joined: bool = False
     mode: Mode | None = None
     #: For each field and array that has one: its gradient buffer, or in forward mode its duals.
     derivatives: dict[Place, Place] = field(default_factory=dict)
-    #: From lowering on: what it may print, raise or warn of, and whether the last parameter is a u32 random seed.
+    #: How some of its tasks are to run, by their numbers.
+    choices: tuple[tuple[int, Choice], ...] = ()
+    #: From lowering on: what it may print, raise or warn of.
     messages: tuple[Message, ...] = ()
+    #: Whether a launch supplies a u32 random seed. From lowering on, that is the last parameter.
     is_seeded: bool = False
 
     @property

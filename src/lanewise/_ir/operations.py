@@ -54,6 +54,7 @@ OPERATIONS: dict[str, Definition] = {
     "max": Definition("same", fold=lambda a, b: b if a != a else max(a, b)),
     "div": Definition("float", fold=operator.truediv),  # .must_round: correctly, under fast_math too
     "fma": Definition("float"),
+    "muladd": Definition("float"),  # an fma where the hardware has one, and else a product and a sum
     "quot": Definition("int", fold=_quot),  # truncates
     "rem": Definition("int", fold=lambda a, b: a - _quot(a, b) * b),
     "and": Definition("int", fold=operator.and_),

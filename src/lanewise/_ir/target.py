@@ -40,6 +40,8 @@ class Capabilities:
     most_slack: int = 0
     #: Whether `fma` is sure to round once, and a division to round correctly.
     has_exact_fma: bool = True
+    #: Whether products and sums are joined in the IR. Otherwise that is left to the driver.
+    has_muladd: bool = True
     #: The most buffers that a task can use without joining some.
     max_bindings: int = 1 << 10
     #: Whether loops with loops inside may be fused. A CPU chooses its lanes for each, and a watchdog limits their time.
@@ -60,6 +62,8 @@ class Options:
     fast_math: bool = True
     #: Whether launches are replayed and loops fused.
     replay: bool = True
+    #: Whether other ways to run a loop are offered, for the runtime to time.
+    autotune: bool = True
     make_thread_local: bool = True
     subgroup_reduction: bool = True
     ad_stack_size: int = 0

@@ -183,6 +183,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("neg", "abs"), Rule(_same(1, _NUMBER))),
     "div": Rule(_same(2, _FLOAT), _among(None, False, True)),
     "fma": Rule(_same(3, _FLOAT)),
+    "muladd": Rule(_same(3, _FLOAT)),
     **dict.fromkeys(("quot", "rem"), Rule(_same(2, _INTEGER), problem=_division_problem)),
     **dict.fromkeys(_BITWISE, Rule(_same(2, _BITS))),
     **dict.fromkeys(("shl", "shr"), Rule(_same(2, _INTEGER), problem=_shift_problem)),

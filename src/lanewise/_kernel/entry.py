@@ -83,7 +83,7 @@ def write_entry(
     w.line(f"if route is None: return kernel()._launch({arguments}, key)")
     w.line("launch, bound, report = route")
     token = _tuple(["bound.serial", *w.serials]) if w.serials else "bound.serial"
-    w.line(f"result = launch(bound, {_tuple(w.values)}, {arguments}, {token})")
+    w.line(f"result = launch(bound, {_tuple(w.values)}, {_tuple(names + w.views)}, {token})")
     w.lines += ["if report: report()"] * bool(w.arrays)
     w.line("return result")
     signature = "".join(f"{name}=missing, " for name in names) + "/, " * bool(names)
@@ -102,6 +102,7 @@ class _Writer:
         self.key: list[str] = []
         self.values: list[str] = []
         self.serials: list[str] = []
+        self.views: list[str] = []
         #: The variables of each array, and of its first and last byte's address.
         self.arrays: list[tuple[str, str, str]] = []
         self._variables = (f"v{number}" for number in itertools.count())
@@ -180,22 +181,23 @@ class _Writer:
                 self.values.append(value)
 
     def _array(self, element_rank: int, array: str) -> None:
-        form, handle, rest, low, high, serials = itertools.islice(self._variables, 6)
+        form, handle, rest, low, high, serials, view = itertools.islice(self._variables, 7)
         shapes = self.name(_NumPyShapes(element_rank))
         self.line(f"if type({array}) is {self.name(np.ndarray)}:")
         self.line(f"    {form}, {rest}, {high} = {shapes}[{array}.dtype, {array}.shape, {array}.flags.num]")
         self.line(f"    {low} = {handle} = {self.name(_DATA)}[id({array}) >> 3]")
         self.line(f"    {high} += {low}")
-        self.line(f"    {serials} = ()")
+        self.line(f"    {serials} = {view} = ()")
         self.line(
             f"    if {self.name(exports)} and {array}.base is not None and {self.name(export_at)}({low}): {form} = None"
         )
         self.line(f"elif isinstance({array}, {self.name(OwnArray)}):")
-        self.line(f"    {form}, {handle}, {rest}, {serials} = {array}._summary")
+        self.line(f"    {form}, {handle}, {rest}, {serials}, {view} = {array}._summary")
         self.line(f"    {low}, {high} = 1, 0")
         self.line(f"else: {self.give_up}")
         self.key.append(form)
         self.values += [handle, f"*{rest}"]
+        self.views.append(view)
         self.serials.append(f"*{serials}")
         self.arrays.append((array, low, high))
 

@@ -14,7 +14,7 @@ from .kernels import Kernel
 
 @functools.cache
 def _host_context() -> Context:
-    config = Config(fast_math=False, replay=False, cpu_max_num_threads=1)
+    config = Config(fast_math=False, replay=False, autotune=False, cpu_max_num_threads=1)
     return Context(open_device("cpu", DeviceRequest(config.options, no_cache)), config)
 
 

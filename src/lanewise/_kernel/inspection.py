@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from .._compiler.build import after_stages, compiling
@@ -24,8 +25,8 @@ from .specialisation import warn_of
 class Inspection:
     def __init__(self, traced: Program, target: Target, device: Device | None, values: Callable[[], list[Any]]) -> None:
         self._traced, self._target, self._device, self._values = traced, target, device, values
-        self._program, found = after_stages(traced, target)
-        warn_of(found)
+        self._program, compilation = after_stages(traced, target)
+        warn_of(compilation.warnings)
 
     @property
     def stages(self) -> list[str]:
@@ -82,7 +83,7 @@ def inspect(kernel: Any, /, *args: Any, arch: Arch | None = None, **named: Any) 
         target = (
             context.device.target if arch is None or is_open else offline_target(backend_name(arch), context.options)
         )
-        _, prepared, call = kernel._prepare(list(kernel._bind((*bound, *args), named).values()))
+        key, prepared, call = kernel._prepare(list(kernel._bind((*bound, *args), named).values()))
         traced = kernel._trace(prepared, call, target)
         for allocation in traced.allocations:
             allocation.lay_out()
@@ -90,4 +91,6 @@ def inspect(kernel: Any, /, *args: Any, arch: Arch | None = None, **named: Any) 
         def values() -> list[Any]:
             return [value for one, argument in zip(kernel._parameters, prepared) for value in one.values(argument)]
 
-        return Inspection(traced.program, target, context.device if is_open else None, values)
+        found = kernel._specialisations.get(key) if is_open else None
+        program = replace(traced.program, choices=found.bound.choices if found else ())
+        return Inspection(program, target, context.device if is_open else None, values)

@@ -124,10 +124,8 @@ class Kernel(Decorated):
         return recording.recorder.stand_in(self) if recording.recorder and self._is_recorded else None
 
     def _launch(self, args: tuple[Any, ...], key: tuple[Any, ...] | None) -> Any:
-        if (stream := self._context().stream).capturer:
-            with LOCK:  # the capture may be another thread's
-                if stream.capturer:
-                    return stream.capturer.launch(self, args)
+        if recording.capturer and self._context().stream.captures:
+            return recording.capturer.launch(self, args)
         try:
             found, prepared, call = self._find(args)
         except TaichiCompilationError as error:
@@ -150,7 +148,7 @@ class Kernel(Decorated):
                 values = [value for one, argument in zip(self._parameters, prepared) for value in one.values(argument)]
                 if self._mode in ("validate", "validate_reverse"):
                     values += mark_handles(found, [view for _, view in call.arrays], args[-1])
-                result = stream.submit(Launch(found.bound, tuple(values), args, token))
+                result = stream.submit(Launch(found.bound, tuple(values), (*args, call.arrays), token))
             if gives_results:
                 stream.report()
         return result

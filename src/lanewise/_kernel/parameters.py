@@ -29,7 +29,7 @@ from .._runtime.arrays import ArrayView, export_at, exports, form_of, short_axes
 from .._runtime.commands import BoundArtifact
 from .._runtime.foreign import view_of_foreign
 from .._runtime.sequences import Token
-from .placeholders import Hole, Placeholder
+from .placeholders import CapturedNumber, Hole
 from .protocols import OwnArray, TemplateIdentity
 
 #: Usual template values, such as a multigrid level, of which Python keeps one object each.
@@ -138,7 +138,7 @@ class ValueParameter(Parameter):
             dtype.is_float and isinstance(value, (float, np.floating))
         ):
             return float(value) if dtype.is_float else dtype.convert(int(value))
-        if isinstance(value, Placeholder):
+        if isinstance(value, CapturedNumber):
             return Hole(value.position, functools.partial(self.scalar, dtype))
         raise self.refusal(f"a number for {dtype}" if dtype.is_float else f"an integer for {dtype}", value)
 

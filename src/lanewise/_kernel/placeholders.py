@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 from .._errors import TaichiRuntimeTypeError
 
 
-class Placeholder:
+class CapturedNumber:
     """It can only be passed to kernels, since Python's own work on it would not be replayed."""
 
     __slots__ = ("position",)
@@ -30,12 +30,12 @@ class Hole(NamedTuple):
 
 def refuse_use(*_: object, **__: object) -> NoReturn:
     raise TaichiRuntimeTypeError(
-        "A captured function can only pass its numbers on to kernels, as scalars, vectors or matrices. Compute with "
-        "them before the call, or in a kernel. A number that stays the same can be a global or a closure's variable."
+        "A captured function can only pass its numbers on to kernels, by themselves or in lists, and to `fill`. "
+        "Compute with them before the call, or in a kernel. A number that stays the same can be a global."
     )
 
 
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
 _OTHERS = "neg pos abs invert bool int float index round lt le gt ge eq ne hash array".split()
 for _name in (*_OPERATORS, *(f"r{name}" for name in _OPERATORS), *_OTHERS):
-    setattr(Placeholder, f"__{_name}__", refuse_use)
+    setattr(CapturedNumber, f"__{_name}__", refuse_use)

@@ -32,10 +32,10 @@ class OwnArray:
     """An array argument that describes itself, such as a `ti.ndarray`."""
 
     __slots__ = ()
-    #: For a kernel's entry: a `form_number`, the handle, the rest of the view's values, and its `serials`. Two arrays
-    #: with a number overlap only if they are one object, or if each has a number of its own. With None, calls take the
-    #: slow path.
-    _summary: tuple[int | None, Any, tuple[Any, ...], tuple[Any, ...]] = (None, None, (), ())
+    #: For a kernel's entry: a `form_number`, the handle, the rest of the view's values, its `serials`, and the view,
+    #: which keeps the memories alive. Two arrays with a number overlap only if they are one object, or if each has a
+    #: number of its own. With None, calls take the slow path.
+    _summary: tuple[int | None, Any, tuple[Any, ...], tuple[Any, ...], Any] = (None, None, (), (), None)
 
     def _view(self) -> ArrayView:
         raise NotImplementedError

@@ -15,7 +15,8 @@ from .._ir.nodes import SCRATCH
 from .._passes.stages import CompileWarning
 from .._runtime.commands import BoundArtifact, ReadScalars
 from .._runtime.context import Context
-from .._runtime.fusions import fusable
+from .._runtime.fusions import is_fusable
+from .._runtime.tuning import Tuner
 from .parameters import Call
 from .tracing import Trace
 
@@ -33,8 +34,13 @@ class Specialisation:
         result = None if traced.result is None else _result_reader(context.memory(SCRATCH), traced.result)
         memories, launcher = context.bind(executable, self.trees)
         may_wait = context.replays and traced.program.mode not in ("validate", "validate_reverse")
-        kept = fusable(traced.program) if may_wait else None
-        self.bound = BoundArtifact(artifact, memories, launcher, kernel, result, context.options.debug, may_wait, kept)
+        may_fuse, tuner = may_wait and is_fusable(traced.program), None
+        if artifact.offers and context.tunes:
+            tuner = Tuner(context.device, context.bind, context.stream.queue.replays.forget, artifact)
+        kept, is_checked = traced.program if may_fuse or tuner else None, context.options.debug
+        self.bound = BoundArtifact(
+            artifact, memories, launcher, kernel, result, is_checked, may_wait, kept, may_fuse, tuner
+        )
         #: For each of a call's arrays.
         self.writes = [slot.is_written for slot in artifact.parameters if slot.dtype is None]
         own = weakref.ref(self)

@@ -130,7 +130,7 @@ def _cells_beneath(node: Node) -> int:
 def _pool(node: Node, capacity: int, tables: _Tables, name: str) -> Pool:
     blocks = capacity + 1
     buffer = Buffer(name, _round_up(blocks * _block_size(node), 16), is_pool=True)
-    counters = ("taken", "top", "free_count", "live_count", "listed", "dead_count", "work")
+    counters = ("taken", "top", "free_count", "live_count", "listed", "dead_count", "work", "fullest")
     windows = {counter: tables.add(counter) for counter in counters}
     windows |= {table: tables.add(table, blocks) for table in ("free", "used", "live", "dead")}
     return Pool(

@@ -71,6 +71,11 @@ class Node(NodeBase):
         return self.kind in ("pointer", "hash", "dynamic")
 
     @property
+    def has_long_chunks(self) -> bool:
+        """Whether it pays to find out how full they are before a loop walks them."""
+        return self.chunk > 1024
+
+    @property
     def slots(self) -> int:
         """The blocks that one container of a pooled node can refer to."""
         return -(-self.cells // self.chunk)
@@ -132,6 +137,8 @@ class Pool:
     dead_count: Window
     #: The blocks that the current walk over the pool looks at.
     work: Window
+    #: For a dynamic node with long chunks: the most cells that one has in use, as measured before a loop.
+    fullest: Window
 
 
 @dataclass(eq=False)

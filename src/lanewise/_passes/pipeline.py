@@ -7,6 +7,7 @@ from functools import partial
 
 from .._hardware.processors import Processor
 from .._hardware.profiles import Profile
+from .._ir.analysis import walk_calls
 from .._ir.nodes import Program, Task
 from .autodiff import differentiate
 from .cpu import schedule as cpu
@@ -24,10 +25,13 @@ from .parallel.ordering import order_accesses
 from .parallel.ownership import drop_needless_atomics
 from .parallel.reductions import privatise_reductions
 from .parallel.split import split
+from .scalar.contract import contract
 from .scalar.prune import prune
 from .scalar.simplify import simplify
 from .sparse.topology import add_upkeep
 from .stages import Compilation, Stage, each_task, with_body
+from .tuned.offers import apply_choices
+from .tuned.sort import sort_iterations
 
 
 def _traced(program: Program, compilation: Compilation) -> Program:
@@ -78,9 +82,16 @@ def _reductions(program: Program, compilation: Compilation) -> Program:
     return replace(program, tasks=tasks)
 
 
+def _contract(task: Task, compilation: Compilation) -> Task:
+    if not (compilation.options.fast_math and compilation.capabilities.has_muladd):
+        return task
+    return replace(task, body=prune(contract(list(task.body), compilation.capabilities.is_gpu)))
+
+
 def _random_streams(program: Program, compilation: Compilation) -> Program:
     """Before tasks move and merge, so that fusion changes no random number."""
-    return replace(program, tasks=[replace(task, random_stream=number) for number, task in enumerate(program.tasks)])
+    tasks = [replace(task, random_stream=number) for number, task in enumerate(program.tasks)]
+    return replace(program, tasks=tasks, is_seeded=any(op.kind == "random" for op in walk_calls(program.ops)))
 
 
 def _support(task: Task, compilation: Compilation) -> Task:
@@ -90,7 +101,7 @@ def _support(task: Task, compilation: Compilation) -> Task:
 
 
 def _guards(program: Program, compilation: Compilation) -> Program:
-    tasks = [replace(task, body=remove_guards(task.body)) for task in program.tasks]
+    tasks = [replace(task, body=remove_guards(task.body, not task.choice.refills)) for task in program.tasks]
     return replace(program, tasks=[task for task in tasks if task.body])
 
 
@@ -105,8 +116,10 @@ COMMON = [
     Stage("split", _split),
     each_task("ordering", _ordering, "symbolic"),
     Stage("reductions", _reductions),
+    each_task("contract", _contract, "symbolic"),
     Stage("random_streams", _random_streams),
     Stage("fuse", fuse),
+    Stage("choices", apply_choices),
     Stage("topology", add_upkeep),
     Stage("lower", lower, "lowered"),
     each_task("support", _support, "lowered"),
@@ -118,7 +131,10 @@ def cpu_stages(processor: Processor) -> list[Stage]:
     return [
         *COMMON,
         each_task("lane_axis", cpu.choose_lane_axis),
+        each_task("offer", partial(cpu.offer, processor)),
+        Stage("sort", sort_iterations, "target"),
         each_task("lanes", partial(cpu.choose_lanes, processor)),
+        each_task("refill", cpu.refill),
         each_task("subgroups", cpu.cut_at_barriers),
         each_task("hoist_guards", cpu.hoist_guards),
         each_task("schedule", cpu.share_out),
@@ -128,7 +144,11 @@ def cpu_stages(processor: Processor) -> list[Stage]:
 def _gpu_stages(model: GpuModel, *own: Stage) -> list[Stage]:
     return [
         *COMMON,
+        each_task("offer", partial(gpu.offer, model)),
+        Stage("sort", sort_iterations, "target"),
         each_task("blocks", partial(gpu.choose_blocks, model)),
+        each_task("refill", gpu.refill),
+        each_task("jam", gpu.jam),
         each_task("barriers", gpu.reach_barriers),
         each_task("privatise", gpu.privatise),
         each_task("coarsen", partial(gpu.coarsen, model)),

@@ -22,6 +22,17 @@ class CompileWarning(NamedTuple):
     line: int
 
 
+class Offer(NamedTuple):
+    """Another way to run a task, which gives the same result and may be quicker."""
+
+    #: Those with a lower one are likelier to win, and are timed first.
+    rank: int
+    task: int
+    #: A field of `Choice`, and its value as an expression like `Dispatch.iterations`.
+    name: str
+    value: str
+
+
 @dataclass
 class Compilation:
     """What the stages of one kernel share."""
@@ -31,6 +42,7 @@ class Compilation:
     capabilities: Capabilities
     options: Options
     warnings: list[CompileWarning] = field(default_factory=list)
+    offers: list[Offer] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.library = LibraryTracer(self.capabilities)

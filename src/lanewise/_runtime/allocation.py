@@ -12,6 +12,7 @@ from .._layout.storage import freeze
 from .._layout.tree import Leaf, Tree
 from .context import current
 from .lock import LOCK
+from .recording import recording
 
 
 class Allocation(TreeOwner):
@@ -21,6 +22,8 @@ class Allocation(TreeOwner):
     def __init__(self) -> None:
         self.tree = Tree()
         self.context = current()
+        if recording.capturer:
+            recording.capturer.refuse("declare a field")
         self.context.dependents.add(self)
         self.memories: list[Memory] = []
         #: The compiled kernels that use the tree.
@@ -55,5 +58,6 @@ class Allocation(TreeOwner):
     def release(self, reason: str) -> None:
         with LOCK:
             self.tree.ended, self.memories = self.tree.ended or reason, []
+            self.context.drop_recordings()
             for user in list(self.users):
                 user.release(reason)

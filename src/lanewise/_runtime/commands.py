@@ -16,11 +16,11 @@ from .._compiler.artifact import Artifact
 from .._devices.interface import Device, Launcher, Memory, Values, serials
 from .._devices.transfers import Mover, Slice
 from .._ir.dtypes import Number
-from .._ir.nodes import OUTPUT, STATUS, Program
+from .._ir.nodes import OUTPUT, STATUS, Choice, Program
 from .messages import Reports
 from .sequences import Token
 
-#: A launch that waits: its kernel, its values, the arguments that keep its arrays alive, and its token.
+#: A launch that waits: its kernel, its values, what keeps its arrays alive, and its token.
 Queued = tuple["BoundArtifact", Values, Sequence[Any], Token]
 
 
@@ -30,6 +30,13 @@ class Queue(Protocol):
     def run_alone(self, bound: BoundArtifact, values: Values) -> None: ...
 
     def drain(self) -> None: ...
+
+
+class Tunes(Protocol):
+    #: The launches that it lets pass before it takes one.
+    rest: int
+
+    def run(self, bound: BoundArtifact, values: Values, token: Token) -> None: ...
 
 
 class Resources(Protocol):
@@ -92,8 +99,11 @@ class BoundArtifact:
     is_checked: bool
     #: Whether its launches may wait in the queue, as far as the options and the kernel go.
     may_wait: bool
-    #: What it was compiled from, if it may be fused with others.
+    #: What it was compiled from, if it may be fused or tuned.
     trace: Program | None
+    may_fuse: bool
+    #: Until all of its offers have been timed.
+    tuner: Tunes | None
     run: Callable[[Values], None] = field(init=False)
     #: A number that is its alone, and those of its memories.
     serial: int = field(init=False)
@@ -115,12 +125,19 @@ class BoundArtifact:
         self.may_wait &= self.launcher.may_wait and not (self.prints or self.is_checked)
         self.is_bare = not (self.prints or self.artifact.is_seeded or self.is_checked)
 
+    @property
+    def choices(self) -> tuple[tuple[int, Choice], ...]:
+        return self.trace.choices if self.trace else ()
+
 
 class Launch(Command):
     __slots__ = ("arguments", "bound", "token", "values")
 
     def __init__(self, bound: BoundArtifact, values: Values, arguments: Sequence[Any], token: Token = None) -> None:
-        """`values` has one for each of the artifact's parameters but the seed. `arguments` are the call's own."""
+        """`values` has one for each of the artifact's parameters but the seed.
+
+        `arguments` are the call's own, and then views that keep the memory of its arrays alive until it has run.
+        """
         self.bound, self.values, self.arguments, self.token = bound, values, arguments, token
 
     def prepare(self, stream: Resources) -> None:

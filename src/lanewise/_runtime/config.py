@@ -49,6 +49,7 @@ class Config:
     check_out_of_bound: bool | None = None
     fast_math: bool = True
     replay: bool = True
+    autotune: bool = True
     random_seed: int = 0
     make_thread_local: bool = True
     subgroup_reduction: bool = True

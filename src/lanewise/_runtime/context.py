@@ -38,10 +38,13 @@ class Context:
         self.timings, self.prints_ir = Timings(), config.print_ir
         #: The profiler times each launch by itself.
         self.replays = config.replay and not config.kernel_profiler
+        self.tunes = config.autotune and not config.kernel_profiler
         self.stream = Stream(device, config.random_seed, self.timings if config.kernel_profiler else None, self.bind)
         #: Whoever owns a memory keeps it alive.
         self.memories: weakref.WeakValueDictionary[Buffer, Memory] = weakref.WeakValueDictionary()
         self.dependents: weakref.WeakSet[Dependent] = weakref.WeakSet()
+        #: Of captured functions.
+        self.recordings: weakref.WeakSet[Dependent] = weakref.WeakSet()
         self._own: list[Memory] = []
 
     def memory(self, buffer: Buffer) -> Memory:
@@ -69,11 +72,17 @@ class Context:
         lists = {part: weakref.ref(nodes_of(trees[part.tree])[part.number]) for part in parts}
         return memories, executable.bind(memories, lists)
 
+    def drop_recordings(self) -> None:
+        """They may hold memory that is being freed."""
+        for one in list(self.recordings):
+            one.release("")
+
     def close(self) -> None:
         try:
             if not self.device.is_lost:
                 self.stream.synchronize()
         finally:
+            self.drop_recordings()
             for dependent in list(self.dependents):
                 dependent.release("was made before the last ti.init or ti.reset")
             self._own.clear()

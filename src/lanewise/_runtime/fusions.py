@@ -23,24 +23,27 @@ from .sequences import Token
 
 Binder = Callable[[Executable, Sequence[Tree]], tuple[list[Memory], Launcher]]
 
-_LONGEST_GROUP, _MOST_FUSIONS = 8, 256
+_LONGEST_GROUP, _MOST_FUSIONS = 8, 1024
 #: The bet: launches that have run for this part of a compilation's time will go on until it has paid.
 PAYING_SHARE = 0.2
-#: Rough figures in seconds, which only decide when to compile. For a compilation, and for each traced operation.
-_COMPILATION, _PER_OPERATION = 0.04, 1e-4
+#: Rough figures in seconds, which only decide when to compile. For joining a launch whose code is there already.
+_JOINING = 0.02
 #: For a task, for a traced operation in one thread, and for one in each iteration: on the CPU and on a GPU.
 _RUNNING = {False: (1e-6, 0.0, 3e-11), True: (2e-6, 1e-8, 1e-12)}
 #: Assumed where only the device knows.
 _ITERATIONS = 1 << 14
 
 
-def fusable(traced: Program) -> Program | None:
-    """The trace, if it is worth keeping for a fusion."""
+def compile_seconds(traced_operations: int) -> float:
+    return 0.025 + 1e-4 * traced_operations
+
+
+def is_fusable(traced: Program) -> bool:
     if traced.is_trusted or traced.no_activate or traced.mode in ("validate", "validate_reverse"):
-        return None
+        return False
     kinds = [op.kind for op in itertools.islice(walk(traced.ops), 8 * MOST_OPERATIONS)]
     # A called function may name its kernel's parameters, which a join renames.
-    return traced if len(kinds) < 8 * MOST_OPERATIONS and "call" not in kinds else None
+    return len(kinds) < 8 * MOST_OPERATIONS and "call" not in kinds
 
 
 class Fusion:
@@ -61,7 +64,7 @@ class Fusion:
 
 class Fusions:
     def __init__(self, device: Device, bind: Binder) -> None:
-        self._device, self._bind = device, bind
+        self._device, self.bind = device, bind
         #: By the tokens of its launches, and with what drops it when one of their kernels goes.
         self._known: dict[tuple[Token, ...], tuple[Fusion, list[Any]]] = {}
         #: The pairs of launches that gain nothing from each other.
@@ -80,7 +83,9 @@ class Fusions:
             return 0
         sizes = {bound: _size(bound) for bound in {launches[position][0] for position in positions}}
         seconds = sum(self._seconds(*launches[position][:2], sizes[launches[position][0]]) for position in positions)
-        return math.ceil(PAYING_SHARE * (_COMPILATION + _PER_OPERATION * sum(sizes.values())) / seconds)
+        # Other arrays share the code, but each set of them is joined and bound by itself.
+        further = len({launches[position][3] for position in positions}) - len(sizes)
+        return math.ceil(PAYING_SHARE * (sum(map(compile_seconds, sizes.values())) + _JOINING * further) / seconds)
 
     def _seconds(self, bound: BoundArtifact, values: Values, size: int) -> float:
         start, latency, rate = _RUNNING[not self._device.is_host]
@@ -92,7 +97,7 @@ class Fusions:
         return start * max(1, len(tasks)) + size * (latency + rate * iterations / max(1, len(tasks)))
 
     def _may_follow(self, one: Queued, other: Queued) -> bool:
-        return bool(one[0].trace and other[0].trace) and one[3] != other[3] and (one[3], other[3]) not in self._apart
+        return one[0].may_fuse and other[0].may_fuse and one[3] != other[3] and (one[3], other[3]) not in self._apart
 
     def grouped(self, launches: Sequence[Queued], may_compile: bool) -> list[tuple[int, Fusion | None]]:
         """The position of each launch that stays as it is, and of the first of each fusion."""
@@ -114,7 +119,7 @@ class Fusions:
 
         def part(launch: Queued) -> Part:
             assert launch[0].trace
-            return Part(after_stages(launch[0].trace, target, "fuse")[0], launch[1])
+            return Part(after_stages(launch[0].trace, target, "choices")[0], launch[1])
 
         for length in range(2, len(launches) + 1):
             before, launch = launches[length - 2 : length]
@@ -144,7 +149,7 @@ class Fusions:
 
         try:
             executable = self._device.executable_for(joined.program)
-            fusion = Fusion(joined, len(key), self._bind(executable, joined.program.trees)[1], give_up)
+            fusion = Fusion(joined, len(key), self.bind(executable, joined.program.trees)[1], give_up)
             values = fusion.values([launch[1] for launch in launches], 0)
             assert values is not None and len(values) == len(executable.artifact.parameters)
             fusion.launcher.prepare(values)
@@ -162,9 +167,14 @@ class Fusions:
             self._apart.clear()
         self._apart.add((one, other))
 
+    def forget(self, bound: BoundArtifact) -> None:
+        for key, (_, watchers) in self._known.copy().items():
+            if any(watcher() is bound for watcher in watchers):
+                self._known.pop(key, None)
+
     def close(self) -> None:
         self._known.clear()
-        del self._bind  # it leads back to the context, which could then only be freed by the garbage collector
+        del self.bind  # it leads back to the context, which could then only be freed by the garbage collector
 
 
 def _size(bound: BoundArtifact) -> int:

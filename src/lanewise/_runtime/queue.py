@@ -41,22 +41,28 @@ class LaunchQueue:
         self._failure: Exception | None = None
 
     def append(self, bound: BoundArtifact, values: Values, arguments: Sequence[Any], token: Token) -> None:
+        if bound.tuner and self._is_tuned(bound, values, token):
+            return
         if self._lent and self._touches_lent(bound, token):
             self.drain()
-            self.run_alone(bound, values)
+            self._run(bound, values)
             return
         self.is_busy, sequences = True, self._sequences
         step = sequences.step.next.get(token) or self._turn(token)
         if step is None:
             begin = time.perf_counter()
-            self.run_alone(bound, values)
+            self._run(bound, values)
             self._note_time([(bound, values, arguments, token)], begin)
             return
         sequences.step = step
         step.visits += 1
         self._waiting.append((bound, values, arguments, token))
         if step.runs:
-            self._run_waiting()
+            try:
+                self._run_waiting()
+            except KeyboardInterrupt:  # in a wait or a compilation: this call has not returned, so it is not made
+                del self._waiting[-1:]
+                raise
             if step.ends:
                 sequences.complete()
         elif not self._starter.is_awake and not self._starter.wake():
@@ -70,6 +76,23 @@ class LaunchQueue:
         return self._sequences.turn(token)
 
     def run_alone(self, bound: BoundArtifact, values: Values) -> None:
+        """For a launch that may not wait, once the queue is drained."""
+        if not (bound.tuner and self._is_tuned(bound, values, None)):
+            self._run(bound, values)
+
+    def _is_tuned(self, bound: BoundArtifact, values: Values, token: Token) -> bool:
+        """Whether the tuner has made this launch."""
+        tuner = bound.tuner
+        assert tuner is not None
+        if tuner.rest:
+            tuner.rest -= 1
+            return False
+        self.drain()
+        self._reports.may_have_failed |= bound.may_fail
+        tuner.run(bound, values, token)
+        return True
+
+    def _run(self, bound: BoundArtifact, values: Values) -> None:
         if bound.may_fail:
             self._reports.may_have_failed = True
         bound.run(values)

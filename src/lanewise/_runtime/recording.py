@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from .._errors import TaichiRuntimeError
 from .commands import Command
@@ -19,8 +19,19 @@ class Recorder(Protocol):
         """Is called with each command that this thread submits, before it runs."""
 
 
+class Capturer(Protocol):
+    """Takes over a thread's calls of kernels and its commands while a function is captured."""
+
+    def launch(self, kernel: Any, arguments: Sequence[Any]) -> None: ...
+
+    def submit(self, command: Command) -> Any: ...
+
+    def refuse(self, what: str) -> NoReturn: ...
+
+
 class _Recording(threading.local):
     recorder: Recorder | None = None
+    capturer: Capturer | None = None
 
 
 recording = _Recording()

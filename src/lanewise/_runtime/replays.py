@@ -8,7 +8,7 @@ from typing import Any
 
 from .._devices.interface import Batch, Device
 from .._frontend.tracer import state
-from .commands import Queued
+from .commands import BoundArtifact, Queued
 from .fusions import Fusion, Fusions
 from .messages import Reports
 from .sequences import Token
@@ -59,6 +59,11 @@ class Replays:
             replay.batch, replay.groups = self._device.batch(launchers), groups
             replay.has_fusions = any(fusion for _, fusion in groups)
         replay.version = fusions.version
+
+    def forget(self, bound: BoundArtifact) -> None:
+        """Its code has changed."""
+        self._known.clear()
+        self.fusions.forget(bound)
 
     def close(self) -> None:
         self._known.clear()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NoReturn, Protocol
+from typing import Any
 
 from .._devices.interface import Device, Memory, Values
 from .._devices.transfers import Mover
@@ -19,16 +19,6 @@ from .sequences import Token
 from .timings import Timings
 
 
-class Capturer(Protocol):
-    """Takes over all calls of kernels and all commands while a function is captured. It holds the lock meanwhile."""
-
-    def launch(self, kernel: Any, arguments: Sequence[Any]) -> None: ...
-
-    def submit(self, command: Command) -> Any: ...
-
-    def refuse(self, what: str) -> NoReturn: ...
-
-
 class Stream:
     """Each command takes effect in the order in which it was submitted."""
 
@@ -36,12 +26,13 @@ class Stream:
         self.device, self._profiler = device, profiler
         self.mover, self.reports, self.random = Mover(device), Reports(device), RandomSeeds(seed)
         self.queue = LaunchQueue(device, self.reports, Replays(device, self.reports, Fusions(device, bind)))
-        self.capturer: Capturer | None = None
+        #: How many threads are capturing a function.
+        self.captures = 0
 
     def submit(self, command: Command) -> Any:
         with LOCK:
-            if self.capturer:
-                return self.capturer.submit(command)
+            if self.captures and recording.capturer:
+                return recording.capturer.submit(command)
             if recording.recorder:
                 recording.recorder.read(command)
             if self.queue.is_busy and command.token is None:
@@ -54,7 +45,7 @@ class Stream:
 
     def launch(self, bound: BoundArtifact, values: Values, arguments: Sequence[Any], token: Token) -> Any:
         """Submits a `Launch`. If nothing records it, the object is not made, which saves a quarter of the time."""
-        if not bound.is_bare or recording.recorder or self.capturer:
+        if not bound.is_bare or recording.recorder or self.captures:
             return self.submit(Launch(bound, values, arguments, token))
         with LOCK:
             queue = self.queue
@@ -73,7 +64,7 @@ class Stream:
 
     def launch_at_once(self, bound: BoundArtifact, values: Values, arguments: Sequence[Any], _: Token) -> Any:
         """As `launch`, for one that may not wait."""
-        if not bound.is_bare or recording.recorder or self.capturer or self._profiler:
+        if not bound.is_bare or recording.recorder or self.captures or self._profiler:
             return self.submit(Launch(bound, values, arguments))
         with LOCK:
             if self.queue.is_busy:
@@ -84,8 +75,8 @@ class Stream:
     def lend(self, memory: Memory, holder: object) -> None:
         """Another library gets a view of the memory, which lasts as long as `holder`."""
         with LOCK:
-            if self.capturer:
-                self.capturer.refuse("make a view of a field or an ndarray")
+            if recording.capturer:
+                recording.capturer.refuse("make a view of a field or an ndarray")
             self.report()
             self.queue.lend(memory, holder)
 

@@ -18,6 +18,10 @@ class _Holder:
         self.received.append(arguments)
 
 
+def is_held_back() -> bool:
+    return type(_signal.getsignal(_signal.SIGINT)) is _Holder
+
+
 def uninterrupted(function: Callable[..., None]) -> Callable[..., None]:
     def call(*args: Any) -> None:
         handler = _signal.getsignal(_signal.SIGINT)

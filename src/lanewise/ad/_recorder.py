@@ -35,6 +35,8 @@ class RecorderBase:
     def __enter__(self) -> Self:
         if recording.recorder is not None:
             raise TaichiRuntimeError("A Tape or FwdMode is open already, and they cannot be nested.")
+        if recording.capturer:
+            recording.capturer.refuse("open a Tape or FwdMode")
         self._begin()
         recording.recorder = self
         return self

@@ -13,7 +13,7 @@ from ..._ir.nodes import Op
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^", "shr": ">>"}
-_MATH_NAMES = {"abs": "fabs", "min": "fmin", "max": "fmax"}
+_MATH_NAMES = {"muladd": "fma", "abs": "fabs", "min": "fmin", "max": "fmax"}
 _SUFFIXES = {i32: "", u32: "u", i64: "ll", u64: "ull", f32: "f", f64: ""}
 
 
@@ -89,7 +89,7 @@ def _float(op: Op, dtype: DType, args: list[str], fast_math: bool) -> str:
 
 def _is_never_subnormal(op: Op) -> bool:
     """A sum with a constant is 0, or at least 2^-48 of that constant even where a fused product cancels it."""
-    return op.kind == "add" and op.args[1].kind == "const" and abs(op.args[1].number) > 2.0**-70
+    return op.kind in ("add", "muladd") and op.args[-1].kind == "const" and abs(op.args[-1].number) > 2.0**-70
 
 
 def _integer(op: Op, args: list[str]) -> str:

@@ -33,6 +33,7 @@ _INTRINSICS = {
     "abs": ("abs", "", "fabs"),
     "clz": ("ctlz", "ctlz", ""),
     **{name: ("", "", name) for name in ("fma", "floor", "ceil", "trunc", "round", "sqrt")},
+    "muladd": ("", "", "fmuladd"),
 }
 
 
@@ -47,7 +48,7 @@ def combine(w: Writer, kind: str, dtype: DType, width: int, *args: str, flags: s
         return w(f"{by_class(_INSTRUCTIONS[kind], dtype)}{flags} {type_name} {args[0]}, {args[1]}")
     name = by_class(_INTRINSICS[kind], dtype)
     operands = ", ".join([f"{type_name} {arg}" for arg in args]) + (", i1 false" if name in ("abs", "ctlz") else "")
-    return w(f"call {type_name} @llvm.{name}({operands})") if name else args[0]
+    return w(f"call{flags} {type_name} @llvm.{name}({operands})") if name else args[0]
 
 
 def select(w: Writer, condition: str, condition_width: int, type_name: str, then: str, otherwise: str) -> str:
@@ -72,14 +73,18 @@ def spell(w: Writer, op: Op, width: int, args: Sequence[str], fast_math: bool, i
     flags = ""
     if fast_math and dtype.is_float:
         by_reciprocal = kind == "div" and op.args[1].kind == "const" and not op.must_round
-        flags = " contract" if kind in ("add", "sub", "mul") else " arcp" if by_reciprocal else ""
-        flags += " reassoc" * in_any_order
+        flags = " arcp" * by_reciprocal + " reassoc" * in_any_order
     return combine(w, kind, source, width, *args, flags=flags)
 
 
 def estimated_rsqrt(w: Writer, value: str, width: int) -> str:
     """AVX-512's 14 bits and a Newton step, which is within 2 ulp and spares the divider."""
     vector, register = type_of(f32, width), type_of(f32, 16)
+    if not width:
+        return w(f"extractelement {register} {estimated_rsqrt(w, w.broadcast('float', value, 16), 16)}, i32 0")
+    if width < 16:
+        padded = w.shuffle(vector, value, "poison", [lane % width for lane in range(16)])
+        return w.shuffle(register, estimated_rsqrt(w, padded, 16), "poison", range(width))
     parts = [w.shuffle(vector, value, "poison", range(start, start + 16)) for start in range(0, width, 16)]
     call = f"call {register} @llvm.x86.avx512.rsqrt14.ps.512"
     estimates = [w(f"{call}({register} {part}, {register} zeroinitializer, i16 -1)") for part in parts]

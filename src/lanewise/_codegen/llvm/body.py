@@ -20,6 +20,7 @@ from .lanes import Lanes, Module, argument_type
 from .memory import Memory
 from .private_additions import add_privately
 from .private_copies import OwnCopy
+from .private_extremes import update_privately
 from .running_sums import running_sums
 from .text import record_of, type_of, vector_constant
 
@@ -93,8 +94,8 @@ class Body(Lanes):
             self.text[op] = select(self.w, self.scalar(op.args[0]), 0, type_of(op.dtype, width), *sides)
         elif op.kind in ("quot", "rem") and width:
             self.text[op] = divide(self, op)
-        elif op.kind == "rsqrt" and op.dtype is f32 and width >= 16 and self.fast_math and self.module.has_avx512:
-            self.text[op] = estimated_rsqrt(self.w, self.vector(op.args[0]), width)
+        elif op.kind == "rsqrt" and op.dtype is f32 and self.share_out and self.fast_math and self.module.has_avx512:
+            self.text[op] = estimated_rsqrt(self.w, self.operand(op.args[0], width), width)  # the same for any lanes
         elif op.kind == "cast" and self.module.is_arm and saturates_on_arm(op.args[0].dtype, op.dtype):
             self.text[op] = saturated_by_llvm(
                 self.w, self.operand(op.args[0], width), op.args[0].dtype, op.dtype, width
@@ -116,7 +117,9 @@ class Body(Lanes):
             run = Run((op,), op)
         if op is not run.anchor:
             return
-        if is_private:
+        if is_private and op.address.operator != "add":
+            update_privately(self._memory, op, self.private[op])
+        elif is_private:
             add_privately(self, run, self.private[op])
         elif op.kind == "atomic":
             atomic(self._memory, op, op in self._used)

@@ -45,15 +45,21 @@ def scan(lanes: Lanes, operator: str, dtype: DType, vector: str, mask: str | Non
     return vector
 
 
+def _as_i64(lanes: Lanes, bits: str) -> str:
+    return bits if lanes.width == 64 else lanes.w(f"zext i{lanes.width} {bits} to i64")
+
+
 def collective(lanes: Lanes, op: Op) -> str:
     w, width = lanes.w, lanes.width
     if op.kind == "ballot":
-        bits = lanes.bits(lanes.both(lanes.mask, lanes.vector(op.args[0])))
-        return bits if width == 64 else w(f"zext i{width} {bits} to i64")
+        return _as_i64(lanes, lanes.bits(lanes.both(lanes.mask, lanes.vector(op.args[0]))))
     if width == 1:
         return lanes.scalar(op.args[0])
     if op.kind == "shuffle":
         return _shuffle(lanes, op)
+    if op.kind == "subgroup_reduce" and op.operator == "add" and op.args[0].low == op.args[0].high == 1:
+        count = w(f"call i64 @llvm.ctpop(i64 {_as_i64(lanes, lanes.bits(lanes.mask))})")
+        return count if op.dtype.bits == 64 else w(f"trunc i64 {count} to {type_of(op.dtype)}")
     run = scan if op.kind == "subgroup_scan" else reduce
     return run(lanes, op.operator, op.dtype, lanes.vector(op.args[0]), lanes.mask)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..._analysis.aliasing import is_tree_walk
@@ -22,6 +22,8 @@ from .text import constant, record_of, type_of, vector_constant
 _INLINE_GATHERS = 96
 #: Past this many in a function, no more accesses get a second form for their likely pattern.
 _GUESSES = 64
+#: The longest local array that is blended row by row. A function blends 16 times as many rows at the most.
+_MOST_ROWS = 32
 #: The most shuffles worth spending on one access.
 _MOST_SHUFFLES = 32
 
@@ -140,7 +142,7 @@ def _is_one_to_one(chunks: Sequence[Chunk]) -> bool:
 class Memory:
     def __init__(self, lanes: Lanes) -> None:
         self.lanes, self.w = lanes, lanes.w
-        self._gathers = self._guesses = 0
+        self._gathers = self._guesses = self._rows_blended = 0
 
     def _may_inline(self, access: Access) -> bool:
         self._gathers += 1
@@ -152,6 +154,25 @@ class Memory:
         indices = f"{type_of(access.index.dtype, width)} {access.indices(member)}"
         pointers = self.w(f"getelementptr {access.element}, ptr {access.pointer}, {indices}")
         return f"<{width} x ptr> align {access.dtype.size} {pointers}"
+
+    def _goes_by_rows(self, access: Access) -> bool:
+        """A blend with each element of a short local array is quicker than a gather, and far quicker than a scatter."""
+        if not access.is_per_lane or access.pattern():
+            return False
+        rows = access.buffer.size // access.dtype.size
+        self._rows_blended += rows
+        most = _MOST_ROWS if self.lanes.module.has_avx512 else _MOST_ROWS // 4
+        return rows <= most and self._rows_blended <= 16 * _MOST_ROWS
+
+    def _rows(self, access: Access, mask: str | None) -> Iterator[tuple[str, str]]:
+        """The place of each element of a local array, and the lanes that name it."""
+        lanes, index, rows = self.lanes, access.index, access.buffer.size // access.dtype.size
+        vector = type_of(index.dtype, lanes.width)
+        indices = lanes.blend(mask, vector, lanes.vector(index), constant(index.dtype, -1, lanes.width))
+        indices = self.w(f"freeze {vector} {indices}")
+        for row in range(max(index.low, 0), min(index.high + 1, rows)):
+            wanted = self.w(f"icmp eq {vector} {indices}, {constant(index.dtype, row, lanes.width)}")
+            yield f"ptr {access.address(None, row * lanes.width)}, align {access.dtype.size}", wanted
 
     def _by_guess(
         self,
@@ -203,6 +224,11 @@ class Memory:
             lanes.text[member] = access.from_memory(value, lanes.width)
 
     def _load_vectors(self, access: Access) -> list[str]:
+        if self._goes_by_rows(access):
+            value = "zeroinitializer"
+            for pointer, wanted in self._rows(access, None):
+                value = self.lanes.blend(wanted, access.vector, self.w(f"load {access.vector}, {pointer}"), value)
+            return [value]
         chunks = access.chunks(access.pattern())
         return (chunks and self._load_chunks(access, chunks)) or self._by_guess(
             access, lambda likely: self._load_chunks(access, likely), lambda: self._gather(access)
@@ -315,7 +341,11 @@ class Memory:
         mask = lanes.guarded(access.guard)
         values = [access.to_memory(member.args[2], lanes.width) for member in run.members]
         chunks = access.chunks(access.pattern())
-        if chunks and _is_one_to_one(chunks):
+        if self._goes_by_rows(access):
+            for pointer, wanted in self._rows(access, mask):
+                row = lanes.blend(wanted, access.vector, values[0], self.w(f"load {access.vector}, {pointer}"))
+                self.w.do(f"store {access.vector} {row}, {pointer}")
+        elif chunks and _is_one_to_one(chunks):
             self._store_chunks(access, chunks, values, mask)
         else:
             self._by_guess(

@@ -104,6 +104,20 @@ def _flag_elements(w: Writer, header: str, dtype: DType, start: str, length: int
             w.do(f"store i8 1, ptr {w.at('i8', flags, w(f'ashr i32 {element}, {shift}'), 'i32')}")
 
 
+def flag_lanes(walk: LaneWalk, header: str, used: str, marks: tuple[int, ...]) -> None:
+    """Notes in a copy's header the elements that lie at each of `marks` from the indices that were used."""
+    w, (dtype, index, width, _) = walk.w, walk.shape
+    indices = type_of(index, width)
+    highest = combine(w, "max", index, width, w(f"load {indices}, ptr {header}"), used)
+    w.do(f"store {indices} {highest}, ptr {header}")
+    flags, shift = w.at("i8", header, FLAGS_OFFSET), (DIRTY_BYTES // dtype.size).bit_length() - 1
+    for mark in marks:
+        element = w(f"add {indices} {used}, splat (i32 {mark})")
+        stretches = w.slot(indices, w(f"ashr {indices} {element}, splat (i32 {shift})"))
+        for lane in range(width):
+            w.do(f"store i8 1, ptr {w.at('i8', flags, walk.read(stretches, 'i32', lane), 'i32')}")
+
+
 def _scatter_add(name: str, shape: Shape, marks: tuple[int, ...], is_arm: bool) -> str:
     """One of `lane_helpers`' kind. In a copy that has a header, it flags the elements in `marks`."""
     walk, (dtype, index, width, count) = LaneWalk(shape), shape
@@ -128,14 +142,7 @@ def _scatter_add(name: str, shape: Shape, marks: tuple[int, ...], is_arm: bool) 
     walk.each_lane(add)
     if marks:
         w.leave_unless(w(f"icmp ne ptr {header}, null"), done)
-        highest = combine(w, "max", index, width, w(f"load {indices}, ptr {header}"), used)
-        w.do(f"store {indices} {highest}, ptr {header}")
-        flags, shift = w.at("i8", header, FLAGS_OFFSET), (DIRTY_BYTES // dtype.size).bit_length() - 1
-        for mark in marks:
-            element = w(f"add {indices} {used}, splat (i32 {mark})")
-            stretches = w.slot(indices, w(f"ashr {indices} {element}, splat (i32 {shift})"))
-            for lane in range(width):
-                w.do(f"store i8 1, ptr {w.at('i8', flags, walk.read(stretches, 'i32', lane), 'i32')}")
+        flag_lanes(walk, header, used, marks)
     w.do(f"br label %{done}")
 
     # All workers must agree, element by element, on which additions are atomic.

@@ -8,8 +8,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ..._ir.dtypes import DType, i32, i64
 from ..._ir.nodes import Array
+from ..._ir.operations import identity
 from ..._passes.cpu.private_copies import CopiedTarget
 from . import arenas
 from .arenas import DIRTY_BYTES, FLAGS_OFFSET, OVERHANG
@@ -35,6 +38,13 @@ class OwnCopy(NamedTuple):
     #: None if the target has no flags.
     header: str | None
     record: str
+    #: What its bits are combined with by xor: see `CopiedTarget.operator`.
+    bias: str
+
+
+def _identity_bits(operator: str, dtype: DType) -> str:
+    bits = np.array(identity(operator, dtype), dtype.numpy).view(f"i{dtype.size}")
+    return str(bits.item())
 
 
 def _size(w: Writer, module: Module, target: CopiedTarget) -> str:
@@ -80,9 +90,10 @@ def own_copy(w: Writer, module: Module, target: CopiedTarget, arena: str, worker
     has_copy = w(f"and i1 {w(f'icmp ne i32 {limit}, 0')}, {w(f'icmp ne i64 {worker}, 0')}")
     pointer = w(f"select i1 {has_copy}, ptr {w.at('i8', header, arenas.read(w, arena, 'data'))}, ptr {buffer}")
     header = w(f"select i1 {has_copy}, ptr {header}, ptr null")
-    record = w.slot(RECORD)
+    record, bits = w.slot(RECORD), f"i{target.dtype.bits}"
+    bias = w(f"select i1 {has_copy}, {bits} {_identity_bits(target.operator, target.dtype)}, {bits} 0")
     w.do(f"store {w.pack(['ptr', 'i32', 'ptr', 'ptr'], [header, limit, buffer, arena])}, ptr {record}")
-    return OwnCopy(pointer, limit, header if target.has_flags else None, record)
+    return OwnCopy(pointer, limit, header if target.has_flags else None, record, bias)
 
 
 def merge(w: Writer, module: Module, target: CopiedTarget, width: int, workers: str, arena: str) -> None:
@@ -100,13 +111,13 @@ def merge(w: Writer, module: Module, target: CopiedTarget, width: int, workers: 
     arguments = w.slot("[2 x ptr]")
     w.do(f"store ptr {module.names[target.buffer]}, ptr {arguments}")
     w.do(f"store ptr {arena}, ptr {w.at('ptr', arguments, 1)}")
-    key = dtype, target.has_flags, max(width, 4)
+    key = dtype, target.operator, target.has_flags, max(width, 4)
     function = module.define("merge", key, lambda name: _merge_function(module, name, *key))
     helpers = w(f"select i1 {w(f'icmp ugt i64 {stretches}, 64')}, i64 {workers}, i64 1")
     w.do(f"call void @lanewise_run(ptr {function}, ptr {arguments}, i64 {stretches}, i64 {helpers}, i64 {workers})")
 
 
-def _merge_function(module: Module, name: str, dtype: DType, has_flags: bool, width: int) -> str:
+def _merge_function(module: Module, name: str, dtype: DType, operator: str, has_flags: bool, width: int) -> str:
     w = Writer()
     vector, bits = type_of(dtype, width), f"<{width} x i{dtype.bits}>"
     buffer, arena = w("load ptr, ptr %args"), w(f"load ptr, ptr {w.at('ptr', '%args', 1)}")
@@ -123,9 +134,12 @@ def _merge_function(module: Module, name: str, dtype: DType, has_flags: bool, wi
             source, pointer = w.at(vector, sources, position), w.at(vector, sums, position)
             terms = w(f"load {vector}, ptr {source}, align 1")
             # Other fields lie between the target's elements, and nothing may be added to those, not even zero.
-            mask = w(f"icmp ne {bits} {w(f'bitcast {vector} {terms} to {bits}')}, zeroinitializer")
+            raw = w(f"bitcast {vector} {terms} to {bits}")
+            mask = w(f"icmp ne {bits} {raw}, zeroinitializer")
+            raw = w(f"xor {bits} {raw}, splat (i{dtype.bits} {_identity_bits(operator, dtype)})")
+            terms = w(f"bitcast {bits} {raw} to {vector}")
             old = masked_load(w, module, dtype, width, pointer, mask)
-            masked_store(w, module, dtype, width, pointer, mask, combine(w, "add", dtype, width, old, terms))
+            masked_store(w, module, dtype, width, pointer, mask, combine(w, operator, dtype, width, old, terms))
             w.do(f"store {vector} zeroinitializer, ptr {source}, align 1")
         w.fall_into(skip)
     return w.function(f"internal void {name}(ptr %args, i64 %worker, i64 %workers) nounwind")

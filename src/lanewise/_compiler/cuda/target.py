@@ -68,10 +68,10 @@ class CudaTarget(Target[CudaCode]):
 
     def flags(self, as_ptx: bool) -> list[str]:
         # `--use_fast_math` would also flush subnormal numbers, and make exp, log and pow far less exact.
-        fast, exact = ("true", "false") if self.options.fast_math else ("false", "true")
+        exact = "false" if self.options.fast_math else "true"
         return [
             f"--gpu-architecture={'compute' if as_ptx else 'sm'}_{self.architecture}",
-            f"--fmad={fast}",
+            "--fmad=false",  # the stage `contract` has done it
             f"--prec-div={exact}",
             f"--prec-sqrt={exact}",
             *(["--minimal"] if self._version >= (12, 4) else []),

@@ -62,7 +62,7 @@ class CpuDevice(Device):
 
     def load(self, artifact: Artifact[CpuCode]) -> Executable:
         global _pool
-        pool = _pool = _pool or Pool(Machine.host(), self._cache)
+        pool = _pool = _pool or Pool(Machine.host(), self.cache)
         if artifact.writes(OUTPUT):
             pool.set_drain(lambda: self.drain_output())
         self._start_threads(pool, artifact)

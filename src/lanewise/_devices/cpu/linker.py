@@ -18,8 +18,8 @@ from ..._system.threads import with_room_to_compile
 
 _ELF, _MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
 _SHT_SYMTAB = _LC_SYMTAB = 2
-#: LLVM calls these on x86 without F16C. They belong to a C compiler's own library, which a process need not have.
-_HALF_CONVERSIONS = ("__extendhfsf2", "__truncsfhf2", "__truncdfhf2")
+#: LLVM calls these, and a process need not have them: the first three on x86 without F16C, and the last for Apple.
+_OWN_ROUTINES = ("__extendhfsf2", "__truncsfhf2", "__truncdfhf2", "memset_pattern16")
 
 
 def _name_at(code: bytes, start: int) -> str:
@@ -60,14 +60,14 @@ def _system_libraries() -> list[ctypes.CDLL]:
 
 
 @functools.cache
-def _half_conversions() -> LinkedCode:
-    source = Path(__file__).with_name("halves.ll").read_text()
-    return LinkedCode(Machine.host().object_code(source), {}, _HALF_CONVERSIONS)
+def _own_routines() -> LinkedCode:
+    source = Path(__file__).with_name("routines.ll").read_text()
+    return LinkedCode(Machine.host().object_code(source), {}, _OWN_ROUTINES)
 
 
 def _system_address(name: str) -> int:
-    if name in _HALF_CONVERSIONS:
-        return _half_conversions().address(name)
+    if name in _OWN_ROUTINES:
+        return _own_routines().address(name)
     for library in _system_libraries():
         if hasattr(library, name):
             return ctypes.cast(library[name], ctypes.c_void_p).value or 0

@@ -84,7 +84,7 @@ class CudaDevice(Device):
         self._peeks += 1
         if self._peeks < PEEKS_BEFORE_MAILBOX or size > MOST_BYTES:
             return super().peek(memory, offset, size, status)
-        self._mailbox = self._mailbox or Mailbox(self._queue, self.target, self._cache)
+        self._mailbox = self._mailbox or Mailbox(self._queue, self.target, self.cache)
         return self._mailbox.read(memory.handle + offset, size, status)
 
     def synchronize(self) -> None:

@@ -14,7 +14,7 @@ from ..._compiler.artifact import Artifact, Dispatch, TreePart, evaluator
 from ..._compiler.wgsl import WgslCode
 from ..._errors import TaichiCompilationError, TaichiRuntimeError, located
 from ..._hardware.profiles import Profile
-from ..._system.interrupts import uninterrupted
+from ..._system.interrupts import is_held_back, uninterrupted
 from ..interface import Executable, Launcher, Memory, TaskLaunch, Values
 from .gpu import Gpu, Pipeline
 from .memory import Slab, Stretch, merge
@@ -181,7 +181,7 @@ class WgpuLauncher(Launcher):
 
     def run(self, values: Values) -> None:
         """Any wait comes first, where Ctrl-C leaves the kernel not run at all."""
-        if self._queue.gpu.is_far_ahead:
+        if self._queue.gpu.is_far_ahead and not is_held_back():
             self._queue.gpu.synchronize()
         self._launch(self.bindings(values), values)
 

@@ -99,9 +99,13 @@ def block_of(node: Node, indices: Any) -> Expr:
     return Expr(_on_cell("block_of", i32, node, indices))
 
 
+def list_length(node: Node, indices: Any) -> Expr:
+    return Expr(_on_cell("length", i32, node, indices, True))
+
+
 def length(node: Any, indices: Any) -> Expr:
     """Of a dynamic node's list."""
-    return Expr(_on_cell("length", i32, node_of(node), indices, True))
+    return list_length(node_of(node), indices)
 
 
 def append(node: Any, indices: Any, val: Any) -> Expr:

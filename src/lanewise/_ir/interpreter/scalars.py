@@ -120,6 +120,7 @@ _TYPED: dict[str, Callable[..., Any]] = {
     "popcnt": lambda dtype, a: (a % 2**dtype.bits).bit_count(),
     "clz": lambda dtype, a: dtype.bits - (a % 2**dtype.bits).bit_length(),
     "fma": _fma,
+    "muladd": _fma,
 }
 KINDS = frozenset({*_COMPARISONS, *_INTEGER, *_FLOAT, *_TYPED, "select", "cast", "bitcast"})
 

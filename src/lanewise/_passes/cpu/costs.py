@@ -31,6 +31,8 @@ _MARGIN = 1.4
 _UNKNOWN_TRIP_COUNT, _UNEVEN_TRIP_COUNT = 64, 8
 #: Elements between neighbouring lanes, up to which an access is a few whole vectors.
 _NEAR = 16
+#: In operations. A longer body has enough arithmetic to gain from lanes.
+_SHORT_BODY = 200
 
 
 def _llvm_can_vectorise(loop: Op) -> bool:
@@ -116,3 +118,13 @@ def work_of(region: Region) -> int:
         total += 24 if op.kind in ("call", "atomic") else 3 if op.kind in ("load", "store") else 1
         total += trip_count * sum(map(work_of, op.regions))
     return min(total, 1 << 20)
+
+
+def is_mostly_scattered(body: Region, loop: Op) -> bool:
+    """Whether a short loop spends its time on moving records or gathered elements into lanes and out of them."""
+    ops = list(walk(loop.regions[0]))
+    indices = [op.args[0] for op in ops if op.kind in ("load", "store")]
+    if len(ops) > _SHORT_BODY or not indices:
+        return False
+    strides = strides_of(body, loop.loop.indices[-1], set())
+    return 2 * sum(strides.get(index, 0) > 4 for index in indices) > len(indices)

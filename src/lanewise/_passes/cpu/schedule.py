@@ -14,7 +14,9 @@ from ..._ir.nodes import OUTPUT, Buffer, Op, Task
 from ..._ir.target import Options
 from ..lower.guard_removal import hoist_from_parallel_loop
 from ..stages import Compilation
-from .costs import best_lane_axis, is_scalar_faster, work_of
+from ..tuned.offers import Offers
+from ..tuned.refill import refilled
+from .costs import best_lane_axis, is_mostly_scattered, is_scalar_faster, work_of
 from .private_copies import CopiedTarget, copied_targets
 from .subgroups import as_subgroups
 from .tiles import Tiling
@@ -25,6 +27,8 @@ _STACK = 256 << 10
 _SMALL = 200
 #: A body with more operations is compiled once, with a mask.
 _SMALL_BODY = 300
+#: The iterations that a lane takes where lanes are refilled.
+_REFILLS = 64
 #: The work, in vector operations, that makes it worth waking one more thread.
 GRAIN = 1 << 14
 #: A launch scales each task's number of threads, in these parts of one.
@@ -92,6 +96,16 @@ def _waits_on_itself(task: Task, loop: Op) -> bool:
     return any(op.kind in ("for", "loop") for op in Uniformity(task.body, loop.loop.indices).divergent)
 
 
+def _width(processor: Processor) -> int:
+    """NEON's registers are half as wide as AVX2's, but it has twice as many."""
+    return 16 if processor.has("avx512f") else 8
+
+
+def _fits_stack(task: Task, lanes: int) -> bool:
+    buffers = {op.address.buffer for op in walk_calls(task.body) if op.kind == "store"}
+    return lanes * sum(buffer.size for buffer in buffers if buffer.space == "local") <= _STACK
+
+
 def _lanes(task: Task, options: Options, processor: Processor) -> int:
     loop = task.loop
     if loop is None or loop.loop.waits:
@@ -100,13 +114,10 @@ def _lanes(task: Task, options: Options, processor: Processor) -> int:
         return options.cpu_lanes or 32
     if options.cpu_lanes:
         return options.cpu_lanes
-    # NEON's registers are half as wide as AVX2's, but it has twice as many.
-    width = 16 if processor.has("avx512f") else 8
+    width = _width(processor)
     extents = [axis.extent for axis in Tiling(loop, 1).axes]
     is_short = None not in extents and math.prod(extent or 0 for extent in extents) < width
-    buffers = {op.address.buffer for op in walk_calls(task.body) if op.kind == "store"}
-    is_deep = width * sum(buffer.size for buffer in buffers if buffer.space == "local") > _STACK
-    if is_short or is_deep or _is_ordered(task, loop, options):
+    if is_short or not _fits_stack(task, width) or _is_ordered(task, loop, options):
         return 1
     if is_scalar_faster(task.body, loop, Tiling(loop, width).varying[-1], width):
         return 1
@@ -114,10 +125,33 @@ def _lanes(task: Task, options: Options, processor: Processor) -> int:
     return 2 * width if is_long and _waits_on_itself(task, loop) else width
 
 
+def offer(processor: Processor, task: Task, compilation: Compilation) -> Task:
+    loop, options = task.loop, compilation.options
+    if loop is None or _is_ordered(task, loop, options) or not (offers := Offers(task, compilation)):
+        return task
+    offers.add_sort()
+    inner = [op for op in walk(loop.regions[0]) if op.kind in ("for", "loop")]
+    if inner and not options.cpu_lanes:
+        lanes, width = _lanes(task, options, processor), _width(processor)
+        if _fits_stack(task, 2 * width):
+            offers.add(2, "lanes", width if lanes != width else 2 * width)
+            if lanes > 1:
+                offers.add_refill(_REFILLS)
+        if lanes > 1 and not Uniformity(task.body, loop.loop.indices).divergent.isdisjoint(inner):
+            offers.add(2, "lanes", 1)
+    elif not options.cpu_lanes and is_mostly_scattered(task.body, loop) and _lanes(task, options, processor) > 1:
+        offers.add(3, "lanes", 1)
+    return task
+
+
 def choose_lanes(processor: Processor, task: Task, compilation: Compilation) -> CpuTask:
     loop, options = task.loop, compilation.options
     block_size = (loop.loop.block_dim or options.default_cpu_block_dim) if loop and task.simt else 0
-    return CpuTask(**vars(task), lanes=_lanes(task, options, processor), block_size=block_size)
+    return CpuTask(**vars(task), lanes=task.choice.lanes or _lanes(task, options, processor), block_size=block_size)
+
+
+def refill(task: CpuTask, compilation: Compilation) -> CpuTask:
+    return replace(task, body=refilled(task, task.lanes)) if task.choice.refills and task.lanes > 1 else task
 
 
 def cut_at_barriers(task: CpuTask, compilation: Compilation) -> CpuTask:

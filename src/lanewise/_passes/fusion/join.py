@@ -17,7 +17,7 @@ _MOST_PARAMETERS = 256
 
 
 class Part(NamedTuple):
-    """A launch: its program after the stage `fuse`, and its values. A seed comes after those of the parameters."""
+    """A launch: its program after the stage `choices`, and its values. A seed comes after those of the parameters."""
 
     program: Program
     values: Sequence[Any]
@@ -73,6 +73,7 @@ def join(parts: Sequence[Part]) -> Joined | None:
         trees=tuple(dict.fromkeys(tree for program, _ in parts for tree in program.trees)),
         result_size=parts[-1].program.result_size,
         is_joined=True,
+        is_seeded=bool(seeds),
     )
     return Joined(whole, [*sources.values(), *seeds], equal)
 

@@ -71,8 +71,8 @@ class _WithSecondBody(Rewriter):
 class _Shielded(Rewriter):
     """Hides from the device's compiler that the second task has floats in common with the first.
 
-    It would otherwise fold a stored constant, or contract a stored product into an fma, and round otherwise than with
-    two tasks. So each such float is combined with a zero that is read from memory.
+    It would otherwise fold a stored constant, or on a driver that contracts join a stored product to a sum, and round
+    otherwise than with two tasks. So each such float is combined with a zero that is read from memory.
     """
 
     def __init__(self, builder: Builder, first: Region) -> None:

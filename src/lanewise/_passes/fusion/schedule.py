@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from ..._ir.analysis import exits, is_private, walk
 from ..._ir.nodes import Op, Program, Task, Window
 from ..._ir.operations import EFFECT, PARALLEL_LOOPS
 from ..._ir.target import Capabilities
+from ..._layout.tree import Leaf
 from ..sparse.topology import changes_of
 from ..stages import Compilation
 from .merge import merged, parallel_loop_of
@@ -23,6 +25,8 @@ MOST_OPERATIONS = 800
 _SHORT_LOOP = 1 << 17
 #: Loops that share no data lose nothing by being one, up to this many operations.
 _LIGHT_BODY = 64
+#: A CPU prefetches only so many buffers at once.
+_MOST_STREAMS = 16
 #: A CPU may run fewer iterations without vectors, and then rounds some operations otherwise.
 _FEWEST_ITERATIONS = 64
 #: A task with one of these has effects whose order matters, or that `Accesses` does not see.
@@ -62,7 +66,12 @@ class _Candidate:
     @cached_property
     def is_pinned(self) -> bool:
         """Whether it must stay as it is, and no task may pass it."""
-        if self.task.simt or not _PINNING.isdisjoint(self.kinds) or len(self.kinds) > 4 * MOST_OPERATIONS:
+        if (
+            self.task.simt
+            or any(self.task.choice)
+            or not _PINNING.isdisjoint(self.kinds)
+            or len(self.kinds) > 4 * MOST_OPERATIONS
+        ):
             return True
         if self.loop and (self.loop.loop.waits or self.loop.loop.in_order):
             return True
@@ -89,6 +98,7 @@ def _pays(earlier: _Candidate, later: _Candidate, capabilities: Capabilities) ->
     buffers = {_buffer(place) for one in both for place in one.places}
     if len(buffers) + 2 > capabilities.max_bindings:  # the status and the arguments may take one each
         return False
+    shares_data = any(not isinstance(place, Window) and place in later.places for place in earlier.places)
     has_inner_loops = any(kind in ("for", "loop") for one in both for kind in one.kinds)
     if has_inner_loops and not capabilities.fuses_nested_loops:
         return False
@@ -96,16 +106,35 @@ def _pays(earlier: _Candidate, later: _Candidate, capabilities: Capabilities) ->
         return first is second and capabilities.is_gpu
     if any(exits(first.regions[0])) or not _same_iterations(first, second):
         return False
+    if len(buffers) > (_MOST_STREAMS if shares_data else _MOST_STREAMS // 2) and not capabilities.is_gpu:
+        return False
+    if _fastest_axis(first) != _fastest_axis(second):
+        return False
     iterations = _most_iterations(first)
     if iterations < _FEWEST_ITERATIONS and not capabilities.is_gpu:
         return False
-    shares_data = any(not isinstance(place, Window) and place in later.places for place in earlier.places)
     is_light = len(earlier.kinds) + len(later.kinds) <= _LIGHT_BODY
     return iterations <= _SHORT_LOOP or ((shares_data or is_light) and not has_inner_loops)
 
 
 def _buffer(place: Any) -> object:
     return place.buffer if isinstance(place, Window) else buffer_of(place)
+
+
+def _fastest_axis(loop: Op) -> int:
+    """The loop's axis along which most of its accesses run through memory. The lanes will lie along it."""
+    indices, votes = loop.loop.indices, Counter[Op]()
+    for op in walk(loop.regions[0]) if len(indices) > 1 else ():
+        place = op.access.place if op.kind in ("read", "write", "update") else None
+        if isinstance(place, Leaf) and place.node.sizes:
+            fastest = [op.args[list(place.node.extents).index(max(place.node.sizes))]]
+        else:
+            fastest = [one for one in op.args[: place.rank] if one.kind != "const"][-1:] if place else []
+        sources = set(fastest)
+        for _ in range(6):
+            sources |= {arg for value in sources for arg in value.args}
+        votes.update(sources)
+    return max(reversed(range(len(indices))), key=lambda axis: votes[indices[axis]], default=0)
 
 
 def _most_iterations(loop: Op) -> int:

@@ -58,6 +58,7 @@ class CudaTask(GpuTask):
 
 class CudaModel(GpuModel):
     are_arguments_aligned, has_subgroups, room_for_copies = False, True, 32 << 10
+    fills_warps_in_order = True
 
     def __init__(self, has_wide_adds: bool) -> None:
         self._has_wide_adds = has_wide_adds

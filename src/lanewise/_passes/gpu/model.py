@@ -54,6 +54,8 @@ class VectorFinder(Protocol):
 class GpuModel(ABC):
     are_arguments_aligned: bool
     has_subgroups: bool
+    #: Whether each 32 consecutive threads are sure to be a subgroup.
+    fills_warps_in_order = False
     #: The bytes of shared memory that a block's private copies may take.
     room_for_copies: int
 

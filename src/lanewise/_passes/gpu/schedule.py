@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..._analysis.accesses import Accesses
-from ..._analysis.extents import fills_groups
-from ..._ir.analysis import shared_buffers
+from ..._analysis.extents import fills_groups, most_iterations
+from ..._ir.analysis import shared_buffers, walk
 from ..._ir.nodes import Task
 from ..lower.guard_removal import hoist_from_parallel_loop
 from ..stages import Compilation
+from ..tuned.jam import jammed, may_jam
+from ..tuned.offers import Offers
+from ..tuned.refill import refilled
 from .barriers import may_diverge_at_barrier, predicate_around_barriers, reaches_barrier
 from .coalesce import coalesce_stores
 from .coarsen import coarsened
@@ -18,6 +21,31 @@ from .privatise import Privatiser, small_targets
 from .spread import spread_writes
 from .tiles import in_tiles
 from .unrolling import widen_loops
+
+#: The iterations that a lane takes where lanes are refilled.
+_REFILLS = 8
+#: The threads that must be left, to keep a GPU busy.
+FEWEST_JAMMED = 1 << 16
+
+
+def offer(model: GpuModel, task: Task, compilation: Compilation) -> Task:
+    loop = task.loop
+    if loop is None or not (offers := Offers(task, compilation)):
+        return task
+    offers.add_sort()
+    if not any(op.kind in ("for", "loop") for op in walk(loop.regions[0])):
+        return task
+    size = loop.loop.block_dim or compilation.options.default_gpu_block_dim
+    if model.fills_warps_in_order and size % 32 == 0:
+        offers.add_refill(_REFILLS)
+    for rank, name, axis in ((1, "jam_last", -1), (2, "jam_before", -2)):
+        for count in (4, 2):
+            if may_jam(task, axis, count) and most_iterations(loop) >= count * FEWEST_JAMMED:
+                offers.add(rank, name, count)
+                break
+    if not size:
+        offers.add(4, "block_size", 64)
+    return task
 
 
 def choose_blocks(model: GpuModel, task: Task, compilation: Compilation) -> GpuTask:
@@ -29,8 +57,16 @@ def choose_blocks(model: GpuModel, task: Task, compilation: Compilation) -> GpuT
     result.may_remap = not (task.simt or result.in_step or Accesses(task.body).synchronises)
     if result.may_remap and options.make_thread_local:
         result.private_copies = small_targets(task.body, loop, model.room_for_copies)
-    result.block_size = model.block_size(result, loop, options)
+    result.block_size = task.choice.block_size or model.block_size(result, loop, options)
     return result
+
+
+def refill(task: GpuTask, compilation: Compilation) -> GpuTask:
+    return replace(task, body=refilled(task, 32), may_remap=False) if task.choice.refills else task
+
+
+def jam(task: GpuTask, compilation: Compilation) -> GpuTask:
+    return replace(task, body=jammed(task)) if task.choice.jam_last or task.choice.jam_before else task
 
 
 def reach_barriers(task: GpuTask, compilation: Compilation) -> GpuTask:

@@ -46,11 +46,11 @@ def _uncast(value: Op) -> Op:
     return value.args[0] if is_cast else value
 
 
-def remove_guards(body: Region) -> Region:
+def remove_guards(body: Region, may_version: bool = True) -> Region:
     """Takes a lowered task's body. The guards of its parallel loop's own body are left to the back end."""
     if guards := {part for _, part in _guards(body)}:
         body = prune(_Prover(guards).run(body))
-        loops = [op for op in walk(body) if op.kind == "for" and _is_innermost(op)]
+        loops = [op for op in walk(body) if may_version and op.kind == "for" and _is_innermost(op)]
         if hoistable := {loop: found for loop in loops if (found := _hoistable(loop))}:
             body = prune(_Versioner(hoistable).run(body))
         body = join_guards(body)

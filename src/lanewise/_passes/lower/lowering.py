@@ -17,6 +17,7 @@ from ..._ir.nodes import Address, Array, Function, Message, Op, Place, Program, 
 from ..._ir.operations import EFFECT, TRANSCENDENTAL
 from ..._ir.rewriter import Rewriter
 from ..._layout.tree import Leaf
+from ..scalar.contract import contract
 from ..scalar.prune import prune
 from ..scalar.simplify import simplify
 from ..sparse.addressing import Purpose, Walker
@@ -47,6 +48,7 @@ def _frame_size(function: Function) -> int:
 
 def lower(program: Program, compilation: Compilation) -> Program:
     lowering = Lowering(compilation)
+    lowering.seed = Op("param", u32, attr="seed") if program.is_seeded else None
     tasks = [lowering.task(task) for task in program.tasks]
     params = [*program.params, *([lowering.seed] if lowering.seed else [])]
     return replace(
@@ -96,6 +98,8 @@ class Lowering:
             with lowerer.b.inside(lowered.body):
                 lowerer.begin_thread(())
                 lowerer.rewrite(prune(simplify(function.body)))
+            if self.options.fast_math and self.capabilities.has_muladd and not function.is_library:
+                contract(lowered.body, self.capabilities.is_gpu)
             prune(lowered.body)
             lowered.is_pure = function.is_library and all(
                 op.kind not in ("load", "store", "atomic") for op in walk_calls(lowered.body)

@@ -69,7 +69,10 @@ def columns(walker: Walker, loop: Loop, makes_list: bool, length: int) -> Iterat
     ends = [b.const(index_type(size), size // (1 if axis else length)) for axis, size in enumerate(sizes)]
     if listed:
         table = listed.pool.live_count if listed.pool else listed.list.count  # type: ignore[union-attr]
-        ends[:0] = [b.load(*window_address(b, table, zero)), *([b.const(i32, listed.chunk)] * (listed.chunk > 1))]
+        chunk = b.const(i32, listed.chunk)
+        if listed.pool and listed.has_long_chunks and not makes_list:
+            chunk = b.load(*window_address(b, listed.pool.fullest, zero)).within(0, listed.chunk)
+        ends[:0] = [b.load(*window_address(b, table, zero)), *[chunk] * (listed.chunk > 1)]
     ends = ends or [b.const(i32, 1)]
     if makes_list:
         assert node.list is not None

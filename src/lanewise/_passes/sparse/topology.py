@@ -98,6 +98,8 @@ def _with_upkeep(task: Task, changes: Changes, library: LibraryTracer) -> list[T
 
     before: list[Task] = []
     listed = listed_node(loop.loop.visited) if loop is not None and loop.kind == "cells" else None
+    if listed is not None and listed.has_long_chunks and not (loop and loop.loop.in_order):
+        before = library_tasks("list measurement", runtime.measure_chunks, listed)
     while listed is not None:
         function = runtime.list_blocks if listed.pool else runtime.list_cells
         before[:0] = library_tasks("list generation", function, listed, listed)

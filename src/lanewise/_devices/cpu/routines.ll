@@ -1,3 +1,25 @@
+; What LLVM's code calls, and not every system has.
+
+; Fills with a pattern of 16 bytes. The stores are volatile, or LLVM would turn the loop into a call of itself.
+define void @memset_pattern16(ptr %start, ptr %pattern, i64 %size) {
+entry:
+  %bytes = load <16 x i8>, ptr %pattern, align 1
+  br label %look
+look:
+  %done = phi i64 [0, %entry], [%done.next, %whole]
+  %at = getelementptr i8, ptr %start, i64 %done
+  %left = sub i64 %size, %done
+  %fits = icmp uge i64 %left, 16
+  br i1 %fits, label %whole, label %rest
+whole:
+  store volatile <16 x i8> %bytes, ptr %at, align 1
+  %done.next = add i64 %done, 16
+  br label %look
+rest:
+  call void @llvm.memcpy.p0.p0.i64(ptr %at, ptr %pattern, i64 %left, i1 false)
+  ret void
+}
+
 ; Conversions to and from f16, for x86 without F16C. They round to the nearest, and a tie goes to the even side.
 
 define float @__extendhfsf2(half %x) {

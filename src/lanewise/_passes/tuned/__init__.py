@@ -1,0 +1,1 @@
+"""Rewrites of a loop that only a timing can justify. A stage offers them, and `_runtime/tuning.py` chooses."""

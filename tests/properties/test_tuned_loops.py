@@ -1,0 +1,247 @@
+"""The other ways to run a loop, forced on it, against plain Python. Then the tuner that chooses among them."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+from forced_choices import forced_choices
+from seeds import seeds
+from whole_kernels import check
+
+import lanewise as ti
+from lanewise._runtime import tuning
+from lanewise._runtime.context import current
+
+
+def filled(values, dtype=ti.i32):
+    field = ti.field(dtype, values.shape)
+    field.from_numpy(values)
+    return field
+
+
+def test_generated_kernels_agree_with_python_whatever_is_chosen(init, monkeypatch):
+    monkeypatch.setattr("lanewise._passes.tuned.offers._order_shows", lambda body: False)  # the oracle allows any
+    names, is_cpu = set(), init() == ti.cpu
+    for seed in seeds(3000, 3060 if is_cpu else 3012):
+        rng = random.Random(seed)
+        with forced_choices(lambda offer: rng.random() < 0.7) as taken:
+            check(seed, init)
+        names.update(taken)
+    assert names or not is_cpu
+
+
+@pytest.mark.parametrize("seed", seeds(0, 6))
+def test_particles_are_visited_once_each_in_any_order(arch, seed):
+    """The count and the positions change between launches, and the count may outgrow the order."""
+    rng, size = np.random.default_rng(seed), 300 + 77 * seed
+    begin, is_array, weights = int(rng.integers(0, 9)), seed % 2, rng.integers(0, 9, (16, 16))
+    position = ti.Vector.ndarray(2, ti.f32, size) if is_array else ti.Vector.field(2, ti.f32, size)
+    weight, out, count, total = filled(weights), ti.field(ti.i32, size), ti.field(ti.i32, ()), ti.field(ti.i32, ())
+
+    @ti.kernel
+    def gather(x: ti.types.ndarray() if is_array else ti.template(), n: ti.i32):
+        for p in range(begin, count[None] if ti.static(seed % 3 == 0) else n):
+            cell, found = int(x[p] * 12), 0
+            for i in range(3):
+                for j in range(weight[cell.x + i, cell.y] % 4):
+                    found += weight[cell.x + i, cell.y + j]
+            out[p] += found + 1
+            total[None] += p
+
+    expected, expected_total = np.zeros(size, int), 0
+    with forced_choices(lambda offer: offer.name == "sorted" or seed > 3) as taken:
+        for n in (100, 100, 100, size, size, 0, 150, 150):
+            position.from_numpy(places := rng.random((size, 2), np.float32))
+            count[None] = n
+            gather(position, n)
+            for p in range(begin, n):
+                a, b = (places[p] * np.float32(12)).astype(int)
+                expected[p] += 1 + sum(weights[a + i, b : b + weights[a + i, b] % 4].sum() for i in range(3))
+            expected_total += sum(range(begin, n))
+            assert (out.to_numpy() == expected).all() and total[None] == expected_total
+    assert "sorted" in taken
+
+
+@pytest.mark.parametrize("seed", seeds(0, 8))
+def test_a_refilled_lane_runs_each_iteration_whole(arch, seed):
+    rng = np.random.default_rng(seed)
+    shape = [(1, int(rng.integers(1, 5000))), (37, 41), (3, 700), (1, 33)][seed % 4]
+    lengths, stop = rng.integers(0, 40, shape) * (rng.random(shape) < 0.6), int(rng.integers(50, 400))
+    length, out, total = filled(lengths), ti.field(ti.i32, shape), ti.field(ti.i32, ())
+
+    def walk(i, j, steps):
+        stack, value, size = [0] * 8, i + j, 0
+        for k in range(j % 3, steps):
+            if (k + i) % 5 == 0:
+                continue
+            stack[size % 8] += k
+            size += 1
+            value += stack[k % 8]
+            if value > stop:
+                break
+        return 3 * value + size + i
+
+    @ti.kernel
+    def run():
+        for i, j in length:
+            stack, value, size, k = ti.Vector([0] * 8), i + j, 0, j % 3 - 1
+            if ti.static(seed < 4):
+                for n in range(j % 3, length[i, j]):
+                    if (n + i) % 5 == 0:
+                        continue
+                    stack[size % 8] += n
+                    size += 1
+                    value += stack[n % 8]
+                    if value > stop:
+                        break
+            else:
+                while k + 1 < length[i, j]:
+                    k += 1
+                    if (k + i) % 5 == 0:
+                        continue
+                    stack[size % 8] += k
+                    size += 1
+                    value += stack[k % 8]
+                    if value > stop:
+                        break
+            out[i, j] = 3 * value + size + i
+            total[None] += size + 1
+
+    with forced_choices(lambda offer: offer.name == "refills" or (seed % 2 and offer.value != "1")) as taken:
+        run()
+    assert out.to_numpy().tolist() == [[walk(i, j, n) for j, n in enumerate(row)] for i, row in enumerate(lengths)]
+    assert total[None] >= lengths.size and ("refills" in taken) == (arch in (ti.cpu, ti.cuda))
+
+
+@pytest.mark.parametrize("names", [["jam_last"], ["jam_before"], ["jam_last", "jam_before"]], ids=str)
+@pytest.mark.parametrize("shape", [(8, 12), (6, 34)], ids=str)
+def test_iterations_in_lockstep_share_their_loads(arch, names, shape):
+    if arch == ti.cpu:
+        pytest.skip("a CPU takes more lanes instead")
+    rng = np.random.default_rng(0)
+    left, right = rng.integers(-9, 9, (shape[0], 20)), rng.integers(-9, 9, (20, shape[1]))
+    a, b, c = filled(left), filled(right), ti.field(ti.i32, shape)
+
+    @ti.kernel
+    def product(depth: ti.i32):
+        for i, j in c:
+            c[i, j], extra = i, j
+            for k in range(depth):
+                c[i, j] += a[i, k] * b[k, j]
+                extra += k
+            c[i, j] += extra
+
+    with forced_choices(lambda offer: offer.name in names) as taken:
+        product(17)
+    assert (c.to_numpy() == left[:, :17] @ right[:17] + sum(np.indices(shape)) + 136).all() and taken == names
+
+
+def test_no_choice_changes_a_bit_of_a_float(init):
+    def results(is_taken):
+        init()
+        rng = np.random.default_rng(1)
+        x, grid = filled(rng.random(600, np.float32), ti.f32), filled(rng.random(64, np.float32), ti.f32)
+
+        @ti.kernel
+        def run():
+            for p in x:
+                value, cell = x[p], int(x[p] * 40)
+                for k in range(cell % 7 + 2):
+                    value = 0.3 * value + 0.7 * grid[cell + k] * ti.rsqrt(1.5 + k) - ti.sin(value * value + 0.1) / 3
+                x[p] = value
+
+        with forced_choices(is_taken) as taken:
+            run()
+        return x.to_numpy().tobytes(), taken
+
+    plain, offered = results(lambda offer: False)[0], []
+    results(lambda offer: offered.append(offer))
+    assert offered and all(results(offer.__eq__) == (plain, [offer.name]) for offer in offered)
+
+
+@pytest.mark.parametrize("body", ["slot", "store", "print"])
+def test_a_loop_whose_order_shows_gets_no_offer(arch, body):
+    x, out = ti.field(ti.i32, 64), ti.field(ti.i32, 65)
+
+    @ti.kernel
+    def run():
+        for p in x:
+            for k in range(x[p]):
+                if ti.static(body == "slot"):
+                    x[p] = ti.atomic_add(out[64], k)
+                elif ti.static(body == "store"):
+                    out[x[p] + k] = p
+                else:
+                    print(k)
+
+    with forced_choices() as taken:
+        run()
+    assert not taken
+
+
+# The tuner, with a clock that goes by the choices
+
+
+class Rig:
+    def __init__(self, monkeypatch, seconds, **options):
+        ti.init(ti.cpu, **options)
+        self.x, self.launches = filled(np.arange(4096) % 9), 0
+        out = self.out = ti.field(ti.i32, 4096)
+
+        @ti.kernel
+        def run(x: ti.template()):
+            for p in x:
+                for k in range(x[p]):
+                    out[p] += x[k]
+
+        def timed(tuner, launcher, values):
+            launcher.run(values)
+            choices = tuner._trial.choices if tuner._trial and launcher is tuner._trial.launcher else self.bound.choices
+            return seconds(dict(choices).get(0))
+
+        self.run = run
+        monkeypatch.setattr(tuning.Tuner, "_timed", timed)
+        monkeypatch.setattr("lanewise._runtime.queue.BRIEF_LAUNCH", 0)
+
+    @property
+    def bound(self):
+        return next(iter(self.run._specialisations.values())).bound
+
+    def launch(self, count):
+        for _ in range(count):
+            self.run(self.x)
+        self.launches += count
+        n = np.arange(4096) % 9
+        assert (self.out.to_numpy() == self.launches * n * (n - 1) // 2).all()
+
+
+def refills_win(choice):
+    return 0.05 if choice is None else 0.02 if choice.refills and not choice.lanes else 0.06
+
+
+def test_the_quickest_variant_is_kept_and_remembered(monkeypatch, tmp_path):
+    for launches, is_cached in ((200, False), (8, True)):
+        rig = Rig(monkeypatch, refills_win, offline_cache=True, offline_cache_file_path=tmp_path)
+        rig.launch(launches)
+        assert rig.bound.tuner is None and (current().device.compilations == 0) == is_cached
+        ((_, choice),) = rig.bound.choices
+        assert choice.refills and not choice.lanes and "subgroup_scan" in ti.inspect(rig.run, rig.x).ir
+
+
+@pytest.mark.parametrize(("seconds", "launches"), [(1e-5, 3000), (2e-4, 20)])
+def test_a_kernel_that_has_run_briefly_is_compiled_once(monkeypatch, seconds, launches):
+    Rig(monkeypatch, lambda choice: seconds).launch(launches)
+    assert current().device.compilations == 1
+
+
+def test_a_variant_that_is_no_quicker_is_dropped(monkeypatch):
+    noise = itertools.cycle([0.05, 0.052, 0.049])
+    rig = Rig(monkeypatch, lambda choice: next(noise))
+    rig.launch(200)
+    assert rig.bound.tuner is None and not rig.bound.choices
+
+
+def test_an_option_turns_tuning_off(monkeypatch):
+    Rig(monkeypatch, refills_win, autotune=False).launch(50)
+    assert current().device.compilations == 1
