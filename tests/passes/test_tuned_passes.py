@@ -58,7 +58,7 @@ def test_each_task_gets_its_number_and_its_choice():
 def test_what_is_offered_follows_the_loop_and_the_target():
     assert run("offer", NEIGHBOURS)[1] == ["sorted 4096", "lanes 16", "refills 64", "lanes 1"]
     assert run("offer", NEIGHBOURS, target="cuda")[1] == ["sorted 4096", "refills 8", "block_size 64"]
-    assert run("offer", SHARED, target="vulkan")[1] == ["jam_last 4", "block_size 64"]
+    assert run("offer", SHARED, target="vulkan")[1] == ["jam (1, 4)", "block_size 64"]
     assert run("offer", NEIGHBOURS, autotune=False)[1] == run("offer", NEIGHBOURS, cpu_max_num_threads=1)[1] == []
 
 
@@ -79,5 +79,5 @@ def test_a_refilled_loop_has_a_subgroup_for_each_stretch(gpu):
 
 @pytest.mark.parametrize("gpu", ["cuda", "vulkan"])
 def test_jammed_iterations_make_a_shared_load_once(gpu):
-    text = after("jam", SHARED, target=gpu, choice=Choice(jam_last=4))
+    text = after("jam", SHARED, target=gpu, choice=Choice(jam=(1, 4)))
     assert (text.count("load x"), text.count("store out")) == (1, 4) and "0, 262144" in text

@@ -114,9 +114,8 @@ def test_a_refilled_lane_runs_each_iteration_whole(arch, seed):
     assert total[None] >= lengths.size and ("refills" in taken) == (arch in (ti.cpu, ti.cuda))
 
 
-@pytest.mark.parametrize("names", [["jam_last"], ["jam_before"], ["jam_last", "jam_before"]], ids=str)
-@pytest.mark.parametrize("shape", [(8, 12), (6, 34)], ids=str)
-def test_iterations_in_lockstep_share_their_loads(arch, names, shape):
+@pytest.mark.parametrize("shape", [(8, 12), (6, 34), (5, 8), (4, 7)], ids=str)
+def test_iterations_in_lockstep_share_their_loads(arch, shape):
     if arch == ti.cpu:
         pytest.skip("a CPU takes more lanes instead")
     rng = np.random.default_rng(0)
@@ -132,9 +131,9 @@ def test_iterations_in_lockstep_share_their_loads(arch, names, shape):
                 extra += k
             c[i, j] += extra
 
-    with forced_choices(lambda offer: offer.name in names) as taken:
+    with forced_choices(lambda offer: offer.name == "jam") as taken:
         product(17)
-    assert (c.to_numpy() == left[:, :17] @ right[:17] + sum(np.indices(shape)) + 136).all() and taken == names
+    assert (c.to_numpy() == left[:, :17] @ right[:17] + sum(np.indices(shape)) + 136).all() and taken == ["jam"]
 
 
 def test_no_choice_changes_a_bit_of_a_float(init):

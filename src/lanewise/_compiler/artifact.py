@@ -93,7 +93,9 @@ class Artifact(Generic[Code]):
     #: The most words that one launch prints, on a GPU.
     most_printed: float
     warnings: tuple[CompileWarning, ...]
-    offers: tuple[Offer, ...] = ()
+    offers: tuple[Offer, ...]
+    #: Those that were printed, as a measure of its compilation's time.
+    operations: int
 
     def writes(self, buffer: Buffer) -> bool:
         """For one of `RUNTIME_BUFFERS`."""

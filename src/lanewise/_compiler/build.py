@@ -87,6 +87,7 @@ def build(traced: Program, target: Target[Code], cache: Cache) -> Artifact[Code]
         most_printed=most_printed(ops) if OUTPUT in written and target.capabilities.is_gpu else 0,
         warnings=tuple(compilation.warnings),
         offers=tuple(compilation.offers),
+        operations=sum(1 for _ in walk_calls(ops)),
     )
 
 

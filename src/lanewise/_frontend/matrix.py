@@ -329,7 +329,8 @@ def in_memory(shape: tuple[int, ...], locate: Callable[[Op], Ref]) -> Matrix:
 def local_array(name: str, value: Matrix) -> Matrix:
     """A variable in memory, where a run-time index does not cost a selection for each element."""
     active, dtype, count = tracer(), value._element_type(), len(value._entries)
-    window, home = Window(name, dtype, Buffer(name, count * dtype.size, "local", dtype), 0, count), active.parallel
+    buffer, home = Buffer(name, (count + 1) * dtype.size, "local", dtype), active.parallel
+    window = Window(name, dtype, buffer, 0, count + 1)
 
     def locate(position: Op) -> Ref:
         # A wild index must not reach the rest of the thread's stack.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import DType, i32, i64, u1
 from .._ir.expansions import dropped_write, is_in_range, updated_value
-from .._ir.nodes import Op, Place, Variable
+from .._ir.nodes import Op, Place, Variable, Window
 from . import scalars
 from .tracer import tracer
 from .values import NUMBERS, Compound, Expr, Ref, describe, dtype_of, load, mapped, paired, to_op
@@ -59,7 +59,7 @@ class PlaceRef(Ref):
 
 
 class LocalArrayRef(PlaceRef):
-    """`home` is the parallel loop that the array was declared in, if any."""
+    """`home` is the parallel loop that the array was declared in, if any. Its last element takes dropped writes."""
 
     __slots__ = ("_home",)
 
@@ -69,6 +69,15 @@ class LocalArrayRef(PlaceRef):
 
     def private_storage(self) -> set[object] | None:
         return {self.place} if self._home is tracer().parallel else None
+
+    def write_or_drop(self, value: Op, is_inside: Op) -> None:
+        """Within its own iteration with no branch, at which a GPU's lanes would have to meet again."""
+        b, place = tracer().b, self.place
+        if self._home is tracer().parallel and self._home is not None and isinstance(place, Window):
+            b.write(place, b.select(is_inside, self.coordinates[0], place.length - 1), value)
+            return
+        with b.when(is_inside):
+            self.write(value)
 
     def update(self, operator: str, *operands: Op) -> Op:
         if self._home is not tracer().parallel:
@@ -143,6 +152,11 @@ class GuardedRef(Ref):
         return b.when(self._inside)
 
     def write(self, value: Op) -> None:
+        if isinstance(self._target, LocalArrayRef):
+            b = tracer().b
+            b.emit("check", args=(self._inside,), attr=dropped_write(b.where))
+            self._target.write_or_drop(value, self._inside)
+            return
         with self._if_inside():
             self._target.write(value)
 

@@ -284,9 +284,8 @@ class Choice(NamedTuple):
     #: A lane whose iteration has ended takes another. It takes about so many in all.
     refills: int = 0
     lanes: int = 0
-    #: A GPU's thread runs so many iterations in lockstep, along the last axis and along the one before.
-    jam_last: int = 0
-    jam_before: int = 0
+    #: A GPU's thread runs so many iterations in lockstep, along each of the last two axes.
+    jam: tuple[int, ...] = ()
     block_size: int = 0
 
 

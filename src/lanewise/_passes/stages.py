@@ -22,6 +22,10 @@ class CompileWarning(NamedTuple):
     line: int
 
 
+#: The rank from which an offer seldom wins.
+UNLIKELY = 3
+
+
 class Offer(NamedTuple):
     """Another way to run a task, which gives the same result and may be quicker."""
 

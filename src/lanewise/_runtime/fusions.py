@@ -28,14 +28,14 @@ _LONGEST_GROUP, _MOST_FUSIONS = 8, 1024
 PAYING_SHARE = 0.2
 #: Rough figures in seconds, which only decide when to compile. For joining a launch whose code is there already.
 _JOINING = 0.02
-#: For a task, for a traced operation in one thread, and for one in each iteration: on the CPU and on a GPU.
-_RUNNING = {False: (1e-6, 0.0, 3e-11), True: (2e-6, 1e-8, 1e-12)}
+#: For a task, for an operation in one thread, and for one in each iteration: on the CPU and on a GPU.
+_RUNNING = {False: (1e-6, 0.0, 3e-11), True: (2e-6, 5e-9, 2e-13)}
 #: Assumed where only the device knows.
 _ITERATIONS = 1 << 14
 
 
-def compile_seconds(traced_operations: int) -> float:
-    return 0.025 + 1e-4 * traced_operations
+def compile_seconds(bound: BoundArtifact) -> float:
+    return 0.025 + 1.5e-4 * bound.artifact.operations
 
 
 def is_fusable(traced: Program) -> bool:
@@ -81,15 +81,15 @@ class Fusions:
         }
         if not positions:
             return 0
-        sizes = {bound: _size(bound) for bound in {launches[position][0] for position in positions}}
-        seconds = sum(self._seconds(*launches[position][:2], sizes[launches[position][0]]) for position in positions)
+        bounds = {launches[position][0] for position in positions}
+        seconds = sum(self._seconds(*launches[position][:2]) for position in positions)
         # Other arrays share the code, but each set of them is joined and bound by itself.
-        further = len({launches[position][3] for position in positions}) - len(sizes)
-        return math.ceil(PAYING_SHARE * (sum(map(compile_seconds, sizes.values())) + _JOINING * further) / seconds)
+        further = len({launches[position][3] for position in positions}) - len(bounds)
+        return math.ceil(PAYING_SHARE * (sum(map(compile_seconds, bounds)) + _JOINING * further) / seconds)
 
-    def _seconds(self, bound: BoundArtifact, values: Values, size: int) -> float:
+    def _seconds(self, bound: BoundArtifact, values: Values) -> float:
         start, latency, rate = _RUNNING[not self._device.is_host]
-        tasks = bound.artifact.tasks
+        tasks, size = bound.artifact.tasks, bound.artifact.operations
         iterations = sum(
             _ITERATIONS if task.is_bounded_on_device else max(0, evaluator(task.iterations, bound.artifact)(*values))
             for task in tasks
@@ -175,8 +175,3 @@ class Fusions:
     def close(self) -> None:
         self._known.clear()
         del self.bind  # it leads back to the context, which could then only be freed by the garbage collector
-
-
-def _size(bound: BoundArtifact) -> int:
-    assert bound.trace
-    return sum(1 for _ in walk(bound.trace.ops))

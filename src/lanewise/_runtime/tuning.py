@@ -12,7 +12,7 @@ import pickle
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._compiler.artifact import Artifact, evaluator
 from .._compiler.build import compiling
@@ -20,15 +20,16 @@ from .._compiler.keys import key_of
 from .._devices.interface import Device, Launcher, Memory, Values
 from .._errors import TaichiCompilationError, TaichiRuntimeError
 from .._frontend.tracer import state
-from .._ir.analysis import walk
 from .._ir.nodes import Choice, Program
-from .._passes.stages import Offer
+from .._passes.stages import UNLIKELY, Offer
 from .commands import BoundArtifact
 from .fusions import Binder, compile_seconds
 from .sequences import Token
 
 #: The first trial comes when the kernel has run for this part of a compilation's time. Each later one waits longer.
 PAYING_SHARE = 0.25
+#: An unlikely offer waits so many times as long.
+_LONG_ODDS = 8
 #: In seconds. A shorter launch cannot be timed well, and has little to gain.
 SHORTEST_LAUNCH = 1e-4
 #: What a variant has to gain. Sorting costs a little that a trial does not see.
@@ -86,7 +87,6 @@ class Tuner:
             self.rest = self._rested = min(4 * self._rested + 16, 1 << 14)
             return
         self._credit += seconds * (self._rested + 1)
-        price = PAYING_SHARE * self._patience * compile_seconds(sum(1 for _ in walk(bound.trace.ops)))
         if not self._has_recalled:
             self._has_recalled = True
             if choices := self._recall(bound.trace):
@@ -94,14 +94,18 @@ class Tuner:
                 return self._begin_trial(bound, values, token, choices, seconds)
         if self._trials >= len(self._offers):
             bound.tuner = None
-        elif self._credit < price:
+            return
+        odds = _LONG_ODDS if self._offers[self._trials].rank >= UNLIKELY else 1
+        price = PAYING_SHARE * self._patience * odds * compile_seconds(bound)
+        if self._credit < price:
             self.rest = self._rested = min(math.ceil((price - self._credit) / seconds) - 1, 1 << 10)
         else:
             choices = self._with_offer(bound.choices, self._offers[self._trials], bound, values)
             self._begin_trial(bound, values, token, choices, seconds)
 
     def _with_offer(self, earlier: Choices, offer: Offer, bound: BoundArtifact, values: Values) -> Choices:
-        choices, value = dict(earlier), evaluator(offer.value, bound.artifact)(*values)
+        choices = dict(earlier)
+        value: Any = evaluator(offer.value, bound.artifact)(*values)
         choices[offer.task] = choices.get(offer.task, Choice())._replace(**{offer.name: value})
         return tuple(sorted(choices.items()))
 

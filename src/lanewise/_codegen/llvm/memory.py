@@ -23,7 +23,7 @@ _INLINE_GATHERS = 96
 #: Past this many in a function, no more accesses get a second form for their likely pattern.
 _GUESSES = 64
 #: The longest local array that is blended row by row. A function blends 16 times as many rows at the most.
-_MOST_ROWS = 32
+_MOST_ROWS = 36
 #: The most shuffles worth spending on one access.
 _MOST_SHUFFLES = 32
 

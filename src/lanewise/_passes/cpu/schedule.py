@@ -140,7 +140,7 @@ def offer(processor: Processor, task: Task, compilation: Compilation) -> Task:
         if lanes > 1 and not Uniformity(task.body, loop.loop.indices).divergent.isdisjoint(inner):
             offers.add(2, "lanes", 1)
     elif not options.cpu_lanes and is_mostly_scattered(task.body, loop) and _lanes(task, options, processor) > 1:
-        offers.add(3, "lanes", 1)
+        offers.add(2, "lanes", 1)
     return task
 
 

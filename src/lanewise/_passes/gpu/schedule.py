@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from ..._analysis.accesses import Accesses
@@ -9,7 +10,7 @@ from ..._analysis.extents import fills_groups, most_iterations
 from ..._ir.analysis import shared_buffers, walk
 from ..._ir.nodes import Task
 from ..lower.guard_removal import hoist_from_parallel_loop
-from ..stages import Compilation
+from ..stages import UNLIKELY, Compilation
 from ..tuned.jam import jammed, may_jam
 from ..tuned.offers import Offers
 from ..tuned.refill import refilled
@@ -38,13 +39,13 @@ def offer(model: GpuModel, task: Task, compilation: Compilation) -> Task:
     size = loop.loop.block_dim or compilation.options.default_gpu_block_dim
     if model.fills_warps_in_order and size % 32 == 0:
         offers.add_refill(_REFILLS)
-    for rank, name, axis in ((1, "jam_last", -1), (2, "jam_before", -2)):
-        for count in (4, 2):
-            if may_jam(task, axis, count) and most_iterations(loop) >= count * FEWEST_JAMMED:
-                offers.add(rank, name, count)
-                break
+    counts = [next((count for count in (4, 2) if may_jam(task, axis, count)), 1) for axis in (-2, -1)]
+    while most_iterations(loop) < math.prod(counts) * FEWEST_JAMMED and max(counts) > 1:
+        counts[counts.index(max(counts))] //= 2
+    if max(counts) > 1:
+        offers.add(1, "jam", tuple(counts))
     if not size:
-        offers.add(4, "block_size", 64)
+        offers.add(UNLIKELY + 1, "block_size", 64)
     return task
 
 
@@ -58,6 +59,8 @@ def choose_blocks(model: GpuModel, task: Task, compilation: Compilation) -> GpuT
     if result.may_remap and options.make_thread_local:
         result.private_copies = small_targets(task.body, loop, model.room_for_copies)
     result.block_size = task.choice.block_size or model.block_size(result, loop, options)
+    if task.choice.jam and most_iterations(loop) < 4 * FEWEST_JAMMED * math.prod(task.choice.jam):
+        result.block_size = min(result.block_size, 64)  # the few threads must still spread evenly
     return result
 
 
@@ -66,7 +69,7 @@ def refill(task: GpuTask, compilation: Compilation) -> GpuTask:
 
 
 def jam(task: GpuTask, compilation: Compilation) -> GpuTask:
-    return replace(task, body=jammed(task)) if task.choice.jam_last or task.choice.jam_before else task
+    return replace(task, body=jammed(task)) if task.choice.jam else task
 
 
 def reach_barriers(task: GpuTask, compilation: Compilation) -> GpuTask:

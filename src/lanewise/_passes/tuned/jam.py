@@ -38,7 +38,7 @@ def may_jam(task: Task, axis: int, count: int) -> bool:
 
 
 def jammed(task: Task) -> Region:
-    return _Jammer((task.choice.jam_before or 1, task.choice.jam_last or 1)).run(task.body)
+    return _Jammer(task.choice.jam).run(task.body)
 
 
 class _Copy(Rewriter):
@@ -57,7 +57,7 @@ class _Copy(Rewriter):
 
 
 class _Jammer(Rewriter):
-    def __init__(self, counts: tuple[int, int]) -> None:
+    def __init__(self, counts: tuple[int, ...]) -> None:
         super().__init__()
         self._counts = counts
 

@@ -20,7 +20,7 @@ from ..._ir.nodes import Address, Buffer, Op, Program, Region, Task
 from ..._ir.operations import EFFECT
 from ..._ir.rewriter import Rewriter
 from ..scalar.prune import prune
-from ..stages import Compilation
+from ..stages import UNLIKELY, Compilation
 
 #: Launches that share an order.
 PERIOD = 32
@@ -65,7 +65,7 @@ def sort_key(task: Task) -> SortKey | None:
         return None
     if not any(op.dtype.is_float for op in sources):  # an index that was read is in an order of its own already
         return None
-    return SortKey(gathers[0], ops, starts, [op for op in sources if op.args[0] in own], 0 if is_nested else 3)
+    return SortKey(gathers[0], ops, starts, [op for op in sources if op.args[0] in own], 0 if is_nested else UNLIKELY)
 
 
 def _slice(value: Op, starts: dict[Op, Op], inside: set[Op]) -> list[Op] | None:
