@@ -3,7 +3,7 @@
 
 Each measurement gets a fresh process. Times are in milliseconds:
 
-    step   the median of the steps after the third
+    step   the median of the steps after the third and after a further second of them
     first  the first step with the disk cache off, compilation included
     warm   the first step when an earlier process has filled the disk cache
 """
@@ -24,7 +24,7 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-SUITES = ["workloads", "applications", "idioms", "irregular", "frames", "more_frames"]
+SUITES = ["workloads", "applications", "idioms", "irregular", "frames", "more_frames", "transfers"]
 NUMBA_SUITE = "numba_workloads"
 START_UP_RUNS = 5
 

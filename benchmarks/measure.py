@@ -13,8 +13,8 @@ from types import ModuleType
 CHECKED_AFTER_STEPS = 3
 TIMED_SECONDS = 0.4
 TIMED_BATCHES = 7
-#: Under Vulkan, a GPU that has been idle can run at under half its speed for some tenths of a second.
-VULKAN_WARM_UP_MS = 800
+#: lanewise fuses and tunes what has run for a while, and an idle GPU takes some tenths of a second to reach its speed.
+WARM_UP_MS = 1000
 
 
 def start(arch: str, cache: str | None) -> ModuleType:
@@ -35,12 +35,13 @@ def milliseconds(step: Callable, sync: Callable, repeats: int = 1) -> float:
     return (time.perf_counter() - begin) * 1e3 / repeats
 
 
-def time_steps(step: Callable, result: Callable, sync: Callable, warm_up_ms: float = 0) -> dict:
+def time_steps(step: Callable, result: Callable, sync: Callable) -> dict:
     import numpy as np  # not at the top: start-up times must include it
 
     first, *later = [milliseconds(step, sync) for _ in range(CHECKED_AFTER_STEPS)]
     values = np.asarray(result(), dtype=np.float64).ravel().tolist()
     repeats = max(1, min(50, int(TIMED_SECONDS * 1e3 / TIMED_BATCHES / min(later))))
+    warm_up_ms = WARM_UP_MS
     while warm_up_ms > 0:
         warm_up_ms -= repeats * milliseconds(step, sync, repeats)
     batches = [milliseconds(step, sync, repeats) for _ in range(TIMED_BATCHES)]
@@ -67,7 +68,7 @@ def measure(args: argparse.Namespace) -> dict:
     step, result = workload(args.big or args.arch != "cpu")
     if args.what == "first":
         return {"first": milliseconds(step, ti.sync)}
-    return time_steps(step, result, ti.sync, VULKAN_WARM_UP_MS if args.arch == "vulkan" else 0)
+    return time_steps(step, result, ti.sync)
 
 
 if __name__ == "__main__":

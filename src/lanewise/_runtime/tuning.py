@@ -129,9 +129,12 @@ class Tuner:
     def _compare(self, bound: BoundArtifact, values: Values, trial: _Variant) -> None:
         turn, (usual, tried) = self._turn, self._seconds
         self._turn += 1
-        if turn < 0:  # its first launch loads and sorts, so only a hopeless one counts
-            if self._timed(trial.launcher, values) > 4 * usual[0] + 0.02:
+        if turn < 0:  # its first launch loads and sorts, so it counts only if it is hopeless or good already
+            if (seconds := self._timed(trial.launcher, values)) > 4 * usual[0] + 0.02:
                 self._end_trial(bound, None)
+            elif seconds < usual[0]:
+                tried.append(seconds)
+                self._turn = 1
             return
         self._seconds[_TURNS[turn]].append(self._timed(trial.launcher if _TURNS[turn] else bound.launcher, values))
         ratio = max(min(tried) / min(usual), statistics.median(tried) / statistics.median(usual))
@@ -143,7 +146,7 @@ class Tuner:
     def _end_trial(self, bound: BoundArtifact, winner: _Variant | None) -> None:
         assert bound.trace is not None
         self._trial, self._trials, self._credit, self._rested = None, self._trials + 1, 0.0, 0
-        self._patience *= 4 if winner else 2
+        self._patience *= 8 if winner else 2
         if winner:
             self.adopt(bound, winner)
         self._device.cache(self._key(bound.trace, self._trials), lambda: pickle.dumps(bound.choices))
