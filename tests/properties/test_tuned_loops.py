@@ -159,15 +159,17 @@ def test_no_choice_changes_a_bit_of_a_float(init):
     assert offered and all(results(offer.__eq__) == (plain, [offer.name]) for offer in offered)
 
 
-@pytest.mark.parametrize("body", ["slot", "store", "print"])
+@pytest.mark.parametrize("body", ["slot", "store", "range", "print"])
 def test_a_loop_whose_order_shows_gets_no_offer(arch, body):
     x, out = ti.field(ti.i32, 64), ti.field(ti.i32, 65)
 
     @ti.kernel
     def run():
         for p in x:
-            for k in range(x[p]):
-                if ti.static(body == "slot"):
+            for k in range(x[p] if ti.static(body == "range") else 0, x[p] + 2):
+                if ti.static(body == "range"):
+                    out[k] = p
+                elif ti.static(body == "slot"):
                     x[p] = ti.atomic_add(out[64], k)
                 elif ti.static(body == "store"):
                     out[x[p] + k] = p
@@ -239,6 +241,59 @@ def test_a_variant_that_is_no_quicker_is_dropped(monkeypatch):
     rig = Rig(monkeypatch, lambda choice: next(noise))
     rig.launch(200)
     assert rig.bound.tuner is None and not rig.bound.choices
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_long_and_short_launches_in_turn_let_no_slower_variant_win(monkeypatch, first):
+    lengths = itertools.islice(itertools.cycle([0.05, 0.001]), first, None)
+    rig = Rig(monkeypatch, lambda choice: next(lengths) * (3 if choice else 1))
+    rig.launch(600)
+    assert not rig.bound.choices
+
+
+def test_captured_launches_are_tuned_too(monkeypatch):
+    rig = Rig(monkeypatch, refills_win)
+    frame = ti.capture(lambda: [rig.run(rig.x) for _ in range(4)])
+    for _ in range(50):
+        frame()
+    rig.launches = 200
+    rig.launch(0)
+    assert rig.bound.tuner is None and rig.bound.choices
+
+
+def test_a_maximum_over_very_few_elements_compiles_with_one_lane():
+    ti.init(ti.cpu, cpu_lanes=1)
+    values, counts = np.arange(64 * 64, dtype=np.float32).reshape(64, 64), np.arange(3000, dtype=np.int32) % 60
+    grid, x, out = ti.field(ti.f32, (64, 64)), ti.field(ti.i32, (3000, 2)), ti.field(ti.f32, 3000)
+    grid.from_numpy(values)
+    x.from_numpy(np.stack([counts, counts], axis=1))
+
+    @ti.kernel
+    def run():
+        for p in out:
+            highest = 0.0
+            for j in range(ti.min(x[p, 0], 3)):
+                highest = ti.max(highest, grid[x[p, 0], x[p, 1] + j])
+            out[p] = highest
+
+    run()
+    assert (out.to_numpy() == np.where(counts, values[counts, counts + np.minimum(counts, 3) - 1], 0)).all()
+
+
+def test_joining_products_with_sums_keeps_exact_cancellations(arch):
+    if arch in (ti.vulkan, ti.metal):
+        pytest.skip("the driver joins them")
+    v, out = ti.Vector.field(3, ti.f32, 200), ti.Vector.field(4, ti.f32, 200)
+    v.from_numpy(np.random.default_rng(0).random((200, 3), np.float32))
+
+    @ti.kernel
+    def run():
+        for i in v:
+            product, scaled = v[i].x * v[i].x, v[i] * 0.3
+            out[i] = v[i].cross(v[i]).norm(), product - product, (scaled - scaled.max()).max(), 0
+
+    run()
+    assert not out.to_numpy().any()
 
 
 def test_an_option_turns_tuning_off(monkeypatch):

@@ -8,8 +8,9 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import types
 from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,7 @@ _MOST_STAGED = 32 << 20
 _SPARES, _MOST_SPARE = 4, 1 << 20
 #: Data that lies within so many bytes is moved with all that lies between, which needs no kernel.
 _SMALL_SPAN = 64 << 10
+_LARGE_SPAN = 8 << 20
 #: From this many elements, a fill is worth a kernel.
 _LARGE_FILL = 1 << 14
 #: The most words of an element that a kernel takes as parameters, or moves in one iteration.
@@ -80,6 +82,12 @@ def _bytes_of(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
+def _of_host_array(array: np.ndarray) -> Slice:
+    """For a kernel on the CPU, which needs only the address."""
+    memory: Any = types.SimpleNamespace(handle=array.ctypes.data)
+    return Slice.packed(memory, array.dtype, array.shape)
+
+
 class Mover:
     """Arrays on the host have their slice's shape and type, and any strides."""
 
@@ -103,7 +111,9 @@ class Mover:
 
     def read(self, source: Slice, into: np.ndarray) -> None:
         memory = source.memory
-        if memory.host is not None:
+        if self._is_worth_threads(source, into):
+            self._copy_by_kernel(_of_host_array(into), source)
+        elif memory.host is not None:
             into[...] = source.within(memory.host)
         elif not into.flags.c_contiguous:
             self.read(source, packed := np.empty(into.shape, into.dtype))
@@ -119,7 +129,9 @@ class Mover:
 
     def write(self, target: Slice, data: np.ndarray) -> None:
         memory = target.memory
-        if memory.host is not None:
+        if self._is_worth_threads(target, data):
+            self._copy_by_kernel(target, _of_host_array(data))
+        elif memory.host is not None:
             target.within(memory.host)[...] = data
         elif target.is_packed:
             memory.write(target.offset, _bytes_of(np.ascontiguousarray(data)))
@@ -138,7 +150,16 @@ class Mover:
         """The two have one shape and type, and do not overlap."""
         if target.is_packed and source.is_packed and not (target.offset | source.offset | target.nbytes) % 4:
             target.memory.copy(target.offset, source.memory, source.offset, target.nbytes)
-            return
+        else:
+            self._copy_by_kernel(target, source)
+
+    def _is_worth_threads(self, place: Slice, array: np.ndarray) -> bool:
+        """On the CPU, for data with wide gaps. NumPy has only one."""
+        is_large = place.memory.host is not None and place.span >= _LARGE_SPAN and place.span >= 4 * place.nbytes
+        is_plain = array.flags.c_contiguous and array.flags.aligned and array.shape == place.shape
+        return is_large and is_plain and not np.may_share_memory(array, place.memory.host)
+
+    def _copy_by_kernel(self, target: Slice, source: Slice) -> None:
         word = min(target.dtype.itemsize, 4)
         axes = _merged(
             [*zip(target.shape, target.strides, source.strides), (target.dtype.itemsize // word, word, word)]

@@ -152,10 +152,28 @@ class LaunchQueue:
         """For launches that the caller knows to be a sequence."""
         if self.is_busy:
             self.drain()
+        if self._is_tuner_due(launches):
+            self._run_singly(launches)
+            return
         run = self.replays.prepared(launches, may_compile=True)
         if self._device.holds_work_back:
             self._expect_held_work()
         uninterrupted(run)(launches)
+
+    def _is_tuner_due(self, launches: Sequence[Queued]) -> bool:
+        """If none is, each has let these launches pass."""
+        tuners = [launch[0].tuner for launch in launches if launch[0].tuner]
+        if any(tuner.rest < len(tuners) for tuner in tuners):
+            return True
+        for tuner in tuners:
+            tuner.rest -= 1
+        return False
+
+    @uninterrupted
+    def _run_singly(self, launches: Sequence[Queued]) -> None:
+        for bound, values, _, token in launches:
+            if not (bound.tuner and self._is_tuned(bound, values, token)):
+                self._run(bound, values)
 
     def close(self) -> None:
         self._waiting = []

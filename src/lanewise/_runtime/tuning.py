@@ -57,11 +57,12 @@ class Tuner:
         #: The number of trials so far, the launches in the last rest, and the seconds run since the last trial.
         self._trials, self._rested, self._credit = 0, 0, 0.0
         self._patience, self._has_recalled = 1, False
-        #: The variant on trial, the token of the launches that are compared, and the seconds of each side's.
+        #: The variant on trial, what the launches that are compared have in common, and the seconds of each side's.
         self._trial: _Variant | None = None
-        self._token: Token = None
+        self._likeness: object = None
         self._seconds: tuple[list[float], list[float]] = [], []
         self._turn = 0
+        self._sizes = evaluator(f"[{', '.join(task.iterations for task in first.tasks)}]", first)
 
     def run(self, bound: BoundArtifact, values: Values, token: Token) -> None:
         """Makes one launch, when `rest` has run out."""
@@ -69,16 +70,16 @@ class Tuner:
             bound.run(values)
         elif self._trial is None:
             self._sample(bound, values, token)
-        elif token == self._token:
+        elif (token, self._sizes(*values)) == self._likeness:
             self._compare(bound, values, self._trial)
         else:
             bound.run(values)
             self._rested += 1
-            if self._rested > 64:  # those arrays are not coming back
+            if self._rested > 64:  # those arrays or sizes are not coming back
                 self._end_trial(bound, None)
 
     def _timed(self, launcher: Launcher, values: Values) -> float:
-        return self._device.timed(functools.partial(launcher.run, values))
+        return max(self._device.timed(functools.partial(launcher.run, values)), 1e-9)
 
     def _sample(self, bound: BoundArtifact, values: Values, token: Token) -> None:
         assert bound.trace is not None
@@ -110,7 +111,8 @@ class Tuner:
         return tuple(sorted(choices.items()))
 
     def _begin_trial(self, bound: BoundArtifact, values: Values, token: Token, choices: Choices, usual: float) -> None:
-        self._token, self._seconds, self._turn, self._rested = token, ([usual], []), -1, 0
+        self._likeness = token, self._sizes(*values)
+        self._seconds, self._turn, self._rested = ([usual], []), -1, 0
         self._trial = self.compiled(bound, choices, values)
         if self._trial is None:
             self._end_trial(bound, None)
@@ -129,18 +131,16 @@ class Tuner:
     def _compare(self, bound: BoundArtifact, values: Values, trial: _Variant) -> None:
         turn, (usual, tried) = self._turn, self._seconds
         self._turn += 1
-        if turn < 0:  # its first launch loads and sorts, so it counts only if it is hopeless or good already
-            if (seconds := self._timed(trial.launcher, values)) > 4 * usual[0] + 0.02:
+        if turn < 0:  # its first launch loads and sorts, so only a hopeless one counts
+            if self._timed(trial.launcher, values) > 4 * usual[0] + 0.02:
                 self._end_trial(bound, None)
-            elif seconds < usual[0]:
-                tried.append(seconds)
-                self._turn = 1
             return
         self._seconds[_TURNS[turn]].append(self._timed(trial.launcher if _TURNS[turn] else bound.launcher, values))
-        ratio = max(min(tried) / min(usual), statistics.median(tried) / statistics.median(usual))
+        ratio = max(typical(tried) / typical(usual) for typical in (min, statistics.median, max))
         sorts = any(new.sorted > dict(bound.choices).get(task, Choice()).sorted for task, new in trial.choices)
-        # A clear case ends after one launch of each.
-        if turn == len(_TURNS) - 1 or (turn and not 0.65 < ratio < 1.15):
+        # A clear win takes two launches of each, since the device's data may make long and short ones alternate.
+        is_hopeless = turn >= 1 and min(tried) > 1.15 * min(usual)
+        if turn == len(_TURNS) - 1 or is_hopeless or (turn >= 3 and ratio < 0.65):
             self._end_trial(bound, trial if ratio < (_GAIN_OF_SORTING if sorts else _GAIN) else None)
 
     def _end_trial(self, bound: BoundArtifact, winner: _Variant | None) -> None:

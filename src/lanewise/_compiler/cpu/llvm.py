@@ -88,6 +88,8 @@ def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
 def _initialise() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # LLVM 22 fails an assertion on its special path for a float minimum or maximum in a loop of very few iterations.
+    llvm.set_option("", "-vectorizer-min-trip-count=0")
 
 
 _target_machine = functools.cache(Machine.new_target_machine)

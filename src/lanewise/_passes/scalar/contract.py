@@ -13,17 +13,29 @@ from ..._ir.nodes import Op, Region
 
 
 def contract(region: Region, repeats_products: bool) -> Region:
-    """In place. With `repeats_products`, a product that has other uses is joined too."""
-    uses = Counter(arg for op in walk(region) for arg in op.args)
+    """In place. With `repeats_products`, a product is joined with several sums, if nothing else uses it.
+
+    `a * b` and `b * a` count as one product, so that differences such as those of `v.cross(v)` are exactly zero.
+    """
+    products: dict[Op, int] = {}
+    numbers: dict[frozenset[Op], int] = {}
+    for op in walk(region):
+        if op.dtype in (f32, f64) and op.kind == "mul":
+            products[op] = numbers.setdefault(frozenset(op.args), len(numbers))
+    uses, must_round = Counter[int](), set[int]()
+    for op in walk(region):
+        used = [products[arg] for arg in op.args if arg in products]
+        uses.update(used)
+        if op.kind not in ("add", "sub") or len(set(used)) < len(used):
+            must_round.update(used)
     for ops in [region, *(inner for op in walk(region) for inner in op.regions)]:
-        products, result = set[Op](), []
+        joinable, result = set[Op](), []
         for op in ops:
-            if op.dtype in (f32, f64) and op.kind == "mul":
-                products.add(op)
-            elif op.kind in ("add", "sub") and not products.isdisjoint(op.args):
-                side = min((side for side in (0, 1) if op.args[side] in products), key=lambda n: uses[op.args[n]] > 1)
-                if repeats_products or uses[op.args[side]] == 1:
-                    result += _join(op, side)
+            if op in products and products[op] not in must_round and (repeats_products or uses[products[op]] == 1):
+                joinable.add(op)
+            elif op.kind in ("add", "sub") and not joinable.isdisjoint(op.args):
+                first = min(joinable.intersection(op.args), key=lambda arg: (uses[products[arg]] > 1, products[arg]))
+                result += _join(op, op.args.index(first))
             result.append(op)
         ops[:] = result
     return region

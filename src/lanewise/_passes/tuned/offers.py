@@ -81,19 +81,21 @@ def _is_free(task: Task, loop: Op) -> bool:
 def _order_shows(body: Region) -> bool:
     """In the slots that atomics hand out, or in which of two stores to a place that comes from data wins."""
     used, seen = used_values(body), set[Op]()
+    starts = {op.loop.indices[0]: op.args[0] for op in walk(body) if op.kind == "for"}
     for op in walk(body):
         if is_global_access(op) and op.address.buffer is not STATUS:
             if op.kind == "atomic" and (op in used or op.address.operator == "exchange"):
                 return True
-            if op.kind == "store" and _depends_on_data(op.args[0], seen):
+            if op.kind == "store" and _depends_on_data(op.args[0], starts, seen):
                 return True
     return False
 
 
-def _depends_on_data(value: Op, seen: set[Op]) -> bool:
+def _depends_on_data(value: Op, starts: dict[Op, Op], seen: set[Op]) -> bool:
     if value in seen:
         return False
     seen.add(value)
     if value.kind == "load":
         return value.args[0].kind != "const" and not is_tree_walk(value) and not value.address.buffer.is_tables
-    return value.kind in ("get", "pick") or any(_depends_on_data(arg, seen) for arg in value.args)
+    sources = (starts[value],) if value in starts else value.args
+    return value.kind in ("get", "pick") or any(_depends_on_data(source, starts, seen) for source in sources)
