@@ -31,7 +31,7 @@ class Mac:
         self._patch(pacing, "time", types.SimpleNamespace(perf_counter=lambda: self.clock))
         self._wrap(native, "dispatch", "poll")
         self._wrap(gpu, "pipeline")
-        self._wrap(gpu._device.queue, "submit", "write_buffer")
+        self._wrap(gpu.device.queue, "submit", "write_buffer")
         self._wrap(gpu_module.wgpu.backends.wgpu_native._api.GPUCommandEncoder, "copy_buffer_to_buffer")
 
     def _wrap(self, owner, *names):

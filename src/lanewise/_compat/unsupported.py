@@ -28,7 +28,6 @@ _NO_MESHES = "Keep the elements and their relations in fields of indices."
 _NO_QUANTISATION = "Use ti.f16 or a narrow integer type, or pack the bits yourself."
 _NO_EXPORT = "Kernels are compiled when Python calls them, and the disk cache keeps the code."
 
-ui = Unsupported("ti.ui", "Use ti.GUI, or pass to_numpy() to another viewer.")
 aot, DeviceCapability = (Unsupported(f"ti.{name}", _NO_EXPORT) for name in ("aot", "DeviceCapability"))
 Texture, Format, texture, rw_texture = (
     Unsupported(f"ti.{name}", _NO_TEXTURES) for name in ("Texture", "Format", "types.texture", "types.rw_texture")

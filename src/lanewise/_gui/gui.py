@@ -1,15 +1,14 @@
 """`ti.GUI`: frames, events and widgets, on top of the canvas."""
 
-import itertools
 import os
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from .._errors import TaichiRuntimeError
 from . import events, pixels
 from .canvas import Canvas
+from .playback import Pace, Script
 from .widgets import Button, Label, Panel, Slider
 
 if TYPE_CHECKING:
@@ -19,17 +18,6 @@ if TYPE_CHECKING:
 _FRAMES_AFTER_CLOSING = 5
 
 _POLL_SECONDS = 0.005
-
-_window_numbers = itertools.count()
-
-
-def _frame_limit() -> int | None:
-    text = os.environ.get("LANEWISE_GUI_FRAMES", "").strip()
-    if not text:
-        return None
-    if not text.isdecimal() or int(text) < 1:
-        raise ValueError(f"LANEWISE_GUI_FRAMES is a number of frames, at least 1, not {text!r}.")
-    return int(text)
 
 
 class GUI(Canvas, events.Keys):
@@ -60,16 +48,13 @@ class GUI(Canvas, events.Keys):
         #: The most frames that a window shows in a second, or None for no limit.
         self.fps_limit: float | None = 60
 
-        self._number = next(_window_numbers)
-        self._frame_limit = _frame_limit()
-        self._output_directory = os.environ.get("LANEWISE_GUI_OUTPUT")
+        self._script, self._pace = Script(), Pace()
         self._running = True
         self._closed_at_frame: int | None = None
-        self._frame_time = 0.0
         self._input = events.InputState()
         self._panel = Panel(self.res)
         self._window: Window | None = None
-        if self.get_bool_environ("TI_GUI_SHOW", show_gui) and self._frame_limit is None:
+        if self.get_bool_environ("TI_GUI_SHOW", show_gui) and self._script.frames is None:
             from . import window
 
             self._window = window.Window(str(name), self.res, self.get_bool_environ("TI_GUI_FULLSCREEN", fullscreen))
@@ -98,41 +83,30 @@ class GUI(Canvas, events.Keys):
     @property
     def running(self) -> bool:
         """False once the window has been closed. Set it to false to end the loop, or to true to refuse a closing."""
-        return self._running and not self._has_reached_limit()
+        return self._running and not self._script.has_ended(self.frame)
 
     @running.setter
     def running(self, value: bool) -> None:
         self._running = bool(value)
         self._closed_at_frame = None
 
-    def _has_reached_limit(self) -> bool:
-        return self._frame_limit is not None and self.frame >= self._frame_limit
-
     def show(self, file: str | os.PathLike[str] | None = None) -> None:
         """Finish a frame: show it, save it to `file` if one is given, and clear the canvas."""
         is_abandoned = self._closed_at_frame is not None and self.frame >= self._closed_at_frame + _FRAMES_AFTER_CLOSING
-        if is_abandoned or self._has_reached_limit():
+        if is_abandoned or self._script.has_ended(self.frame):
             self.close()
             raise SystemExit(0)
         if file:
             pixels.save(self.img[:, :, :3], file)
-        if self._output_directory:
-            directory = Path(self._output_directory)
-            directory.mkdir(parents=True, exist_ok=True)
-            pixels.save(self.img[:, :, :3], directory / f"window{self._number}_{self.frame:06d}.png")
+        self._script.save(self.frame, lambda: self.img)
         if self._window:
             self._poll()
             self._panel.draw(self, self._input.cursor)
-            self._keep_pace()
+            self._pace.wait(self.fps_limit)
             self._window.present(self.img)
         self.frame += 1
         if not self.fast_gui:
             self.clear()
-
-    def _keep_pace(self) -> None:
-        now = time.perf_counter()
-        self._frame_time = max(now, self._frame_time + (1 / self.fps_limit if self.fps_limit else 0))
-        time.sleep(self._frame_time - now)
 
     def _poll(self) -> None:
         for event in self._window.poll() if self._window else ():

@@ -61,6 +61,18 @@ def crossing(x, left, right):
     return left.y + (x - left.x) / (right.x - left.x) * (right.y - left.y)
 
 
+@ti.func
+def sorted_by_x(a, b, c):
+    """With their corners in this order, two triangles compute the edge that they share in the same way."""
+    if b[0] < a[0]:
+        a, b = b, a
+    if c[0] < b[0]:
+        b, c = c, b
+    if b[0] < a[0]:
+        a, b = b, a
+    return a, b, c
+
+
 @host_routine
 def draw_triangles(image: Image, triangles: Shapes):
     """Fill the pixels that lie in each triangle. Neighbours leave no gap between them."""
@@ -68,13 +80,7 @@ def draw_triangles(image: Image, triangles: Shapes):
     for n in range(triangles.shape[0]):
         a, b, c = [ti.Vector([triangles[n, k], triangles[n, k + 1]]) for k in ti.static((0, 2, 4))]
         paint = paint_of(triangles[n, 7])
-        # With the corners sorted by x, two triangles compute the edge that they share in the same way.
-        if b.x < a.x:
-            a, b = b, a
-        if c.x < b.x:
-            b, c = c, b
-        if b.x < a.x:
-            a, b = b, a
+        a, b, c = sorted_by_x(a, b, c)
         if (ti.abs(a) + ti.abs(b) + ti.abs(c)).sum() < math.inf:
             for x in range(pixels_from(a.x, image.shape[0]), pixels_from(c.x, image.shape[0])):
                 long_edge, short_edge = crossing(x, a, c), crossing(x, a, b) if x < b.x else crossing(x, b, c)

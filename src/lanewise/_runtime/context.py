@@ -109,6 +109,12 @@ def current() -> Context:
     return _context
 
 
+def report() -> None:
+    """Print and raise what kernels have left, if a device is open."""
+    if context := _context:
+        context.stream.report()
+
+
 def _configure(config: Config) -> None:
     vars(cfg).update(vars(config))
     PythonScope.options = config.options

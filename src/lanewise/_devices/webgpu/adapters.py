@@ -68,9 +68,6 @@ class Adapter:
         return self._opened[has_watchdog]
 
     def _request_device(self) -> Any:
-        missing = _REQUIRED_FEATURES - self._adapter.features
-        if missing:
-            raise UnavailableError(f"{self.name} lacks {' and '.join(sorted(missing))}, which lanewise needs")
         features = _REQUIRED_FEATURES.union(*_OPTIONAL_FEATURES.values()) & self._adapter.features
         try:
             return self._adapter.request_device_sync(required_features=sorted(features))
@@ -79,6 +76,10 @@ class Adapter:
 
     @functools.cached_property
     def profile(self) -> Profile:
+        """For kernels. A device that cannot run them may still draw."""
+        missing = _REQUIRED_FEATURES - self._adapter.features
+        if missing:
+            raise UnavailableError(f"{self.name} lacks {' and '.join(sorted(missing))}, which lanewise needs")
         limits = self._adapter.limits
         features: dict[str, Any] = {name: needs <= self._adapter.features for name, needs in _OPTIONAL_FEATURES.items()}
         profile = Profile(

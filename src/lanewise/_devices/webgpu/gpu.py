@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ class Gpu:
     batch_seconds = 0.5
 
     def __init__(self, device: Any, is_software: bool) -> None:
-        self._device, self._is_software = device, is_software
+        self.device, self._is_software = device, is_software
         self.is_lost = False
         #: Whether the host should wait before it goes on.
         self.is_far_ahead = False
@@ -65,20 +65,21 @@ class Gpu:
         self._commands = self._batches = self._uploaded = 0
         self._word = self.create_buffer(4)
         self._staging = native.Staging(device, _HEADER + _STAGING_SIZE)
+        self._inlet: native.Staging | None = None
         # The same shaders come back after each `ti.init`, and for each field of the same layout.
         self.pipeline = functools.lru_cache(maxsize=512)(self._create_pipeline)
 
-    def create_buffer(self, size: int) -> Any:
+    def create_buffer(self, size: int, usage: str = "STORAGE|COPY_SRC|COPY_DST") -> Any:
         for is_last_try in (False, True):
             try:
-                return self._device.create_buffer(size=size, usage="STORAGE|COPY_SRC|COPY_DST")
+                return self.device.create_buffer(size=size, usage=usage)
             except wgpu.GPUError as error:
                 if is_last_try:
                     raise TaichiRuntimeError(f"The device has no room for {size:,} more bytes") from error
                 self.synchronize()  # freed buffers last until the commands that use them have run
 
     def _create_pipeline(self, source: str, written: tuple[bool, ...], immediate_size: int) -> Pipeline:
-        device = self._device
+        device = self.device
         entries = [
             {
                 "binding": number,
@@ -97,7 +98,7 @@ class Gpu:
 
     def bind_group(self, pipeline: Pipeline, buffers: Sequence[Any]) -> Any:
         entries = [{"binding": number, "resource": {"buffer": buffer}} for number, buffer in enumerate(buffers)]
-        return self._device.create_bind_group(layout=pipeline.layout, entries=entries)
+        return self.device.create_bind_group(layout=pipeline.layout, entries=entries)
 
     def dispatch(
         self, pipeline: Pipeline, bind_group: Any, immediates: bytes, blocks: int, cost: Cost, rows: int = 1
@@ -155,7 +156,22 @@ class Gpu:
             self.submit()
 
     def _write_piece(self, buffer: Any, offset: int, piece: np.ndarray) -> None:
-        self._device.queue.write_buffer(buffer, offset, piece)
+        self.device.queue.write_buffer(buffer, offset, piece)
+
+    def write_in_place(self, buffer: Any, size: int, fill: Callable[[np.ndarray], None]) -> None:
+        """`fill` gets bytes that the GPU can read, which saves a copy of data that comes from another device."""
+        if self._inlet is not None:  # Ctrl-C may have left it mapped
+            self._await_mapping(self._inlet)
+            self._inlet.unmap()
+        if self._encoder is not None:
+            self.submit()  # a buffer cannot be mapped while a command that is not yet submitted names it
+        if self._inlet is None or self._inlet.buffer.size < size:
+            self._inlet = native.Staging(self.device, size, is_written=True)
+        self._inlet.map(size)
+        self._await_mapping(self._inlet, may_block=False)
+        fill(self._inlet.mapped())
+        self._inlet.unmap()
+        self.copy_within(self._inlet.buffer, 0, buffer, 0, size)
 
     def read(self, buffer: Any, offset: int, into: np.ndarray) -> None:
         step = _STAGING_SIZE - 8
@@ -164,7 +180,7 @@ class Gpu:
 
     def fetch(self, reads: Sequence[tuple[Any, int, np.ndarray]]) -> None:
         """Each is a buffer, an offset and the bytes to fill. They share one round trip, and must fit together."""
-        self._await_mapping()  # of a read that Ctrl-C ended, which wgpu would take for the next one
+        self._await_mapping(self._staging)  # of a read that Ctrl-C ended, which wgpu would take for the next one
         copies, results, end = [], [], _HEADER
         for buffer, offset, into in reads:
             lead = offset % 4
@@ -172,7 +188,7 @@ class Gpu:
             results.append((end + lead, into))
             end += size
         self._request(copies, end)
-        self._await_mapping()
+        self._await_mapping(self._staging)
         self._finish_read(results)
 
     @uninterrupted
@@ -203,11 +219,21 @@ class Gpu:
         if self._batches >= 2 * _MAX_BATCHES:  # within one launch
             self.synchronize()
 
+    @uninterrupted
+    def submit_encoder(self, encoder: Any) -> None:
+        """Commands that were recorded elsewhere, such as a frame's drawing. They follow all so far."""
+        if self._commands or self._encoder:
+            self._submit(())
+        self.device.queue.submit([encoder.finish()])
+        self.epoch += 1
+        self._batches += 1
+        self.is_far_ahead = self._batches >= _MAX_BATCHES
+
     def _submit(self, copies: Sequence[StagedCopy]) -> None:
         self._end_batch(copies)
         encoder, self._encoder, self._commands, self._seconds = self._encoder, None, 0, 0.0
         try:
-            self._device.queue.submit([encoder.finish()] if encoder else [])
+            self.device.queue.submit([encoder.finish()] if encoder else [])
         except wgpu.GPUError as error:
             raise TaichiRuntimeError(f"The GPU refused a launch:\n{error.message}") from None
         self._batches += 1
@@ -238,24 +264,24 @@ class Gpu:
     def _drain(self) -> None:
         if self._commands or self._encoder:
             self._submit(())
-        native.poll(self._device, True)
+        native.poll(self.device, True)
         self._note_idle()
 
-    def _await_mapping(self) -> None:
-        if not self._staging.is_pending:
+    def _await_mapping(self, staging: native.Staging, may_block: bool = True) -> None:
+        if not staging.is_pending:
             return
         start, nudge = time.perf_counter(), _NUDGE
-        native.poll(self._device, self._can_block)
-        while self._staging.is_pending:
+        native.poll(self.device, may_block and self._can_block)
+        while staging.is_pending:
             waited = time.perf_counter() - start
             if waited > nudge:  # wgpu takes the end of a submission for the end of all before it
                 nudge *= 2
-                self._device.queue.submit([])
+                self.device.queue.submit([])
             if waited < _SPIN and not self._is_software:
                 _yield()
             else:
                 time.sleep(min(waited / 128, 0.001))
-            native.poll(self._device, False)
+            native.poll(self.device, False)
 
     def _note_idle(self) -> None:
         self._batches, self._uploaded, self.is_far_ahead = 0, 0, False
@@ -263,7 +289,7 @@ class Gpu:
 
     def _open_encoder(self) -> Any:
         if self._encoder is None:
-            self._encoder = self._device.create_command_encoder()
+            self._encoder = self.device.create_command_encoder()
         return self._encoder
 
     def _begin_pass(self) -> None:

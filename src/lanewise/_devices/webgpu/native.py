@@ -63,11 +63,28 @@ def poll(device: Any, blocks: bool) -> None:
     lib.wgpuDevicePoll(device._internal, blocks, _NULL)
 
 
+def surface_formats(context: Any, device: Any) -> list[str]:
+    """Empty if the device cannot show anything there. wgpu's own list then makes some up, and to use one aborts."""
+    found = ffi.new("WGPUSurfaceCapabilities *")
+    if lib.wgpuSurfaceGetCapabilities(context._surface_id, device.adapter._internal, found) != lib.WGPUStatus_Success:
+        return []
+    formats = [_api.enum_int2str["TextureFormat"].get(found.formats[n], "") for n in range(found.formatCount)]
+    lib.wgpuSurfaceCapabilitiesFreeMembers(found[0])
+    return formats
+
+
+def release_surface(context: Any) -> None:
+    """This must come before the end of its window."""
+    context._release()
+
+
 class Staging:
     """A buffer that the host can map."""
 
-    def __init__(self, device: Any, size: int) -> None:
-        self.buffer = device.create_buffer(size=size, usage="MAP_READ|COPY_DST")
+    def __init__(self, device: Any, size: int, is_written: bool = False) -> None:
+        self.buffer = device.create_buffer(size=size, usage="MAP_WRITE|COPY_SRC" if is_written else "MAP_READ|COPY_DST")
+        self._mode = lib.WGPUMapMode_Write if is_written else lib.WGPUMapMode_Read
+        self._get_range = lib.wgpuBufferGetMappedRange if is_written else lib.wgpuBufferGetConstMappedRange
         self._size = 0
         #: From `map` to `unmap`.
         self.is_in_use = False
@@ -79,20 +96,23 @@ class Staging:
         self._callback.callback = ffi.cast("WGPUBufferMapCallback", self._on_mapped)
 
     def map(self, size: int) -> None:
-        """Its first bytes can be read once it is no longer pending."""
+        """Its first bytes can be used once it is no longer pending."""
         self._statuses.clear()
         self.is_in_use, self._size = True, size
-        lib.wgpuBufferMapAsync(self.buffer._internal, lib.WGPUMapMode_Read, 0, self._size, self._callback[0])
+        lib.wgpuBufferMapAsync(self.buffer._internal, self._mode, 0, self._size, self._callback[0])
 
     @property
     def is_pending(self) -> bool:
         return self.is_in_use and not self._statuses
 
-    def read(self, offset: int, into: np.ndarray) -> None:
+    def mapped(self) -> np.ndarray:
+        """The bytes, which must not be touched after `unmap`."""
         if self._statuses != [lib.WGPUMapAsyncStatus_Success]:
             raise TaichiRuntimeError("The GPU stopped answering. A kernel may have run for too long.")
-        mapped = lib.wgpuBufferGetConstMappedRange(self.buffer._internal, 0, self._size)
-        into[:] = np.frombuffer(ffi.buffer(mapped, self._size), np.uint8, into.nbytes, offset)
+        return np.frombuffer(ffi.buffer(self._get_range(self.buffer._internal, 0, self._size), self._size), np.uint8)
+
+    def read(self, offset: int, into: np.ndarray) -> None:
+        into[:] = self.mapped()[offset : offset + into.nbytes]
 
     def unmap(self) -> None:
         if self.is_in_use:

@@ -1,5 +1,0 @@
-"""Not supported: any use raises an error that says what to do instead."""
-
-from ._compat import unsupported as _unsupported
-
-__getattr__ = _unsupported.ui.__getattr__
