@@ -6,6 +6,7 @@ Pictures are left in the current folder.
 
 import argparse
 import contextlib
+import functools
 import io
 import itertools
 import math
@@ -121,12 +122,20 @@ class FrameTimer:
         np.savetxt("cpu_times", [self.frames[0][0] - step, step, drawing])
 
 
+def save_picture(image: np.ndarray, name: str) -> None:
+    levels = np.nan_to_num(image[:, :, :3]).clip(0, 1) * 255
+    Image.fromarray(np.rot90(levels).astype(np.uint8)).save(name)
+
+
+def cursor_at(frame: int) -> tuple[float, float]:
+    return 0.5 + 0.25 * math.cos(0.15 * frame), 0.5 + 0.25 * math.sin(0.15 * frame)
+
+
 def script_windows(frames: int, drag: bool, timer: FrameTimer) -> None:
     numbers = itertools.count()
 
     def save(image: np.ndarray) -> None:
-        levels = np.nan_to_num(image[:, :, :3]).clip(0, 1) * 255
-        Image.fromarray(np.rot90(levels).astype(np.uint8)).save(f"window{next(numbers)}.png")
+        save_picture(image, f"window{next(numbers)}.png")
 
     class ScriptedGUI(ti.GUI):
         def __init__(self, name="", res=512, background_color=0, fast_gui=False, **_):
@@ -158,7 +167,7 @@ def script_windows(frames: int, drag: bool, timer: FrameTimer) -> None:
             return drag and self.LMB in keys
 
         def get_cursor_pos(self):
-            return 0.5 + 0.25 * math.cos(0.15 * self.frame), 0.5 + 0.25 * math.sin(0.15 * self.frame)
+            return cursor_at(self.frame)
 
     def imshow(image, title=""):
         image = image.to_numpy() if hasattr(image, "to_numpy") else image
@@ -169,6 +178,66 @@ def script_windows(frames: int, drag: bool, timer: FrameTimer) -> None:
     for name in DRAWING_METHODS:
         setattr(ScriptedGUI, name, timer.as_drawing(getattr(ScriptedGUI, name)))
     ti.GUI, ti.tools.imshow = ScriptedGUI, imshow
+
+
+class IdleWidgets:
+    """The versions of Dear ImGui look different, so widgets keep their values and are not drawn."""
+
+    def sub_window(self, *_):
+        return contextlib.nullcontext(self)
+
+    def _unchanged(self, _, value=False, *__, **___):
+        return value
+
+    text = button = checkbox = slider_int = slider_float = color_edit_3 = _unchanged
+
+
+def mend_scene(scene, aspect: float) -> None:
+    """Taichi's particles grow with the window's aspect, and on the CPU its `mesh` draws nothing if it has indices."""
+    particles, identity = scene.particles, ti.Matrix.field(4, 4, ti.f32, 1)
+    identity.from_numpy(np.identity(4, np.float32)[np.newaxis])
+    scene.particles = lambda centers, radius, **options: particles(centers, radius / aspect, **options)
+    scene.mesh = functools.partial(scene.mesh_instance, transforms=identity)
+
+
+def script_ui_windows(frames: int, drag: bool, timer: FrameTimer) -> None:
+    class ScriptedWindow(ti.ui.Window):
+        event = types.SimpleNamespace(key="")
+
+        def __init__(self, name, res, **_):
+            super().__init__(name, res, show_window=False)
+            self.frame = 0
+
+        def show(self):
+            picture = timer.as_drawing(self.get_image_buffer_as_numpy)()  # which ends the frame
+            self.frame += 1
+            if self.frame == frames:
+                save_picture(picture, "ui_window.png")
+                raise SystemExit(0)
+            timer.end_frame()
+
+        def get_scene(self):
+            scene = super().get_scene()
+            if ti.__name__ == "taichi":
+                mend_scene(scene, np.divide(*self.get_window_shape()))
+            return scene
+
+        def get_gui(self):
+            return IdleWidgets()
+
+        def get_events(self, *_):
+            return []
+
+        def get_event(self, *_):
+            return False
+
+        def is_pressed(self, *keys):
+            return drag and ti.ui.LMB in keys
+
+        def get_cursor_pos(self):
+            return cursor_at(self.frame)
+
+    ti.ui.Window = ScriptedWindow
 
 
 def script_plots(frames: int) -> None:
@@ -204,6 +273,7 @@ def main() -> None:
     parser.add_argument("--drag", action="store_true")
     parser.add_argument("--serial", action="store_true")
     parser.add_argument("--shared-random", action="store_true")
+    parser.add_argument("--arguments", default="", help="the example's own")
     options = parser.parse_args()
     with open(options.path, encoding="utf-8") as file:
         source = file.read()
@@ -213,12 +283,14 @@ def main() -> None:
     fix_options(options.arch, options.seed, options.serial, options.shared_random)
     timer = FrameTimer()
     script_windows(options.frames, options.drag, timer)
+    if "ti.ui." in source:
+        script_ui_windows(options.frames, options.drag, timer)
     if "pyplot" in source:
         script_plots(options.frames)
     if "ti.profiler" in source:
         silence_timings()
     fix_clock()
-    sys.argv = [options.path]
+    sys.argv = [options.path, *options.arguments.split()]
     timer.start = time.process_time()
     try:
         runpy.run_path(options.path, run_name="__main__")

@@ -33,16 +33,16 @@ DRIVER = Path(__file__).resolve().with_name("shipped_example_driver.py")
 TIME_LIMIT = 900
 
 OUT_OF_SCOPE = {
-    "Taichi's private modules": r"\b(ti|taichi)\._\w",
-    "ti.ui": r"\bti\.ui\.",
+    "Taichi's private modules": r"\b(ti|taichi)\._(?!lib\b)\w",
+    "a download": r"\bimport wget\b",
     "textures": r"\bti\.Texture\b",
     "ti.aot": r"\bti\.aot\b",
     "ti.graph": r"\bti\.graph\b",
     "ti.Mesh": r"\bti\.Mesh\b",
     "quantised types": r"\btypes\.quant\b",
 }
-# These name ti.ui, but use it only on request.
-OPTIONAL_UI = {"simulation/implicit_mass_spring"}
+# These use ti.ui only on request.
+ARGUMENTS = {"simulation/implicit_fem": "--gui ggui", "simulation/implicit_mass_spring": "--use-ggui"}
 NOT_PROGRAMS = {"patterns"}
 
 DEFAULT_FRAMES = 20
@@ -50,15 +50,26 @@ DEFAULT_FRAMES = 20
 FRAMES = {
     "algorithm/marching_squares": 4,
     "algorithm/mgpcg": 5,
+    "algorithm/poisson_disk_sampling": 5,
+    "autodiff/diff_sph/diff_sph": 2,
     "features/gui/fullscreen": 3,
     "features/sparse/taichi_bitmasked": 100,
+    "ggui_examples/fractal3d_ggui": 2,
+    "ggui_examples/mass_spring_3d_ggui": 3,
+    "ggui_examples/mpm128_ggui": 10,
+    "ggui_examples/mpm3d_ggui": 2,
+    "ggui_examples/stable_fluid_ggui": 4,
     "machine_learning/differential_evolution": 10,
     "real_func/algorithm/marching_squares": 4,
+    "real_func/algorithm/poisson_disk_sampling": 5,
+    "real_func/rendering/cornell_box": 1,
+    "rendering/cornell_box": 1,
     "rendering/sdf_renderer": 1,
     "simulation/comet": 60,
     "simulation/euler": 5,
     "simulation/fem128": 100,
     "simulation/fem99": 100,
+    "simulation/implicit_fem": 5,
     "simulation/mpm128": 100,
     "simulation/mpm3d": 10,
     "simulation/mpm99": 100,
@@ -66,9 +77,10 @@ FRAMES = {
     "simulation/stable_fluid": 15,
 }
 # Rounding changes how many numbers a path draws, and a shared generator is then out of step.
-NEEDS_OWN_RANDOM = {"rendering/sdf_renderer"}
+NEEDS_OWN_RANDOM = {"real_func/rendering/cornell_box", "rendering/cornell_box", "rendering/sdf_renderer"}
 # These do nothing until the mouse is used.
 DRAGGED = {"features/gui/keyboard", "simulation/eulerfluid2d", "simulation/stable_fluid", "simulation/waterwave"}
+DRAGGED |= {"ggui_examples/stable_fluid_ggui"}
 
 # Differences are fractions of the pictures' contrast, or of the numbers' size.
 ROUNDING = 0.02
@@ -113,9 +125,9 @@ def find_examples() -> dict[str, Path]:
     return {name: path for name, path in paths.items() if name not in NOT_PROGRAMS}
 
 
-def reasons_to_leave_out(name: str, path: Path) -> list[str]:
+def reasons_to_leave_out(path: Path) -> list[str]:
     source = path.read_text(encoding="utf-8")
-    return [] if name in OPTIONAL_UI else [what for what, sign in OUT_OF_SCOPE.items() if re.search(sign, source)]
+    return [what for what, sign in OUT_OF_SCOPE.items() if re.search(sign, source)]
 
 
 def execute(command: list[str], folder: Path) -> Run:
@@ -186,6 +198,7 @@ def compare(name: str, path: Path, options: argparse.Namespace) -> tuple[str, st
     own_random = options.own_random or name in NEEDS_OWN_RANDOM
     folder = options.output.resolve() / ("own" if own_random else "shared") / name
     driver = [str(DRIVER), str(path), "--frames", str(FRAMES.get(name, DEFAULT_FRAMES))]
+    driver += [f"--arguments={ARGUMENTS.get(name, '')}"]
     driver += ["--drag"] * (name in DRAGGED) + ["--shared-random"] * (not own_random)
 
     def reference(seed: int) -> Run:
@@ -236,7 +249,7 @@ def main() -> int:
 
     verdicts = []
     for name, path in examples.items():
-        reasons = reasons_to_leave_out(name, path)
+        reasons = reasons_to_leave_out(path)
         verdict, evidence = ("left out", "uses " + ", ".join(reasons)) if reasons else compare(name, path, options)
         verdicts.append(verdict)
         print(f"{name:46} {verdict:8}  {evidence}", flush=True)

@@ -13,7 +13,7 @@ ROOT = Path(lanewise.__file__).parent
 LAYERS = [
     "__main__",
     "_cli",
-    "_examples lang",
+    "_examples _lib lang",
     "__init__",
     "ad algorithms aot experimental graph linalg math mpi profiler sparse tools ui",
     "_gui simt types",

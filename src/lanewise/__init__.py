@@ -53,6 +53,7 @@ _LAZY = {
     **{name: (name, None) for name in ("ad", "algorithms", "linalg", "math", "mpi", "profiler", "simt", "tools")},
     **{name: ("_gui", name) for name in ("GUI", "hex_to_rgb", "rgb_to_hex")},
     **{name: ("_data.checkpoints", name) for name in ("load", "save")},
+    "_lib": ("_lib", None),
     "capture": ("_kernel.capture", "capture"),
     "raw_kernel": ("_kernel.raw_kernels", "raw_kernel"),
     "eig": ("math._eigen", "eig"),

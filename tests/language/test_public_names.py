@@ -11,7 +11,7 @@ import lanewise as ti
 
 NAMES = Path(__file__).with_name("taichi_names.txt").read_text().split()
 PAGE = (Path(__file__).parents[2] / "docs" / "migrating.md").read_text(encoding="utf-8")
-NAMESPACES = ["aot", "ui", "types.quant"]
+NAMESPACES = ["aot", "types.quant"]
 REFUSED = """
     BitpackedFields DeviceCapability Format Mesh MeshInstance Texture mesh_local mesh_patch_idx types.texture
     types.rw_texture types.quant.int types.quant.fixed types.quant.float profiler.CuptiMetric

@@ -57,13 +57,18 @@ def start(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
 
 
 def record(images: Iterator[ti.Field], options: argparse.Namespace) -> None:
-    """Save the first frames of `images`, an endless series of RGB fields. Ctrl-C keeps those that are finished."""
+    """Save the first frames of `images`, an endless series of RGB fields."""
     if options.window:
         images = shown(images, options.output.stem)
+    save_frames((image.to_numpy() for image in images), options)
+
+
+def save_frames(images: Iterator[np.ndarray], options: argparse.Namespace) -> None:
+    """Ctrl-C keeps those that are finished."""
     frames = []
     try:
         for image in tqdm(itertools.islice(images, options.frames), total=options.frames, unit="frame"):
-            frames.append(np.rot90(image.to_numpy().clip(0, 1) * 255).astype(np.uint8))
+            frames.append(np.rot90(image.clip(0, 1) * 255).astype(np.uint8))
     finally:
         if frames:
             save_gif(frames, options.output)

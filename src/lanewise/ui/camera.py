@@ -133,7 +133,7 @@ class Camera:
         """
         now, front = time.perf_counter(), self._front()
         seconds = 0.0 if self._last_time is None else min(now - self._last_time, _LONGEST_STEP)
-        directions = {"ws": front, "ad": np.cross(self._up, front), "eq": self._up}
+        directions = {("w", "s"): front, ("a", "d"): np.cross(self._up, front), ("e", "q"): self._up}
         velocity = sum((window.is_pressed(a) - window.is_pressed(b)) * way for (a, b), way in directions.items())
         self.position(*(self._position + velocity * movement_speed * seconds / _FRAME))
 
