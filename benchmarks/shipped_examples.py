@@ -84,8 +84,18 @@ DRAGGED |= {"ggui_examples/stable_fluid_ggui"}
 
 # Differences are fractions of the pictures' contrast, or of the numbers' size.
 ROUNDING = 0.02
-# It shows white noise after a JPEG, where two encoders of one quality round differently.
-OWN_ROUNDING = {"features/gui/gui_image_io": 0.04}
+OWN_ROUNDING = {
+    # It shows white noise after a JPEG, where two encoders of one quality round differently.
+    "features/gui/gui_image_io": 0.04,
+    # Their colours are the last bits of a sine.
+    "algorithm/poisson_disk_sampling": 0.09,
+    "real_func/algorithm/poisson_disk_sampling": 0.09,
+    # Taichi's particles are shaded discs and ours are spheres, and meshes are shaded a little differently.
+    "autodiff/diff_sph/diff_sph": 0.1,
+    "ggui_examples/mass_spring_3d_ggui": 0.04,
+    "ggui_examples/mpm3d_ggui": 0.18,
+    "simulation/implicit_fem": 0.04,
+}
 OTHER_SEEDS = range(1, 7)
 SPREAD_ALLOWANCE = 1.5
 THUMBNAIL = (64, 64)

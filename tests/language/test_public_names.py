@@ -39,6 +39,13 @@ def test_an_arch_without_a_back_end_gives_vulkan(name):
     assert f"`ti.{name}`" in PAGE
 
 
+def test_programs_can_ask_which_back_ends_have_a_gpu():
+    ti.init([*ti.gpu, ti.cpu])
+    core = ti._lib.core
+    found = {ti.cuda: core.with_cuda(), ti.metal: core.with_metal(), ti.vulkan: core.with_vulkan()}
+    assert core.GGUI_AVAILABLE and found.get(ti.cfg.arch, not any(found.values()))
+
+
 def test_axes_are_named_by_their_letters():
     for name in [name for name in NAMES if set(name) <= set("ijkl")]:
         assert getattr(ti, name) == ti.axes(*map("ijkl".index, name))

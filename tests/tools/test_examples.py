@@ -20,6 +20,16 @@ def test_an_example_leaves_a_moving_picture(name, tmp_path):
         assert (gif.width, gif.n_frames) == (64, 3)
 
 
+def test_the_flag_flies_in_a_3d_scene(tmp_path):
+    open_vulkan()
+    output = tmp_path / "flag.gif"
+    assert main(["example", "flag", "--arch", "cpu", "--frames", "3", "--size", "96", "--output", str(output)]) == 0
+    with Image.open(output) as gif:
+        assert (gif.size, gif.n_frames) == ((96, 72), 3)
+        red, _, blue = np.moveaxis(np.asarray(gif.convert("RGB"), int), 2, 0)
+    assert (red > blue + 50)[18:38, 35:65].mean() > 0.9 and (red > blue + 50)[45:].mean() == 0
+
+
 @pytest.mark.filterwarnings("error")
 def test_without_a_gpu_an_example_takes_the_cpu_in_silence(tmp_path, monkeypatch, capsys, caplog):
     for name in ("CUDA", "METAL"):

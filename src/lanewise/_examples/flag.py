@@ -116,7 +116,7 @@ def frames(window, storm, is_interactive):
     while window.running and not window.is_pressed(ti.ui.ESCAPE):
         if is_interactive:
             camera.track_user_inputs(window, movement_speed=0.03, hold_key=ti.ui.RMB)
-            with window.get_gui().sub_window("Weather", 0.02, 0.02, 0.45, 0.27) as panel:
+            with window.get_gui().sub_window("Weather", 0.02, 0.7, 0.3, 0.27) as panel:
                 wind = panel.slider_float("wind", wind, 0, 6)
                 flakes = panel.slider_int("flakes", flakes, 0, storm.snow.shape[0])
                 is_wireframe = panel.checkbox("wireframe", is_wireframe)

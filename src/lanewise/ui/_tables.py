@@ -16,7 +16,7 @@ from .._gui.pixels import ShapeError, as_array
 from .._ir.dtypes import DType, f32, i32
 from .._runtime.foreign import is_tensor
 from .._runtime.lock import LOCK
-from .._runtime.recording import paused
+from .._runtime.recording import paused, recording
 from ._draws import OnDevice, Store, Table
 from ._kernels import kernels_for
 
@@ -28,6 +28,8 @@ class Source:
     """One argument of a drawing call."""
 
     def __init__(self, store: Store, data: Any, name: str) -> None:
+        if recording.capturer:
+            recording.capturer.refuse("draw")
         if isinstance(data, StructField):
             raise TypeError(f"{name} is a field of structs. Pass one of its members.")
         self._store, self.name = store, name

@@ -7,7 +7,6 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 import wgpu
-from wgpu.utils.glfw_present_info import get_glfw_present_info
 
 from ..._devices.webgpu import native
 from ..._errors import TaichiRuntimeError, UnavailableError
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from .store import GpuStore
 
 try:
-    import glfw
+    from rendercanvas.glfw import get_glfw_present_info, glfw  # it chooses the build of GLFW that suits the desktop
 except ImportError as error:
     raise TaichiRuntimeError(f"A window needs glfw: {install_command('gui')}. {WITHOUT_A_WINDOW}") from error
 
@@ -71,7 +70,7 @@ class GpuWindow:
     ) -> None:
         self.size, self._input, self._gpu = size, listener, store.gpu
         self._window = _open(title, size, position)
-        self._context = wgpu.gpu.get_canvas_context(get_glfw_present_info(self._window, vsync))
+        self._context = wgpu.gpu.get_canvas_context({**get_glfw_present_info(self._window), "vsync": vsync})
         formats = [name for name in native.surface_formats(self._context, self._gpu.device) if name in _FORMATS]
         if not formats:
             self.close()
@@ -114,7 +113,5 @@ class GpuWindow:
 
     def close(self) -> None:
         with LOCK:
-            if not self._gpu.is_lost:
-                self._gpu.synchronize()
             native.release_surface(self._context)
         glfw.destroy_window(self._window)
