@@ -57,23 +57,24 @@ def main() -> int:
     print(f"Kernels on {current().device.name}, drawing on {gpu.device.adapter.info['device']}")
     print(f"{options.particles:,} particles of radius {options.radius}, at {options.size[0]} by {options.size[1]}")
 
-    def frame(number, colors, finish):
+    def frame(number, centres, colors, finish):
         """Gives the seconds that the host spent handing the data over."""
         move(position, home, number / 60)
         scene.set_camera(camera)
         scene.ambient_light((0.3, 0.3, 0.3))
         scene.point_light((2, 3, 4), (0.8, 0.8, 0.8))
         start = time.perf_counter()
-        scene.particles(position, options.radius, color=(0.2, 0.5, 0.9), per_vertex_color=colors)
+        scene.particles(centres, options.radius, color=(0.2, 0.5, 0.9), per_vertex_color=colors)
         handing = time.perf_counter() - start
         canvas.scene(scene)
         finish()
         return handing
 
     rows = {
-        "one colour": (None, window.show),
-        "a colour each": (color, window.show),
-        "a colour each, read back as f32": (color, window.get_image_buffer_as_numpy),
+        "one colour": (position, None, window.show),
+        "one colour, from NumPy": (points - 0.5, None, window.show),
+        "a colour each": (position, color, window.show),
+        "a colour each, read back as f32": (position, color, window.get_image_buffer_as_numpy),
     }
     print(f"{'':32} {'ms a frame':>11} {'frames/s':>9} {'ms in particles()':>18}")
     for name, row in rows.items():
