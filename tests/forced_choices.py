@@ -3,7 +3,7 @@
 import contextlib
 from unittest import mock
 
-from lanewise._kernel import specialisation
+from lanewise._kernel import binding
 from lanewise._passes.gpu import schedule
 from lanewise._passes.tuned import offers
 from lanewise._runtime.tuning import Tuner
@@ -30,7 +30,7 @@ def forced_choices(is_taken=lambda offer: True):
             bound.run(values)
 
     with (
-        mock.patch.object(specialisation, "Tuner", Forcer),
+        mock.patch.object(binding, "Tuner", Forcer),
         mock.patch.object(offers, "FEWEST_ITERATIONS", 1),
         mock.patch.object(schedule, "FEWEST_JAMMED", 1),
     ):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from properties.seeds import seeds
 from smooth_programs import Writer
+from stepping_programs import check
 
 import lanewise as ti
 
@@ -42,3 +43,10 @@ def test_three_derivatives_agree(init, seed, tmp_path):
         run(x, middle, loss, TRIPS)
     assert loss[None] == pytest.approx(expected, rel=1e-9), source
     assert loss.dual[None] == pytest.approx(gradient @ direction, rel=1e-8, abs=1e-10), source
+
+
+@pytest.mark.needs("f64")
+@pytest.mark.parametrize("seed", seeds(0, 3))
+def test_simulations_that_overwrite_their_state(init, seed, tmp_path):
+    init(default_fp=ti.f64)
+    check(seed, 6, tmp_path)

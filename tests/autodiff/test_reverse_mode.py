@@ -252,7 +252,7 @@ def by_recursion(x: ti.template(), i):
         (by_recursion, "calls itself", "recursive_power(x[i], i)"),
     ],
 )
-def test_what_has_no_gradient_is_refused_with_its_line(function, cause, line):
+def test_what_has_no_gradient_without_a_tape_is_refused_with_its_line(function, cause, line):
     ti.init(arch=ti.cpu)
 
     @ti.kernel
@@ -261,5 +261,5 @@ def test_what_has_no_gradient_is_refused_with_its_line(function, cause, line):
             loss[None] += function(x, i)
 
     with pytest.raises(ti.TaichiCompilationError, match=cause) as error:
-        gradient(run)
+        run.grad(field_of(X), field_of(0))
     assert line in str(error.value)

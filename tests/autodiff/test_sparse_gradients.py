@@ -62,21 +62,64 @@ def test_no_derivative_passes_through_a_deactivated_cell(arch, kind, apart):
     assert rows.loss.dual[None] == expected @ X
 
 
-@pytest.mark.parametrize("kind", ["pointers", "dynamic"])
-def test_validation_finds_a_needed_cell_that_is_deactivated(arch, kind):
+@pytest.mark.parametrize("kind", TREES)
+def test_a_needed_cell_may_be_deactivated(arch, kind):
     rows = Rows(kind)
-    rows.scatter()
-    with ti.ad.Tape(rows.loss, validation=True):
-        rows.add_up(2, 3)
-        rows.drop(3)
-    with pytest.raises(ti.TaichiAssertionError, match=r"(?s)self.top, i.*deactivates a value of rows"):
-        with ti.ad.Tape(rows.loss, validation=True):
-            rows.add_up(2, 3)
-            rows.drop(2)
+    for budget in (None, 0):
+        rows.top.deactivate_all()
+        with ti.ad.Tape(rows.loss, memory_budget=budget):
+            for i in range(3):
+                rows.scatter()
+                rows.add_up(2, 4)
+                rows.drop(i)
+            cells, values = rows.y.to_coo()
+        np.testing.assert_array_equal(rows.x.grad.to_numpy(), 2 * X * [1 + 1 + 4, 1 + 4 + 1, 14, 14])
+        np.testing.assert_array_equal(rows.y.to_numpy()[tuple(cells.T)], values)
+        assert rows.y.to_numpy().sum() == values.sum()
+
+
+def test_a_grid_that_is_cleared_each_step_keeps_the_cells_that_the_last_one_left(arch):
+    rows = Rows("pointers")
+    with ti.ad.Tape(rows.loss):
+        for _ in range(2):
+            rows.top.deactivate_all()
+            rows.scatter()
+            rows.add_up(2, 4)
+        rows.drop(1)
+    assert set(rows.y.to_coo()[0][:, 0]) == {0, 2, 3}
+    np.testing.assert_array_equal(rows.x.grad.to_numpy(), 4 * X)
+
+
+def test_a_write_that_does_not_activate_has_no_gradient(arch):
+    rows = Rows("pointers")
+    rows.y[2, 10] = 0, 0
+
+    @ti.kernel
+    def scatter():
+        ti.no_activate(rows.top)
+        for i in rows.x:
+            rows.y[i, 5 * i].y += rows.x[i]
+
+    with ti.ad.Tape(rows.loss):
+        scatter()
+        rows.add_up(1, 4)
+    assert rows.x.grad.to_numpy().tolist() == [0, 0, 1, 0]
+
+
+def test_a_gradient_of_the_program_s_own_sees_a_sparse_field_s_grad(arch):
+    rows = Rows("pointers")
+    scatter = ti.ad.grad_replaced(rows.scatter)
+    ti.ad.grad_for(scatter)(rows.scatter.grad)
+    with ti.ad.Tape(rows.loss):
+        for _ in range(2):
+            rows.top.deactivate_all()
+            scatter()
+            rows.add_up(2, 4)
+    np.testing.assert_array_equal(rows.x.grad.to_numpy(), 4 * X)
 
 
 @pytest.mark.parametrize("apart", [False, True])
-def test_validation_finds_a_loop_whose_cells_have_changed(arch, apart):
+def test_the_gradient_of_a_loop_visits_the_cells_that_the_loop_did(arch, apart):
     x, loss, grid = ti.field(ti.f32, (), **NEEDS), ti.field(ti.f32, (), **NEEDS), ti.field(ti.f32, needs_grad=True)
     cells = ti.root.bitmasked(ti.ij, (2, 4))
     cells.place(grid)
@@ -99,7 +142,7 @@ def test_validation_finds_a_loop_whose_cells_have_changed(arch, apart):
 
     def gradient(afterwards):
         cells.deactivate_all()
-        with ti.ad.Tape(loss, validation=True):
+        with ti.ad.Tape(loss):
             grid.fill(0)
             deposit(0, 1)
             weigh(0)
@@ -107,11 +150,4 @@ def test_validation_finds_a_loop_whose_cells_have_changed(arch, apart):
         return x.grad[None]
 
     assert gradient(lambda: (deposit(1, 2), weigh(1))) == 14, "the first loop does nothing in a later step's cells"
-    error = r"(?s)for t, i in grid.*active cells of root.bitmasked"
-    with pytest.raises(ti.TaichiAssertionError, match=error):
-        gradient(lambda: deposit(0, 2))
-    if apart:
-        assert gradient(peek) == 7
-    else:
-        with pytest.raises(ti.TaichiAssertionError, match=error):
-            gradient(peek)
+    assert gradient(lambda: deposit(0, 2)) == gradient(peek) == 7

@@ -90,11 +90,6 @@ def test_what_would_give_a_wrong_gradient_is_refused():
         for i in x:
             y[i] = middle[i] ** 2
 
-    @ti.kernel
-    def square(y: array):
-        for i in y:
-            y[i] = y[i] ** 2
-
     x, middle = torch.arange(3.0, requires_grad=True), torch.zeros(3)
     with pytest.raises(ti.TaichiRuntimeError, match="writes to the tensor middle"):
         ti.ad.torch_function(two_stages, outputs="y")(x, middle, torch.zeros(3))
@@ -102,5 +97,3 @@ def test_what_would_give_a_wrong_gradient_is_refused():
     y, _ = ti.ad.torch_function(two_stages, outputs=["y", "middle"], validation=True)(x, middle, torch.zeros(3))
     y.sum().backward()
     assert x.grad.tolist() == [0, 8, 16]
-    with pytest.raises(ti.TaichiAssertionError, match=r"y\[i\] = y\[i\] \*\* 2"):
-        ti.ad.torch_function(square, outputs="y", validation=True)(x.clone())

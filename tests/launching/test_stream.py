@@ -38,24 +38,25 @@ def on_the_device(monkeypatch):
         monkeypatch.setattr(transfers, name, value)
 
 
-def test_a_reader_sees_every_command_in_order(arch, monkeypatch):
+def test_a_recorder_takes_every_launch_and_write_in_order(arch, monkeypatch):
     seen = []
 
-    class Reader:
+    class Recorder:
         def stand_in(self, kernel):
             return None
 
-        def read(self, command):
-            seen.append(type(command).__name__)
+        def take(self, command):
+            seen.append(type(getattr(command, "write", command)).__name__)
+            return current().stream.submit(command)
 
-    x, reader = ti.field(ti.i32, 3), Reader()
+    x = ti.field(ti.i32, 3)
     double(x)
-    monkeypatch.setattr(recording, "recorder", reader)
+    monkeypatch.setattr(recording, "recorder", Recorder())
     x.from_numpy(np.arange(3))
     x[0] = 5
     double(x)
     assert (x[0], x.to_numpy().tolist()) == (10, [10, 2, 4])
-    assert seen == ["Write", "WriteScalars", "Launch", "ReadScalars", "Read"]
+    assert seen == ["Write", "WriteScalars", "Launch"]
 
 
 def test_the_profiler_lists_transfers_apart_from_kernels(init, capsys):

@@ -79,6 +79,8 @@ def run(stage, text, target="cpu", mode=None, earlier=(), choice=None, **options
     names = [one.name for one in stages]
     position = names.index(stage)
     program = parse(text, is_split=position > names.index("split"), level=stages[position - 1].level)
+    if mode == "forward":
+        program.derivatives, program.duals = {}, program.derivatives
     program.mode, program.choices = mode, ((0, choice),) if choice else ()
     compilation = Compilation(program, capabilities, Options(**options))
     for one in [*(one for one in stages[:position] if one.name in (*_BOOKKEEPING, *earlier)), stages[position]]:

@@ -1,7 +1,7 @@
 """A compiled kernel as plain data, which can be stored, and loaded for any fields of the same layout.
 
-It refers to no live object. A tree is a number, which counts the trees of the traced program, and so is a node or a
-leaf within its tree.
+It refers to no live object. A tree is a number, which counts the trees of the traced program, and so is a node
+within its tree.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from .._ir.dtypes import DType
-from .._ir.nodes import OUTPUT, SCRATCH, STATUS, Buffer, Location, Message, Program
+from .._ir.nodes import OUTPUT, SCRATCH, STATUS, Buffer, Message, Program
+from .._passes.autodiff.footprint import Footprint
 from .._passes.stages import CompileWarning, Offer
 
 #: What the source of a `BufferSlot` counts, if it is a number.
@@ -20,7 +21,7 @@ Code = TypeVar("Code")
 
 
 class TreePart(NamedTuple):
-    """A buffer, a node or a leaf."""
+    """A buffer or a node."""
 
     tree: int
     number: int
@@ -32,20 +33,6 @@ class OwnBuffer(NamedTuple):
     size: int
 
 
-class MarksSlot(NamedTuple):
-    """For validation: the marks of a leaf, or of the array argument with this number."""
-
-    of: TreePart | int
-    size: int
-
-
-class TallySlot(NamedTuple):
-    """For validation: the tally of a loop over a sparse node."""
-
-    node: TreePart
-    where: Location | None
-
-
 @dataclass(frozen=True)
 class ParameterSlot:
     """What a launch supplies."""
@@ -54,7 +41,6 @@ class ParameterSlot:
     #: None for a buffer.
     dtype: DType | None
     is_written: bool = False
-    validates: MarksSlot | TallySlot | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +82,8 @@ class Artifact(Generic[Code]):
     offers: tuple[Offer, ...]
     #: Those that were printed, as a measure of its compilation's time.
     operations: int
+    #: Of the kernel that it is the gradient of.
+    footprint: Footprint | None
 
     def writes(self, buffer: Buffer) -> bool:
         """For one of `RUNTIME_BUFFERS`."""

@@ -9,10 +9,8 @@ from contextlib import contextmanager
 
 from .._analysis.extents import is_bounded_on_device, iterations_in_python, most_iterations
 from .._ir.analysis import device_buffers, is_global_access, walk_calls
-from .._ir.nodes import OUTPUT, Array, Buffer, Op, Program, Task
-from .._layout.tree import Tree, leaves_of, nodes_of
-from .._passes.autodiff.tallies import Tally
-from .._passes.autodiff.validation import Marks
+from .._ir.nodes import OUTPUT, Buffer, Op, Program, Task
+from .._layout.tree import Tree, nodes_of
 from .._passes.lower.messages import most_printed
 from .._passes.stages import Compilation, run_stages
 from .artifact import (
@@ -21,10 +19,8 @@ from .artifact import (
     BufferSlot,
     Code,
     Dispatch,
-    MarksSlot,
     OwnBuffer,
     ParameterSlot,
-    TallySlot,
     TreePart,
     parameter_names,
 )
@@ -63,12 +59,11 @@ def build(traced: Program, target: Target[Code], cache: Cache) -> Artifact[Code]
     program, compilation = after_stages(traced, target)
     ops, parts = program.ops, _numbered_parts(program.trees)
     written = {op.address.buffer for op in walk_calls(ops) if is_global_access(op) and op.kind != "load"}
-    arrays = [param for param in program.params if isinstance(param, Buffer)]
 
     def parameter(param: Op | Buffer) -> ParameterSlot:
         if isinstance(param, Op):
             return ParameterSlot(param.param_name, param.dtype)
-        return ParameterSlot(param.name, None, param in written, _validated(param, parts, arrays))
+        return ParameterSlot(param.name, None, param in written)
 
     def buffer_slot(buffer: Buffer) -> BufferSlot:
         source = (
@@ -88,6 +83,7 @@ def build(traced: Program, target: Target[Code], cache: Cache) -> Artifact[Code]
         warnings=tuple(compilation.warnings),
         offers=tuple(compilation.offers),
         operations=sum(1 for _ in walk_calls(ops)),
+        footprint=compilation.footprint,
     )
 
 
@@ -95,18 +91,9 @@ def _numbered_parts(trees: Sequence[Tree]) -> dict[object, TreePart]:
     return {
         part: TreePart(position, number)
         for position, tree in enumerate(trees)
-        for parts in (tree.buffers, nodes_of(tree), leaves_of(tree))
+        for parts in (tree.buffers, nodes_of(tree))
         for number, part in enumerate(parts)
     }
-
-
-def _validated(buffer: Buffer, parts: dict[object, TreePart], arrays: list[Buffer]) -> MarksSlot | TallySlot | None:
-    if isinstance(buffer, Tally) and buffer.loop:
-        return TallySlot(parts[buffer.loop.node], buffer.loop.where)
-    if isinstance(buffer, Marks):
-        place = buffer.place
-        return MarksSlot(arrays.index(place.buffer) if isinstance(place, Array) else parts[place], buffer.size)
-    return None
 
 
 def _dispatch(task: Task, program: Program, parts: dict[object, TreePart]) -> Dispatch:

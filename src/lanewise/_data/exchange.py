@@ -21,6 +21,7 @@ from .._runtime.arrays import export
 from .._runtime.commands import Command, Copy, Write
 from .._runtime.foreign import is_tensor
 from .._runtime.lock import LOCK
+from .._runtime.recording import recording
 from .._runtime.stream import Stream
 from . import coo, kernels
 
@@ -36,6 +37,10 @@ class _Loan:
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
+
+
+def _follows_tensors() -> bool:
+    return recording.recorder is not None and recording.recorder.follows_tensors and not recording.is_paused
 
 
 class _Exchange:
@@ -58,6 +63,10 @@ class _Exchange:
         raise NotImplementedError
 
     def _copy_from_tensor(self, tensor: Any) -> None:
+        raise NotImplementedError
+
+    def _pass_tensor(self, tensor: Any, is_outward: bool) -> None:
+        """With its derivative."""
         raise NotImplementedError
 
     @property
@@ -93,7 +102,7 @@ class _Exchange:
                 raise BufferError("Memory on Metal and Vulkan cannot be shared. Copy it with to_numpy().")
             memory, offset, dtype, shape, strides = place
             loan = _Loan(memory)
-            self._stream.lend(memory, memory if is_for_good else loan)
+            self._stream.lend(memory, memory if is_for_good else loan, None if is_copied else self)
             export(memory, buffer)
         return dlpack.array_at(memory.handle + offset, dtype, shape, strides, True, loan)
 
@@ -153,7 +162,10 @@ class _Exchange:
         if self._members is not None:
             return {name: member.to_torch(device, keep_dims) for name, member in self._members.items()}
         shape = self._array_shape()
-        if torch.device(device or "cpu").type == "cpu":
+        if _follows_tensors() and self.dtype.is_float:
+            result = torch.zeros(shape, dtype=getattr(torch, self.dtype.numpy.name), device=device, requires_grad=True)
+            self._pass_tensor(result, is_outward=True)
+        elif torch.device(device or "cpu").type == "cpu":
             result = torch.from_numpy(self.to_numpy())
         else:
             result = torch.zeros(shape, dtype=getattr(torch, self.dtype.numpy.name), device=device)
@@ -173,6 +185,11 @@ class _Exchange:
             return
         if not is_tensor(arr):
             raise TypeError(f"from_torch takes a tensor, not {type(arr).__name__}. Use from_numpy for other arrays.")
+        if _follows_tensors() and arr.requires_grad:
+            if tuple(arr.shape) not in (self._array_shape(), (*self.shape, *self._kept_dims())):
+                raise ValueError(f"The tensor has the shape {tuple(arr.shape)}, and {self._array_shape()} is needed.")
+            self._pass_tensor(arr.reshape(self._array_shape()), is_outward=False)
+            return
         tensor = arr.detach()
         if str(tensor.dtype) == "torch.bfloat16":
             tensor = tensor.float()
@@ -237,6 +254,9 @@ class FieldExchange(_Exchange):
     def _copy_from_tensor(self, tensor: Any) -> None:
         kernels.from_array(self, tensor.reshape(*self.shape, len(self._scalars)))
 
+    def _pass_tensor(self, tensor: Any, is_outward: bool) -> None:
+        (kernels.to_scalars if is_outward else kernels.from_scalars)(self, tensor)
+
     def to_coo(self) -> tuple[np.ndarray, Any]:
         """The indices of the active cells in row-major order, of the shape (n, ndim), and their n values."""
         return coo.to_coo(cast("Field", self))
@@ -266,10 +286,14 @@ class NdarrayExchange(_Exchange):
     def _copy_from_tensor(self, tensor: Any) -> None:
         kernels.copy_array(self._as_scalars(), tensor)
 
+    def _pass_tensor(self, tensor: Any, is_outward: bool) -> None:
+        (self._copy_to_tensor if is_outward else self._copy_from_tensor)(tensor)
+
     def _as_scalars(self) -> Self:
         """The same memory, with the axes of its elements among its own."""
         view = object.__new__(type(self))
+        derivatives = {kind: one._as_scalars() for kind in ("grad", "dual") if (one := getattr(self, kind))}
         vars(view).update(
-            vars(self), shape=self._whole_shape, element_shape=(), grad=None, dual=None, _summary=OwnArray._summary
+            vars(self), shape=self._whole_shape, element_shape=(), _summary=OwnArray._summary, **derivatives
         )
         return view

@@ -25,10 +25,11 @@ from .._frontend.variables import PlaceRef, assign, check_index, index_op
 from .._ir.dtypes import DType, i32, i64
 from .._ir.nodes import Op
 from .._kernel.placeholders import CapturedNumber
+from .._kernel.protocols import Borrowed
 from .._layout.offsets import byte_offset, flat_strides, split_strides
 from .._layout.tree import Leaf, Node, leaves_of
 from .._runtime.allocation import Allocation
-from .._runtime.commands import Fill, Read, ReadScalars, Write, WriteScalars
+from .._runtime.commands import Assignment, Command, Fill, Read, ReadScalars, Write, WriteScalars
 from .._runtime.recording import recording
 from . import kernels
 from .exchange import FieldExchange
@@ -80,10 +81,10 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
 
     def _use(self) -> Node:
         for scalar in self._scalars:
-            scalar._placed()
+            leaf = scalar._placed()
             use(scalar._allocation)
-            if state.tracer and state.tracer.derivative:
-                scalar._use_derivative(state.tracer.derivative)
+            if state.tracer:
+                state.tracer.fields[leaf] = scalar
         return self._scalars[0]._placed().node
 
     def _leaves(self) -> list[Leaf]:
@@ -189,7 +190,8 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         ):
             return
         values = scalars_of(self._type, value)
-        if (elements := self._even_elements) and (offset := elements.offset(index)) is not None:
+        elements = None if recording.recorder else self._even_elements
+        if elements and (offset := elements.offset(index)) is not None:
             allocation, scalars = self._scalars[0]._allocation, list(map(elements.dtype.convert, values))
             memories = allocation.memories or allocation.ensure()
             if index is None and memories[0].host is None and self._filled_by_kernel(value):
@@ -205,7 +207,11 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
                 kernels.write(self, part.start, cell, np.array(scalars, leaf.dtype.numpy))
             else:
                 place = allocation.ensure()[0], byte_offset(leaf, first._component, position)
-                allocation.context.stream.submit(WriteScalars(*place, layout_of(leaf.dtype, len(scalars)), scalars))
+                self._assign(WriteScalars(*place, layout_of(leaf.dtype, len(scalars)), scalars), part, position)
+
+    def _assign(self, write: Command, part: slice, cell: tuple[int, ...] = ()) -> None:
+        scalars = self._scalars[part]
+        scalars[0]._stream.submit(Assignment(write, scalars, cell) if recording.recorder else write)
 
     def __iter__(self) -> Iterator[Any]:
         if state.tracer:
@@ -244,16 +250,16 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         for first, part in self._pieces():
             leaf = first._placed()
             data = as_scalars(values[part], leaf.dtype)
-            if leaf.is_sparse or recording.recorder:  # only a kernel can be differentiated
+            if leaf.is_sparse:
                 kernels.fill(self, part.start, part.stop, data)
             else:
-                first._stream.submit(Fill(first._slice(len(data)), data))
+                self._assign(Fill(first._slice(len(data)), data), part)
 
     def _filled_by_kernel(self, value: Any) -> bool:
         if isinstance(value, CapturedNumber) and self._members is None:
             kernels.filling(self.dtype)[0](self, value)
             return True
-        if type(value) not in PYTHON_NUMBERS or self._members is not None or recording.recorder:
+        if type(value) not in PYTHON_NUMBERS or self._members is not None:
             return False
         if self._fills < kernels.FILLS_BEFORE_KERNEL:
             self._fills += self._stream.device.target.options.replay
@@ -288,13 +294,18 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
             return
         for first, part in self._pieces():
             target = first._slice(part.stop - part.start)
-            first._stream.submit(Write(target, values[..., part].reshape(target.shape)))
+            self._assign(Write(target, values[..., part].reshape(target.shape)), part)
 
-    def copy_from(self, other: Field) -> None:
-        """Take the values of another field. Cells that are active there become active here."""
+    def copy_from(self, other: Field | Ndarray | Borrowed) -> None:
+        """Take the values of an ndarray or another field. Cells that are active in that field become active here."""
         outside_kernels("copy_from")
+        if isinstance(other, Ndarray | Borrowed) and self._members is None:
+            if other._array_shape() != self._array_shape():
+                raise ValueError(f"The shapes differ: {self._array_shape()} and {other._array_shape()}.")
+            kernels.from_scalars(self, other._as_scalars())
+            return
         if not isinstance(other, Field):
-            raise TypeError(f"A field can be copied only from a field, not from {type(other).__name__}.")
+            raise TypeError(f"A field can be copied only from a field or an ndarray, not from {type(other).__name__}.")
         other = unhidden(other)
         if (self.shape, len(self._scalars)) != (other.shape, len(other._scalars)):
             raise ValueError(
@@ -359,11 +370,11 @@ class ScalarField(Field):
             raise TaichiRuntimeError("This field has not been placed. Give it a shape, or place it under ti.root.")
         return self._leaf
 
-    def _use_derivative(self, kind: str) -> None:
-        """Tell the compiler where the `grad` or `dual` is, which it addresses with this field's own coordinates."""
-        derivative, leaf = getattr(self, kind), self._placed()
+    def _derivative(self, kind: str) -> ScalarField | None:
+        """The `grad` or `dual`, which the compiler addresses with this field's own coordinates."""
+        derivative = getattr(self, kind)
         if derivative is None or (derivative._leaf is None and not derivative._is_needed):
-            return
+            return None
         if derivative._leaf is None:
             raise TaichiRuntimeError(f"A field has needs_{kind}=True, so place its .{kind} too, or call lazy_{kind}().")
         ours, theirs = ((one._placed().node.shape, one._offset, one._placed().components) for one in (self, derivative))
@@ -372,8 +383,8 @@ class ScalarField(Field):
                 f"A field and its .{kind} must have the same shape and offset, and both be placed whole or both by "
                 f"components. These have {ours[0]} at {ours[1]} and {theirs[0]} at {theirs[1]}."
             )
-        use(derivative._allocation)
-        tracer().derivatives[leaf] = derivative._leaf
+        derivative._allocation.check_usable()
+        return derivative
 
     def _coordinates(self, indices: list[Any]) -> list[Op]:
         b, leaf = tracer().b, self._placed()

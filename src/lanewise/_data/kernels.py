@@ -66,6 +66,31 @@ def from_array(field: ti.template(), values: array):
                 field._scalars[k][I] = values[I - _start(field), k]
 
 
+def index_in_array(field, cell, k):
+    """The index of a scalar in an array of the shape that `to_numpy` gives."""
+    element = field._element_shape()
+    return [
+        *(cell - _start(field) if field.shape else ()),
+        *(divmod(k, element[1]) if element[1:] else [k] * len(element)),
+    ]
+
+
+@kernel
+def to_scalars(field: ti.template(), values: array):
+    for loop in ti.static(_loops(field)):
+        for I in ti.grouped(field._scalars[loop[0]]):
+            for k in ti.static(loop):
+                values[index_in_array(field, I, k)] = ti.cast(field._scalars[k][I], values.dtype)
+
+
+@kernel
+def from_scalars(field: ti.template(), values: array):
+    for loop in ti.static(_loops(field)):
+        for I in ti.grouped(field._scalars[loop[0]]):
+            for k in ti.static(loop):
+                field._scalars[k][I] = ti.cast(values[index_in_array(field, I, k)], field.dtype)
+
+
 def _loops(field):
     return [range(part.start, part.stop) for _, part in field._pieces()]
 
@@ -92,16 +117,6 @@ def _count(field):
 def deactivate_all(node: ti.template(), parent: ti.template()):
     for I in ti.grouped(parent if ti.static(node._node.kind == "dynamic") else node):
         ti.deactivate(node, I)
-
-
-@kernel
-def fill_array(target: array, values: array):
-    for I in ti.grouped(target):
-        if ti.static(target.element_shape):
-            for k, element in ti.static(enumerate(target[I]._entries)):
-                element = values[k]  # noqa: F841
-        else:
-            target[I] = values[0]
 
 
 @kernel
@@ -171,9 +186,8 @@ def move_boxes(field: ti.template(), box: ti.template(), is_outward: ti.template
                 scalar[_index_in_box(scalar, corners, position)] = values[first + k]
 
 
-# Exchanges with Python are not steps of a simulation, and for dense fields they are not kernels at all.
-for _exchange in (to_array, from_array, read, write):
-    _exchange._is_recorded = False
+# What Python reads is no step of a simulation, and for dense fields it takes no kernel at all.
+to_array._is_recorded = read._is_recorded = False
 
 
 #: A fill that comes this often becomes a launch, which can be replayed and fused. A transfer would end a sequence.

@@ -21,7 +21,7 @@ from .._ir.dtypes import DType
 from .._kernel.placeholders import CapturedNumber
 from .._kernel.protocols import OwnArray, form_number
 from .._runtime.arrays import ArrayView, form_of
-from .._runtime.commands import Copy, Fill, Read, ReadScalars, Write, WriteScalars
+from .._runtime.commands import Assignment, Command, Copy, Fill, Read, ReadScalars, Write, WriteScalars
 from .._runtime.context import current
 from .._runtime.lock import LOCK
 from .._runtime.recording import paused, recording
@@ -126,7 +126,14 @@ class Ndarray(NdarrayExchange, OwnArray):
 
     def _store(self, offset: int, values: Sequence[Any]) -> None:
         scalars = list(map(self.dtype.convert, values))
-        self._stream.submit(WriteScalars(self._memory, offset, layout_of(self.dtype, len(scalars)), scalars))
+        write = WriteScalars(self._memory, offset, layout_of(self.dtype, len(scalars)), scalars)
+        cell: tuple[int, ...] = ()
+        if recording.recorder:
+            cell = tuple(map(int, np.unravel_index(offset // self.dtype.size, self._whole_shape)))
+        self._assign(write, cell if len(scalars) == 1 else cell[: len(self.shape)])
+
+    def _assign(self, write: Command, cell: tuple[int, ...] = ()) -> None:
+        self._stream.submit(Assignment(write, self, cell) if recording.recorder else write)
 
     def _load(self, offset: int) -> list[Any]:
         layout = layout_of(self.dtype, math.prod(self.element_shape))
@@ -152,16 +159,13 @@ class Ndarray(NdarrayExchange, OwnArray):
         if isinstance(val, CapturedNumber):
             kernels.filling(self.dtype)[1](self, val)
             return
-        if type(val) in PYTHON_NUMBERS and not (recording.recorder or state.tracer):
+        if type(val) in PYTHON_NUMBERS and not state.tracer:
             if self._fills >= kernels.FILLS_BEFORE_KERNEL:
                 kernels.filling(self.dtype)[1](self, self.dtype.convert(val))
                 return
             self._fills += self._context.replays
         values, memory = as_scalars(list(leaves(converted(self._type, val))), self.dtype), self._memory
-        if recording.recorder:  # only a kernel can be differentiated
-            kernels.fill_array(self, values)
-        else:
-            self._stream.submit(Fill(Slice.packed(memory, values.dtype, (math.prod(self.shape), len(values))), values))
+        self._assign(Fill(Slice.packed(memory, values.dtype, (math.prod(self.shape), len(values))), values))
 
     def to_numpy(self) -> np.ndarray:
         """A copy."""
@@ -169,7 +173,7 @@ class Ndarray(NdarrayExchange, OwnArray):
         return result
 
     def from_numpy(self, arr: Any) -> None:
-        self._stream.submit(Write(self._slice(), as_array(arr, self._whole_shape, self.dtype)))
+        self._assign(Write(self._slice(), as_array(arr, self._whole_shape, self.dtype)))
 
     def copy_from(self, other: Ndarray) -> None:
         if not isinstance(other, Ndarray):

@@ -11,7 +11,7 @@ from .._frontend.annotations import MatrixType
 from .._layout.tree import Leaf
 from .._runtime.allocation import Allocation
 from .._runtime.lock import LOCK
-from .._runtime.recording import paused
+from .._runtime.recording import paused, recorded_by
 from . import coo
 from .fields import Field, MatrixField, ScalarField
 from .snodes import SNode
@@ -21,6 +21,11 @@ def _field_of(leaf: Leaf, allocation: Allocation) -> Field:
     """A leaf outlives its field, as when a program keeps one component of it."""
     if (found := allocation.fields.get(leaf)) is not None:
         return found
+    return vector_field_of(leaf, allocation)
+
+
+def vector_field_of(leaf: Leaf, allocation: Allocation) -> Field:
+    """A new one, whose cells count from 0."""
     scalars = [ScalarField(leaf.dtype, leaf.name) for _ in range(leaf.components)]
     for component, scalar in enumerate(scalars):
         scalar._leaf, scalar._component, scalar._allocation = leaf, component, allocation
@@ -104,7 +109,7 @@ def _sparse_nodes_and_fields(allocation: Allocation) -> tuple[list[SNode], list[
 
 def contents_of(allocation: Allocation) -> Contents:
     nodes, fields = _sparse_nodes_and_fields(allocation)
-    with LOCK, paused():
+    with LOCK, recorded_by(None):
         allocation.context.stream.synchronize()
         cells = {node: coo.active_cells(node) for node in nodes}
         values = [

@@ -170,6 +170,9 @@ class Device(ABC):
     def keep_pace(self) -> None:  # noqa: B027
         """Waits if the host is too far ahead. A batch then need not wait, which Ctrl-C could not end."""
 
+    def forget_lists(self) -> None:  # noqa: B027
+        """The tables of a sparse tree have been written over, so no list of its cells is known to be up to date."""
+
     def held_work(self) -> object:
         """None, or an object that stays the same until that work has started."""
         return None

@@ -12,9 +12,9 @@ from typing import Any
 from .._errors import TaichiAssertionError, TaichiSyntaxError, located
 from .._ir.builder import Builder
 from .._ir.dtypes import DType
-from .._ir.nodes import Function, Loop, Message, Op, Place, Region, Slot
+from .._ir.nodes import Function, Location, Loop, Message, Op, Place, Region, Slot
 from .._ir.target import Capabilities, Options
-from .._layout.tree import Node
+from .._layout.tree import Leaf, Node
 from .protocols import TreeOwner
 
 
@@ -46,10 +46,12 @@ class Tracer:
     loop_config: LoopConfig = field(default_factory=LoopConfig)
     #: Within `ti.static(...)`.
     is_static: bool = False
-    #: "grad" or "dual", if the kernel is going to be differentiated.
-    derivative: str | None = None
-    #: Those of the fields and arrays that it has used.
-    derivatives: dict[Place, Place] = field(default_factory=dict)
+    #: Whether library code is to state its derivatives, and the lines at which it has asked.
+    is_differentiating: bool = False
+    askers: list[Location | None] = field(default_factory=list)
+    #: A scalar field of each leaf that has been used, and the "grad" and "dual" of each array that has them.
+    fields: dict[Leaf, Any] = field(default_factory=dict)
+    array_derivatives: dict[tuple[str, Place], Place] = field(default_factory=dict)
     inlining_depth: int = 0
     #: The real functions that are being inlined.
     inlined_real_functions: tuple[Any, ...] = ()

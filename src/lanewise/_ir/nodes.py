@@ -324,8 +324,13 @@ class Task:
         return ""
 
 
-#: Which derivative, or which validating variant, is compiled in place of a kernel: see `_passes/autodiff`.
-Mode = Literal["reverse", "forward", "validate", "validate_reverse"]
+#: What is compiled in place of a kernel: see `_passes/autodiff`.
+#:
+#: - `forward`: the kernel with its duals.
+#: - `reverse`: its gradient, for the memory as it is. `dry run` fails if the kernel has spoilt that.
+#: - `taped`: its gradient under a tape. `recording` is the kernel as it fills the log that this reads.
+#: - `ordered`: the kernel with those loops in order whose results could differ from run to run.
+Mode = Literal["forward", "reverse", "dry run", "taped", "recording", "ordered"]
 
 
 @dataclass(eq=False)
@@ -349,8 +354,9 @@ class Program:
     #: Whether it holds the tasks of several launches, which have been through the stages up to `choices`.
     is_joined: bool = False
     mode: Mode | None = None
-    #: For each field and array that has one: its gradient buffer, or in forward mode its duals.
+    #: For each field and array that has one: its gradient, and its dual. With both, forward mode comes first.
     derivatives: dict[Place, Place] = field(default_factory=dict)
+    duals: dict[Place, Place] = field(default_factory=dict)
     #: How some of its tasks are to run, by their numbers.
     choices: tuple[tuple[int, Choice], ...] = ()
     #: From lowering on: what it may print, raise or warn of.

@@ -71,7 +71,8 @@ OPERATIONS: dict[str, Definition] = {
     "select": Definition("own"),  # (u1, a, b)
     "cast": Definition("own"),  # as DType.convert; never to u1
     "bitcast": Definition("own"),
-    "detach": Definition("float", fold=float),  # its operand, with no derivative
+    "detach": Definition("float", fold=float),  # its operand, with no derivative; the place it went through, if any
+    "substitute": Definition("float"),  # its second operand, with the derivative of its first
     "floor": Definition("float", fold=math.floor),
     "ceil": Definition("float", fold=math.ceil),
     "trunc": Definition("float", fold=math.trunc),
@@ -159,7 +160,7 @@ TRANSCENDENTAL = frozenset({"sin", "cos", "tan", "asin", "acos", "atan2", "tanh"
 #: Kinds that no back end sees.
 SYMBOLIC = frozenset(
     {"read", "write", "update", "offset_of", "cells", "is_active", "block_of", "length", "activate", "deactivate"}
-    | {"append", "random", "print", "check", "detach"}
+    | {"append", "random", "print", "check", "detach", "substitute"}
 )
 
 #: Atomic operators that are associative and commutative, and are operations too. The others are `exchange` (new),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .analysis import called_functions
 from .dtypes import void
-from .nodes import Access, Address, Function, Loop, Message, NodeBase, Op, Program, Region, Variable
+from .nodes import Access, Address, Function, Loop, Message, NodeBase, Op, Place, Program, Region, Variable
 
 
 class _Printer:
@@ -31,7 +31,7 @@ class _Printer:
             return f"{', '.join(map(self.name, attr.indices))} in {attr.node.name if attr.node else ''}".rstrip()
         if isinstance(attr, Message):
             return repr("".join(part if isinstance(part, str) else "{}" for part in attr.parts))
-        if isinstance(attr, Function | NodeBase):
+        if isinstance(attr, Function | NodeBase | Place):
             return attr.name
         return "" if attr is None else str(attr)
 

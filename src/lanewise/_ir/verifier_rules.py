@@ -170,7 +170,7 @@ def _address_problem(op: Op) -> str | None:
 
 
 _LOWERED: tuple[Level, ...] = ("lowered", "target")
-_FLOAT_FUNCTIONS = "detach floor ceil trunc round sqrt rsqrt sin cos tan asin acos tanh exp log".split()
+_FLOAT_FUNCTIONS = "floor ceil trunc round sqrt rsqrt sin cos tan asin acos tanh exp log".split()
 
 RULES: dict[str, Rule] = {
     # These sit in no region.
@@ -193,7 +193,8 @@ RULES: dict[str, Rule] = {
     "cast": Rule(_fixed(_NUMBER, ALL), problem=_cast_problem),
     "bitcast": Rule(_fixed(_NUMBER, _NUMBER), problem=_bitcast_problem),
     **dict.fromkeys(_FLOAT_FUNCTIONS, Rule(_same(1, _FLOAT))),
-    **dict.fromkeys(("atan2", "pow", "fmod"), Rule(_same(2, _FLOAT))),
+    **dict.fromkeys(("atan2", "pow", "fmod", "substitute"), Rule(_same(2, _FLOAT))),
+    "detach": Rule(_same(1, _FLOAT), _is(Place, type(None))),
     # Variables
     "get": Rule(lambda op: ((), op.variable.dtype), _is(Variable)),
     "set": Rule(lambda op: ((op.variable.dtype,), void), _is(Variable)),

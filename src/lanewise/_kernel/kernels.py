@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
 import types
@@ -23,13 +22,13 @@ from .._runtime.commands import Launch
 from .._runtime.context import Context, current
 from .._runtime.lock import LOCK
 from .._runtime.recording import recording
-from .._runtime.staging import staged
+from .._runtime.staging import launch_with_arrays
+from .derivatives import derived, may_have_derivatives
 from .entry import MISSING, Route, is_storable, write_entry
-from .parameters import Call, Parameter, parameter
+from .parameters import Call, Parameter, TemplateParameter, ValueParameter, parameter
 from .protocols import TemplateIdentity
 from .specialisation import Specialisation
 from .tracing import Trace, trace
-from .validation import MarksParameter, mark_handles
 
 #: A kernel forgets its routes when it has this many, as when each call brings a new array with a gradient.
 _MOST_ROUTES = 1024
@@ -41,8 +40,9 @@ class Kernel(Decorated):
     __call__: Callable[..., Any]
     #: The class that traces the body.
     _statements = Statements
-    #: The derivative or validating variant that is compiled. None for the kernel itself.
+    #: The derivative that is compiled, and the kernel that it is made from. None for the kernel itself.
     _mode: Mode | None = None
+    _primal: Callable[[], Kernel | None] | None = None
     #: Whether a tape or forward mode sees its calls.
     _is_recorded = True
     #: Whether it is one of ours, which keeps its indices in range and orders its own accesses.
@@ -71,10 +71,9 @@ class Kernel(Decorated):
             raise TaichiSyntaxError(f"The gradient of {self.__name__} cannot be differentiated again.")
         variant = copy.copy(self)
         variant._mode, variant._is_recorded = mode, mode == "reverse"
-        for cached in ("grad", "_with_duals", "_validating", "_validating_grad"):
+        variant._primal = weakref.ref(self)
+        for cached in ("grad", "_with_duals"):
             vars(variant).pop(cached, None)
-        if mode in ("validate", "validate_reverse"):
-            vars(variant)["_parameters"] = [*self._parameters, MarksParameter("[marks]", None)]
         return variant
 
     @functools.cached_property
@@ -85,15 +84,6 @@ class Kernel(Decorated):
     @functools.cached_property
     def _with_duals(self) -> Kernel:
         return self._variant("forward")
-
-    @functools.cached_property
-    def _validating(self) -> Kernel:
-        """This and the next take a `MarkStore` as a further argument."""
-        return self._variant("validate")
-
-    @functools.cached_property
-    def _validating_grad(self) -> Kernel:
-        return self._variant("validate_reverse")
 
     @functools.cached_property
     def _parameters(self) -> list[Parameter]:
@@ -107,6 +97,15 @@ class Kernel(Decorated):
 
     def _context(self) -> Context:
         return current()
+
+    @property
+    def _is_step(self) -> bool:
+        """Whether a tape records it. A gradient that the program calls is no step."""
+        return self._is_recorded and not self._mode
+
+    @functools.cached_property
+    def _takes_arrays(self) -> bool:
+        return not all(type(one) in (ValueParameter, TemplateParameter) or one.is_by_value for one in self._parameters)
 
     # What the entry calls
 
@@ -131,24 +130,25 @@ class Kernel(Decorated):
         except TaichiCompilationError as error:
             raise error.with_traceback(None) from None  # the message has the user's lines, and ours are no help
         stream, token = found.context.stream, call.token(found.bound)
-        lent, gives_results = [], False
-        for (name, view), is_written in zip(call.arrays, found.writes):
+        views, is_lent, gives_results = [view for _, view in call.arrays], False, False
+        for (name, view), is_written in zip(call.arrays, found.bound.writes):
             if is_written and not view.is_writable:
                 raise ArrayArgumentError(f"The array {name} is read-only, and {self.__name__} writes to it.")
             if is_written and view.on_write:
                 view.on_write()
             gives_results = gives_results or (is_written and view.is_on_host(stream.device))
-            if view.handle is None or view.stream:
-                lent.append((view, is_written))
+            is_lent = is_lent or view.handle is None or bool(view.stream)
         with LOCK:
-            if call.is_repeatable and is_storable(key) and not lent:
+            if call.is_repeatable and is_storable(key) and not is_lent and not found.check:
                 launch = stream.launch_at_once if token is None else stream.launch
                 self._add_route(key, found, (launch, found.bound, stream.report if gives_results else None))
-            with staged(stream, lent) if lent else contextlib.nullcontext():
-                values = [value for one, argument in zip(self._parameters, prepared) for value in one.values(argument)]
-                if self._mode in ("validate", "validate_reverse"):
-                    values += mark_handles(found, [view for _, view in call.arrays], args[-1])
-                result = stream.submit(Launch(found.bound, tuple(values), (*args, call.arrays), token))
+            values = tuple([value for one, arg in zip(self._parameters, prepared) for value in one.values(arg)])
+            if recording.recorder and self._is_step:  # it sees the arrays before they are copied to the device
+                result = stream.submit(Launch(found.bound, values, (*args, *views), token))
+            else:
+                if found.check:
+                    found.check(values, views)
+                result = launch_with_arrays(stream, found.bound, values, views, token, args)
             if gives_results:
                 stream.report()
         return result
@@ -167,23 +167,29 @@ class Kernel(Decorated):
         key, prepared, call = self._prepare(args)
         return self._specialisations.get(key) or self._specialise(key, prepared, call), prepared, call
 
-    def _written_arrays(self, args: Sequence[Any]) -> list[str]:
-        """The names of the array arguments that this call would write."""
-        found, _, call = self._find(args)
-        return [name for (name, _), is_written in zip(call.arrays, found.writes) if is_written]
-
     @property
     def _name(self) -> str:
-        return f"{self.__name__}.grad" if self._mode in ("reverse", "validate_reverse") else self.__name__
+        return f"{self.__name__}.grad" if self._mode == "reverse" else self.__name__
 
     def _trace(self, prepared: list[Any], call: Call, target: Target) -> Trace:
+        traced = self._trace_source(prepared, call, target, self._mode is not None)
+        return derived(traced, self._mode) if self._mode else traced
+
+    def _trace_source(self, prepared: list[Any], call: Call, target: Target, is_differentiating: bool) -> Trace:
         parameters = self._parameters
         if parameters and self._takes_self(parameters[0].name) and not is_data_oriented(prepared[0]):
             raise TaichiSyntaxError(f"The class of the kernel {self.__name__} needs the decorator @ti.data_oriented.")
-        variant = self._mode, self._statements, self._is_trusted
+        variant = is_differentiating, self._statements, self._is_trusted
         return trace(
-            self._name, self._source, parameters, prepared, call, target.capabilities, target.options, *variant
+            self.__name__, self._source, parameters, prepared, call, target.capabilities, target.options, *variant
         )
+
+    def _trace_for(self, key: Hashable, prepared: list[Any], call: Call, target: Target) -> Trace:
+        """A derivative is that of the code that runs, even if Python's values have changed since it was traced."""
+        primal = self._primal() if self._primal else None
+        if self._mode and primal and (known := primal._specialisations.get(key)):
+            return derived(known.source, self._mode)
+        return self._trace(prepared, call, target)
 
     def _specialise(self, key: Hashable, prepared: list[Any], call: Call) -> Specialisation:
         with LOCK, compiling():
@@ -192,14 +198,16 @@ class Kernel(Decorated):
             context = self._context()
             device, times = context.device, context.timings.compilations[self._name]
             with times.tracing.timing():
-                traced = self._trace(prepared, call, device.target)
+                traced = source = self._trace_for(key, prepared, call, device.target)
+                if traced.asker and not self._mode and may_have_derivatives(traced):
+                    source = self._trace_source(prepared, call, device.target, True)
             with times.loading.timing():
                 before = device.compilations
                 found = self._specialisations[key] = Specialisation(context, weakref.ref(self), key, traced, call)
+                found.source = source
                 times.compilations += device.compilations - before
             if context.prints_ir:
                 print(format_program(after_stages(traced.program, device.target)[0]))
-            del traced  # before Python's garbage collector is enabled again
             return found
 
     def _add_route(self, key: Hashable, found: Specialisation, route: Route) -> None:

@@ -237,8 +237,9 @@ class ArrayParameter(Parameter):
         if value.grad:
             array._grad = self._traced(f"{self.name}.grad", value.grad, params)
         dual = self._traced(f"{self.name}.dual", value.dual, params) if value.dual else None
-        if derivative := {"grad": array._grad, "dual": dual, None: None}[tracer().derivative]:
-            tracer().derivatives[array._place] = derivative._place
+        for kind, derivative in (("grad", array._grad), ("dual", dual)):
+            if derivative:
+                tracer().array_derivatives[kind, array._place] = derivative._place
         return array
 
     def _traced(self, name: str, view: ArrayView, params: list[Op | Buffer]) -> TracedArray:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 from .._runtime.arrays import ArrayView
 
@@ -39,3 +40,19 @@ class OwnArray:
 
     def _view(self) -> ArrayView:
         raise NotImplementedError
+
+
+class Borrowed(OwnArray):
+    """Passes a view to a kernel as it is."""
+
+    def __init__(self, view: ArrayView) -> None:
+        self._borrowed, self.shape, self.dtype = view, view.shape, view.dtype
+
+    def _view(self) -> ArrayView:
+        return replace(self._borrowed, grad=self._borrowed.grad and replace(self._borrowed.grad))
+
+    def _array_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+    def _as_scalars(self) -> Self:
+        return self

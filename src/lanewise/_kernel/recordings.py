@@ -142,7 +142,7 @@ class Recording:
 
     def submit(self, command: Command) -> Any:
         if isinstance(command, Launch):
-            kernel = command.bound.kernel()
+            kernel = command.bound.owner().kernel()
             return self.launch(kernel, command.arguments[: len(kernel._parameters)])
         if isinstance(command, Read | ReadScalars):
             self.refuse("read a field or an ndarray")
@@ -182,7 +182,7 @@ class Recording:
     def _refuse_results(self, kernel: Any, found: Any, owners: Sequence[Any]) -> None:
         if found.bound.result:
             self.refuse(f"take the result of the kernel {kernel.__name__}")
-        for owner, is_written in zip(owners, found.writes):
+        for owner, is_written in zip(owners, found.bound.writes):
             array = owner.array if type(owner) is Copied else owner
             if is_written and type(array) is np.ndarray and id(array) not in self._arguments:
                 self.refuse("read a field, or let a kernel write a NumPy array that is not among its own arguments")

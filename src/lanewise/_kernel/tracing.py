@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,8 +16,9 @@ from .._frontend.tracer import Tracer, tracing
 from .._frontend.values import leaves, to_op
 from .._frontend.variables import declare
 from .._ir.dtypes import i32
-from .._ir.nodes import SCRATCH, Buffer, Mode, Op, Program, Task, Window
+from .._ir.nodes import SCRATCH, Buffer, Location, Op, Place, Program, Task, Window
 from .._ir.target import Capabilities, Options
+from .._layout.tree import Leaf
 from .._runtime.allocation import Allocation
 from .parameters import Call, Parameter
 
@@ -27,6 +29,11 @@ class Trace(NamedTuple):
     result: Any
     #: For each of the program's trees.
     allocations: list[Allocation]
+    #: As in `Tracer`. The derivatives of a kernel are made from its own trace, and so see the same Python values.
+    fields: dict[Leaf, weakref.ref[Any]]
+    array_derivatives: dict[tuple[str, Place], Place]
+    #: Where library code first asked whether to state its derivatives.
+    asker: Location | None
 
 
 def _result_annotation(source: Source) -> Any:
@@ -51,13 +58,13 @@ def trace(
     call: Call,
     capabilities: Capabilities,
     options: Options,
-    mode: Mode | None = None,
+    is_differentiating: bool = False,
     statements: type[Statements] = Statements,
     is_trusted: bool = False,
 ) -> Trace:
     options = replace(options, guards=False) if is_trusted else options
     tracer, annotation = Tracer(capabilities, options), _result_annotation(source)
-    tracer.derivative = None if mode is None else "dual" if mode == "forward" else "grad"
+    tracer.is_differentiating = is_differentiating
     b = tracer.b
     params: list[Op | Buffer] = []
     with tracing(tracer):
@@ -86,8 +93,7 @@ def trace(
         result_size=8 * len(results),
         no_activate=tuple(tracer.no_activate),
         is_trusted=is_trusted,
-        mode=mode,
-        derivatives=tracer.derivatives,
     )
     call.mark_overlaps(program)
-    return Trace(program, None if mode in ("reverse", "validate_reverse") else annotation, allocations)
+    fields = {leaf: weakref.ref(scalar) for leaf, scalar in tracer.fields.items()}
+    return Trace(program, annotation, allocations, fields, tracer.array_derivatives, next(iter(tracer.askers), None))

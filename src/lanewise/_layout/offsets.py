@@ -34,6 +34,22 @@ def split_strides(leaf: Leaf) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
     return offset, tuple(size for _, size, _ in steps), tuple(stride for _, _, stride in steps)
 
 
+def box_strides(leaf: Leaf, box: tuple[int, ...]) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    """As `split_strides`, for the fewest whole blocks that hold the cells from a begin to an end along each axis."""
+    offset, steps = _steps(leaf)
+    extents, shape = dict(leaf.node.extents), []
+    sides = {axis: (max(begin, 0), min(end, extents[axis])) for axis, begin, end in zip(extents, box[::2], box[1::2])}
+    for axis, size, stride in steps:
+        begin, end = sides.pop(axis, (0, extents[axis]))
+        inner = extents[axis] = extents[axis] // size
+        first, last = begin // inner, (end - 1) // inner
+        offset += first * stride
+        shape.append(max(last - first + 1, 0) if begin < end else 0)
+        if first == last:
+            sides[axis] = begin - first * inner, end - first * inner
+    return offset, tuple(shape), tuple(stride for _, _, stride in steps)
+
+
 def flat_strides(leaf: Leaf) -> tuple[int, tuple[int, ...]] | None:
     """A dense leaf's first byte and one stride for each axis, if its cells are evenly spaced along every axis."""
     offset, steps = _steps(leaf)

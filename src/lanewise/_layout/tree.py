@@ -167,3 +167,9 @@ def nodes_of(tree: Tree) -> list[Node]:
 
 def leaves_of(tree: Tree) -> list[Leaf]:
     return [leaf for node in tree.root.subtree() for leaf in node.leaves]
+
+
+def sparse_branch(node: Node) -> Node | None:
+    """The root's child that the node lies under, if there is any sparse node in it."""
+    top = node.path[0] if node.path else None
+    return top if top and any(below.kind != "dense" for below in top.subtree()) else None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 from functools import partial
 
 from .._hardware.processors import Processor
 from .._hardware.profiles import Profile
 from .._ir.analysis import walk_calls
-from .._ir.nodes import Program, Task
+from .._ir.nodes import Program, Region, Task
 from .autodiff import differentiate
 from .cpu import schedule as cpu
 from .fusion.schedule import fuse
@@ -38,15 +39,21 @@ def _traced(program: Program, compilation: Compilation) -> Program:
     return program
 
 
-def _simplify(program: Program, compilation: Compilation) -> Program:
+def _simplified(program: Program, body: Region) -> Program:
+    if program.mode is None:
+        return with_body(program, simplify(body))
     # Differentiation needs the branches as they were written.
-    return with_body(program, simplify(program.ops, if_convert=program.mode is None))
+    return with_body(program, simplify(body, if_convert=False, differentiable=program.derivatives | program.duals))
+
+
+def _simplify(program: Program, compilation: Compilation) -> Program:
+    return _simplified(program, program.ops)
 
 
 def _dependences(program: Program, compilation: Compilation) -> Program:
     if program.is_trusted or not has_contention(program.ops):
         return program
-    return with_body(program, simplify(resolve_dependences(compilation), if_convert=program.mode is None))
+    return _simplified(program, resolve_dependences(compilation))
 
 
 def _prune(program: Program, compilation: Compilation) -> Program:
@@ -56,7 +63,7 @@ def _prune(program: Program, compilation: Compilation) -> Program:
 def _differentiate(program: Program, compilation: Compilation) -> Program:
     if program.mode is None:
         return program
-    program = differentiate(program, compilation.options.ad_stack_size)
+    program, compilation.footprint = differentiate(program, compilation.options.ad_stack_size)
     return with_body(program, prune(simplify(program.ops)))
 
 
@@ -89,9 +96,10 @@ def _contract(task: Task, compilation: Compilation) -> Task:
 
 
 def _random_streams(program: Program, compilation: Compilation) -> Program:
-    """Before tasks move and merge, so that fusion changes no random number."""
-    tasks = [replace(task, random_stream=number) for number, task in enumerate(program.tasks)]
-    return replace(program, tasks=tasks, is_seeded=any(op.kind == "random" for op in walk_calls(program.ops)))
+    """Before tasks move and merge, so that fusion changes no random number. Nor does a task that draws none."""
+    draws = [any(op.kind == "random" for op in walk_calls(task.body)) for task in program.tasks]
+    tasks = [replace(task, random_stream=count) for task, count in zip(program.tasks, itertools.accumulate(draws))]
+    return replace(program, tasks=tasks, is_seeded=any(draws))
 
 
 def _support(task: Task, compilation: Compilation) -> Task:

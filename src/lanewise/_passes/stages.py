@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._device_library.tracing import LibraryTracer
 from .._ir.nodes import Program, Region, Task
 from .._ir.target import Capabilities, Options
 from .._ir.verifier import verify
 from .._ir.verifier_rules import Level
+
+if TYPE_CHECKING:
+    from .autodiff.footprint import Footprint
 
 
 class CompileWarning(NamedTuple):
@@ -47,6 +50,7 @@ class Compilation:
     options: Options
     warnings: list[CompileWarning] = field(default_factory=list)
     offers: list[Offer] = field(default_factory=list)
+    footprint: Footprint | None = None
 
     def __post_init__(self) -> None:
         self.library = LibraryTracer(self.capabilities)

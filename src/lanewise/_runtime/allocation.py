@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Hashable
 from typing import Any
 
 from .._devices.interface import Memory
@@ -31,6 +32,8 @@ class Allocation(TreeOwner):
         self.fields = weakref.WeakValueDictionary()
         #: For a tree of a FieldsBuilder: whether that is still open. None for a tree under ti.root.
         self.is_open: bool | None = None
+        #: The bytes that its pools share, and the trees that tapes keep beside it.
+        self.pool_budget, self.twins = self.context.pool_budget, dict[Hashable, Any]()
 
     def check_alive(self) -> None:
         if self.tree.ended:
@@ -46,7 +49,7 @@ class Allocation(TreeOwner):
         self.check_usable()
         with LOCK:
             if not self.tree.buffers:
-                freeze(self.tree, self.context.pool_budget, self.context.device.target.capabilities.max_buffer_size)
+                freeze(self.tree, self.pool_budget, self.context.device.target.capabilities.max_buffer_size)
 
     def ensure(self) -> list[Memory]:
         if not self.memories:
@@ -58,6 +61,7 @@ class Allocation(TreeOwner):
     def release(self, reason: str) -> None:
         with LOCK:
             self.tree.ended, self.memories = self.tree.ended or reason, []
+            self.twins.clear()
             self.context.drop_recordings()
             for user in list(self.users):
                 user.release(reason)

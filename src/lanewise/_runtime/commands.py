@@ -91,8 +91,8 @@ class BoundArtifact:
     artifact: Artifact
     memories: Sequence[Memory]
     launcher: Launcher
-    #: The kernel that it is a specialisation of, for a tape.
-    kernel: Callable[[], Any]
+    #: Gives its `Specialisation`, for a tape or a capture.
+    owner: Callable[[], Any]
     #: Reads the kernel's result.
     result: ReadScalars | None
     #: Whether errors are raised as soon as it has run.
@@ -108,6 +108,8 @@ class BoundArtifact:
     #: A number that is its alone, and those of its memories.
     serial: int = field(init=False)
     serials: frozenset[int] = field(init=False)
+    #: For each of a launch's arrays, whether it is written.
+    writes: list[bool] = field(init=False)
     prints: bool = field(init=False)
     may_fail: bool = field(init=False)
     #: Whether a launch needs nothing around `run` but its result.
@@ -121,6 +123,7 @@ class BoundArtifact:
     def __post_init__(self) -> None:
         self.run, self.serial = self.launcher.run, next(serials)
         self.serials = frozenset([memory.serial for memory in self.memories])
+        self.writes = [slot.is_written for slot in self.artifact.parameters if slot.dtype is None]
         self.prints, self.may_fail = self.artifact.writes(OUTPUT), self.artifact.writes(STATUS)
         self.may_wait &= self.launcher.may_wait and not (self.prints or self.is_checked)
         self.is_bare = not (self.prints or self.artifact.is_seeded or self.is_checked)
@@ -225,6 +228,20 @@ class WriteScalars(Command):
             self.layout.pack_into(self.memory.host, self.offset, *self.values)  # type: ignore[arg-type]
 
     run = execute
+
+
+@dataclass(eq=False, slots=True)
+class Assignment(Command):
+    """A write from Python to a dense field or an ndarray, with what a tape or forward mode has to know of it."""
+
+    write: Command
+    #: The ndarray, or the scalar fields that lie side by side.
+    target: Any
+    #: Its coordinates, counted from 0. Along the axes that it leaves out, all are written.
+    cell: tuple[int, ...]
+
+    def execute(self, stream: Resources) -> None:
+        self.write.execute(stream)
 
 
 @dataclass(eq=False, slots=True)

@@ -39,7 +39,7 @@ def compile_seconds(bound: BoundArtifact) -> float:
 
 
 def is_fusable(traced: Program) -> bool:
-    if traced.is_trusted or traced.no_activate or traced.mode in ("validate", "validate_reverse"):
+    if traced.is_trusted or traced.no_activate:
         return False
     kinds = [op.kind for op in itertools.islice(walk(traced.ops), 8 * MOST_OPERATIONS)]
     # A called function may name its kernel's parameters, which a join renames.

@@ -1,22 +1,27 @@
-"""Lets a tape read a thread's commands, and forward mode or validation put another kernel in the place of each."""
+"""Lets a tape take over a thread's launches and writes, and forward mode put another kernel in the place of each."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn, Protocol
 
-from .._errors import TaichiRuntimeError
-from .commands import Command
+from .commands import Assignment, Command, Launch
 
 
 class Recorder(Protocol):
+    #: Whether derivatives pass through `from_torch` and `to_torch`.
+    follows_tensors: bool
+
     def stand_in(self, kernel: Any) -> Callable[..., Any] | None:
         """What is to be called in the kernel's place, if anything."""
 
-    def read(self, command: Command) -> None:
-        """Is called with each command that this thread submits, before it runs."""
+    def take(self, command: Launch | Assignment) -> Any:
+        """Runs it, and gives its result. Meanwhile the thread has no recorder."""
+
+    def watch(self, viewed: Any) -> None:
+        """A field or an ndarray has got a view, through which it may be written."""
 
 
 class Capturer(Protocol):
@@ -31,6 +36,7 @@ class Capturer(Protocol):
 
 class _Recording(threading.local):
     recorder: Recorder | None = None
+    is_paused = False
     capturer: Capturer | None = None
 
 
@@ -38,18 +44,19 @@ recording = _Recording()
 
 
 @contextmanager
-def paused() -> Iterator[None]:
-    recorder, recording.recorder = recording.recorder, None
+def recorded_by(recorder: Recorder | None, is_paused: bool = False) -> Iterator[None]:
+    earlier = recording.recorder, recording.is_paused
+    recording.recorder, recording.is_paused = recorder, is_paused
     try:
         yield
     finally:
-        recording.recorder = recorder
+        recording.recorder, recording.is_paused = earlier
 
 
-def refuse_derivatives(what: str) -> None:
-    """For library code that a derivative would be lost in."""
-    if recording.recorder:
-        raise TaichiRuntimeError(
-            f"No derivative passes through {what}. Within a Tape or FwdMode, call it from a function that is decorated "
-            "with @ti.ad.no_grad, or give it a gradient with @ti.ad.grad_replaced."
-        )
+def paused() -> AbstractContextManager[None]:
+    """No derivative passes through what is launched meanwhile. A tape still keeps what that overwrites."""
+    return recorded_by(recording.recorder, True)
+
+
+def is_differentiated() -> bool:
+    return recording.recorder is not None and not recording.is_paused

@@ -6,22 +6,24 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .._devices.interface import DEFAULT_STREAM, Device
+from .._devices.interface import DEFAULT_STREAM, Device, Values
 from .._devices.transfers import Slice
 from .._errors import ArrayArgumentError
 from .arrays import UNKNOWN_STREAM, ArrayView, Copied
-from .commands import Read, Write
+from .commands import BoundArtifact, Launch, Read, Write
+from .sequences import Token
 from .stream import Stream
 
 
 @contextmanager
-def staged(stream: Stream, views: Sequence[tuple[ArrayView, bool]]) -> Iterator[None]:
-    """Around one launch, for arrays that have no handle or have a stream. Each comes with whether it is written."""
+def _staged(stream: Stream, views: Sequence[tuple[ArrayView, bool]]) -> Iterator[None]:
+    """Around one launch, for arrays that are copied or have a stream. Each comes with whether it is written."""
     device, others = stream.device, {view.stream for view, _ in views if view.stream is not None}
-    copies = _copy_in(stream, [(view, is_written) for view, is_written in views if view.handle is None])
+    copies = _copy_in(stream, [(view, is_written) for view, is_written in views if isinstance(view.owner, Copied)])
     _order(device, [(other, DEFAULT_STREAM) for other in others])
     try:
         yield
@@ -80,3 +82,23 @@ def _copy_in(stream: Stream, views: Sequence[tuple[ArrayView, bool]]) -> list[_C
                 "where arrays are used in place. Pass a copy of one."
             )
     return list(copies.values())
+
+
+def launch_with_arrays(
+    stream: Stream,
+    bound: BoundArtifact,
+    values: Values,
+    views: Sequence[ArrayView],
+    token: Token,
+    args: Sequence[Any] = (),
+) -> Any:
+    """In place of a copied array's handle, `values` may have anything."""
+    lent = [pair for pair in zip(views, bound.writes) if isinstance(pair[0].owner, Copied) or pair[0].stream]
+    if not lent:
+        return stream.submit(Launch(bound, values, (*args, *views), token))
+    with _staged(stream, lent):
+        positions = [number for number, slot in enumerate(bound.artifact.parameters) if slot.dtype is None]
+        staged = list(values)
+        for position, view in zip(positions, views):
+            staged[position] = view.handle
+        return stream.submit(Launch(bound, tuple(staged), (*args, *views), token))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from .._devices.interface import Device, Memory, Values
 from .._devices.transfers import Mover
-from .commands import BoundArtifact, Command, Launch, RandomSeeds
+from .commands import Assignment, BoundArtifact, Command, Launch, RandomSeeds
 from .fusions import Binder, Fusions
 from .lock import LOCK
 from .messages import Reports
@@ -28,13 +29,19 @@ class Stream:
         self.queue = LaunchQueue(device, self.reports, Replays(device, self.reports, Fusions(device, bind)))
         #: How many threads are capturing a function.
         self.captures = 0
+        #: The fields and ndarrays that Python can write without our knowledge, for as long as each key lives.
+        self.viewed: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 
     def submit(self, command: Command) -> Any:
         with LOCK:
             if self.captures and recording.capturer:
                 return recording.capturer.submit(command)
-            if recording.recorder:
-                recording.recorder.read(command)
+            if (recorder := recording.recorder) and isinstance(command, Launch | Assignment):
+                recording.recorder = None
+                try:
+                    return recorder.take(command)
+                finally:
+                    recording.recorder = recorder
             if self.queue.is_busy and command.token is None:
                 self.queue.drain()
             if self._profiler is None:
@@ -72,13 +79,17 @@ class Stream:
             self.queue.run_alone(bound, values)
             return bound.result and bound.result.run(self)
 
-    def lend(self, memory: Memory, holder: object) -> None:
-        """Another library gets a view of the memory, which lasts as long as `holder`."""
+    def lend(self, memory: Memory, holder: object, viewed: object) -> None:
+        """Another library gets a view of a field or an ndarray, which lasts as long as `holder`."""
         with LOCK:
             if recording.capturer:
                 recording.capturer.refuse("make a view of a field or an ndarray")
             self.report()
             self.queue.lend(memory, holder)
+            if viewed is not None:
+                self.viewed[holder] = weakref.ref(viewed)
+                if recording.recorder:
+                    recording.recorder.watch(viewed)
 
     def report(self) -> None:
         """Print and raise what kernels have left."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._errors import TaichiRuntimeError
 from .._runtime.recording import paused, recording
-from ._tape import Tape
+from ._reverse import Reverse
 
 #: What `grad_replaced` has made. They stay plain functions, so that they can be methods.
 _REPLACED: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
@@ -22,12 +22,12 @@ def grad_replaced(func: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(func, updated=())
     def replaced(*args: Any, **named: Any) -> Any:
         tape = recording.recorder
-        if not isinstance(tape, Tape):
+        if not isinstance(tape, Reverse) or recording.is_paused:
             return func(*args, **named)
         if marked.grad is None:
             raise TaichiRuntimeError(f"{func.__name__} has no gradient. Give it one with @ti.ad.grad_for.")
-        tape.record(func, marked.grad, args, named)
-        with paused():
+        tape.calls.append((replaced, args))
+        with tape.one_step(functools.partial(marked.grad, *args, **named)):
             return func(*args, **named)
 
     marked: Any = replaced
@@ -59,8 +59,6 @@ def no_grad(func: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(func, updated=())
     def hidden(*args: Any, **named: Any) -> Any:
-        if isinstance(recording.recorder, Tape):
-            recording.recorder.record(func, None, args, named)
         with paused():
             return func(*args, **named)
 

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._data.fields import StructField
+from .._data.ndarrays import Ndarray
 from .._errors import TaichiRuntimeError
+from .._kernel.footprints import box_of
+from .._runtime.commands import Assignment
+from .._runtime.recording import recording
+from ._places import array_slice, zeroing
 from ._recorder import RecorderBase, clear_fields, derivative_of
 
 
@@ -39,8 +45,24 @@ class FwdMode(RecorderBase):
                 result.fill(0)
         self._dual.from_numpy(self.seed)
 
-    def stand_in(self, kernel: Any) -> Callable[..., Any]:
-        return kernel._with_duals
+    def stand_in(self, kernel: Any) -> Callable[..., Any] | None:
+        return super().stand_in(kernel) if recording.is_paused else kernel._with_duals
+
+    def _assign(self, command: Assignment) -> None:
+        """What Python writes is a constant."""
+        stream, target, cell = self._context.stream, command.target, command.cell
+        stream.submit(command.write)
+        if recording.is_paused:
+            return
+        if isinstance(target, Ndarray):
+            if target.dual:
+                stream.submit(zeroing(array_slice(target.dual._own_view(), box_of(cell))))
+            return
+        for dual in filter(None, (scalar._derivative("dual") for scalar in target)):
+            if cell:
+                dual[tuple(map(operator.add, cell, dual._offset))] = 0
+            else:
+                dual.fill(0)
 
     def _end(self, is_complete: bool) -> None:
         self._dual.fill(0)

@@ -1,103 +1,177 @@
-"""A kernel as an operation of PyTorch's autograd. PyTorch is imported only when this is used."""
+"""A kernel or a whole simulation as an operation of PyTorch's autograd. PyTorch is imported only when this is used."""
 
 from __future__ import annotations
 
+import functools
+import inspect
+import itertools
 from collections.abc import Callable, Sequence
+from inspect import BoundArguments
 from typing import Any
 
+from .._data.fields import Field
+from .._data.ndarrays import Ndarray
 from .._errors import TaichiRuntimeError, TaichiRuntimeTypeError
-from .._kernel.kernels import unbound
+from .._kernel.kernels import Kernel, unbound
 from .._kernel.parameters import ArrayParameter
-from .._kernel.protocols import OwnArray
-from .._runtime.arrays import ArrayView
-from .._runtime.context import current
-from .._runtime.foreign import view_of_foreign
+from .._kernel.recordings import each_leaf
+from .._runtime.foreign import is_tensor
 from .._runtime.lifecycle import sync
-from .._runtime.recording import paused
+from ._torch_layer import TorchLayer
 
 
-class _Lent(OwnArray):
-    """A tensor's own memory as an array argument, with another tensor as its gradient."""
+def _binder(
+    function: Any,
+) -> tuple[list[str], Callable[..., dict[str, Any]], Callable[[dict[str, Any]], Any], set[str]]:
+    """Its arguments' names, what names a call's arguments, what calls it with those, and which must have gradients."""
+    if isinstance(getattr(function, "__func__", function), Kernel):
+        kernel, bound = unbound(function, "ti.ad.torch_function")
+        names = [one.name for one in kernel._parameters]
+        asking = {
+            one.name for one in kernel._parameters if isinstance(one, ArrayParameter) and one.annotation.needs_grad
+        }
+        return (
+            names,
+            lambda *args, **named: kernel._bind((*bound, *args), named),
+            lambda given: kernel(*map(given.get, names)),
+            asking,
+        )
+    if not callable(function):
+        raise TaichiRuntimeTypeError(
+            f"ti.ad.torch_function takes a kernel or a function, not {type(function).__name__}."
+        )
+    signature = inspect.signature(function)
 
-    def __init__(self, tensor: Any, grad: Any = None) -> None:
-        self._tensor, self._grad = tensor.detach(), grad
+    def call(given: dict[str, Any]) -> Any:
+        arguments = BoundArguments(signature, given)
+        return function(*arguments.args, **arguments.kwargs)
 
-    def _view(self) -> ArrayView:
-        view = view_of_foreign(self._tensor, current().device, needs_grad=False)
-        assert view is not None
-        view.grad = None if self._grad is None else _Lent(self._grad)._view()
-        return view
+    return list(signature.parameters), lambda *args, **named: signature.bind(*args, **named).arguments, call, set()
 
 
-def torch_function(kernel: Any, outputs: str | Sequence[str], validation: bool = False) -> Callable[..., Any]:
-    """A function with the kernel's arguments, which takes tensors for its arrays and is differentiable in PyTorch.
+def torch_function(
+    kernel: Any,
+    outputs: str | Sequence[str] | None = None,
+    validation: bool = False,
+    *,
+    memory_budget: float | None = None,
+) -> Callable[..., Any]:
+    """Makes a kernel, or a Python function that launches many, an operation that PyTorch can differentiate.
 
-    `outputs` names the arrays that the kernel writes. The function fills those tensors in place, and returns them.
-    `validation` raises where the kernel overwrites a value that its gradient needs.
+    `outputs` names the tensors among its arguments that it writes. They are filled in place, and returned. Without
+    `outputs`, the results are those of the function: tensors, fields or ndarrays, which all come back as tensors.
+    The operation keeps what it overwrites as a `Tape` does, so `validation` has nothing to find.
     """
     try:
         import torch
     except ModuleNotFoundError as error:
         raise TaichiRuntimeError("ti.ad.torch_function needs PyTorch: pip install torch") from error
 
-    kernel, bound = unbound(kernel, "ti.ad.torch_function")
-    names, wanted = [one.name for one in kernel._parameters], [outputs] if isinstance(outputs, str) else list(outputs)
-    if not wanted or len(set(wanted) & set(names)) != len(wanted):
-        raise TaichiRuntimeError(f"outputs must name arguments of {kernel.__name__}, each once: {', '.join(names)}.")
-    # PyTorch follows a change to a view only if that view is the first operand.
-    operands = [*wanted, *(name for name in names if name not in wanted)]
-    # An annotation may ask for a gradient, though only the backward pass uses it.
-    asking = {one.name for one in kernel._parameters if isinstance(one, ArrayParameter) and one.annotation.needs_grad}
+    names, bind, call, asking = _binder(kernel)
+    title, wanted = (
+        getattr(kernel, "__name__", "The function"),
+        [outputs] if isinstance(outputs, str) else list(outputs or ()),
+    )
+    if len(set(wanted) & set(names)) != len(wanted) or (outputs is not None and not wanted):
+        raise TaichiRuntimeError(f"outputs must name arguments of {title}, each once: {', '.join(names)}.")
 
-    def lent(args: dict[str, Any], grads: dict[str, Any]) -> list[Any]:
-        return [_Lent(args[name], grads.get(name)) if torch.is_tensor(args[name]) else args[name] for name in names]
+    def results_of(arguments: dict[str, Any], device: Any) -> Any:
+        returned = call(arguments)
+        if wanted:
+            return [arguments[name] for name in wanted]
+        returned = each_leaf(lambda one: one.to_torch(device) if isinstance(one, Field | Ndarray) else one, returned)
+        if not any(map(is_tensor, _leaves(returned))):
+            raise TaichiRuntimeError(
+                f"{title} returns no tensor, field or ndarray, so outputs must name what it writes."
+            )
+        return returned
 
-    def zeros(args: dict[str, Any], chosen: set[str]) -> dict[str, Any]:
-        return {name: torch.zeros_like(args[name]) for name in chosen if torch.is_tensor(args[name])}
-
-    def run(args: dict[str, Any], needing: set[str]) -> None:
-        changing = {name for name in wanted if args[name].is_floating_point()}
-        arguments = lent(args, zeros(args, asking | needing | changing if validation else asking))
-        for name in kernel._written_arrays(arguments):
-            if name not in wanted and torch.is_tensor(args.get(name)):  # no gradient would pass through it
-                raise TaichiRuntimeError(f"{kernel.__name__} writes to the tensor {name}, so outputs must name it.")
-        if validation:
-            kernel._validating(*arguments, {})
-            sync()
-        else:
-            kernel(*arguments)
-
-    class KernelFunction(torch.autograd.Function):
+    class Operation(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Any, *values: Any) -> Any:
-            ctx.needing = {name for name, need in zip(operands, ctx.needs_input_grad) if need}
-            with paused():
-                run(dict(zip(operands, values)), ctx.needing)
-            results = values[: len(wanted)]
-            ctx.mark_dirty(*results)
-            ctx.save_for_backward(*[value if torch.is_tensor(value) else None for value in values])
-            ctx.others = [None if torch.is_tensor(value) else value for value in values]
-            return results
+        def forward(ctx: Any, *operands: Any) -> Any:
+            *tensors, _, (places, arguments, is_differentiated, shape) = operands
+            ctx.layer = layer = TorchLayer(title, memory_budget, is_differentiated)
+            ctx.inputs = [
+                layer.argument(
+                    name,
+                    tensor,
+                    name in wanted,
+                    tensor.is_floating_point()
+                    and (name in asking or (is_differentiated and (needs or name in wanted))),
+                )
+                for (name, _), tensor, needs in zip(places, tensors, ctx.needs_input_grad)
+            ]
+            own, device = dict(zip(places, ctx.inputs)), tensors[0].device if tensors else None
+            given = {
+                name: _with_leaves(value, lambda number, leaf: own.get((name, number), leaf))
+                for name, value in arguments.items()
+            }
+            versions = [tensor._version for tensor in tensors[len(wanted) :]]
+            with torch.set_grad_enabled(is_differentiated):
+                returned = layer.call(lambda: results_of(given, device))
+            if versions != [tensor._version for tensor in tensors[len(wanted) :]] and not wanted:
+                raise TaichiRuntimeError(
+                    f"{title} changes a tensor among its arguments in place. Change a clone of it."
+                )
+            ctx.results = list(filter(is_tensor, _leaves(returned)))
+            shape.append(returned)
+            if is_differentiated:
+                layer.warn_of_cuts(result for result in ctx.results if result.is_leaf and result.is_floating_point())
+            ctx.mark_dirty(*tensors[: len(wanted)])
+            ctx.save_for_backward(*tensors[len(wanted) :])
+            return tuple(tensors[: len(wanted)] or [result.detach() for result in ctx.results])
 
         @staticmethod
         @torch.autograd.function.once_differentiable
         def backward(ctx: Any, *seeds: Any) -> Any:
-            saved = zip(operands, ctx.saved_tensors, ctx.others)
-            args = {name: other if tensor is None else tensor for name, tensor, other in saved}
-            grads = zeros(args, (asking | ctx.needing).difference(wanted))
-            for name, seed in zip(wanted, seeds):
-                if args[name].is_floating_point():  # the gradient kernel uses these up, and PyTorch may need them
-                    grads[name] = seed.clone(memory_format=torch.contiguous_format)
-            with paused():
-                kernel.grad(*lent(args, grads))
-            return tuple(grads[name] if name in ctx.needing else None for name in operands)
+            ctx.saved_tensors  # noqa: B018  # PyTorch raises if one has been changed since
 
+            def seed() -> None:
+                ctx.layer.clear_gradients()
+                for result, gradient in zip(ctx.results, seeds):
+                    if result.requires_grad:
+                        result.backward(gradient, retain_graph=True)
+
+            ctx.layer.backward(seed)
+            sync()
+            return (
+                *[one.grad.clone() if needs else None for one, needs in zip(ctx.inputs, ctx.needs_input_grad)],
+                None,
+                None,
+            )
+
+    @functools.wraps(kernel, updated=(), assigned=("__name__", "__doc__"))
     def function(*args: Any, **named: Any) -> Any:
-        arguments = kernel._bind((*bound, *args), named)
+        arguments = bind(*args, **named)
         for name in wanted:
-            if not torch.is_tensor(arguments[name]):
+            if not is_tensor(arguments.get(name)):
                 raise TaichiRuntimeTypeError(f"The output {name} must be a tensor.")
-        results = KernelFunction.apply(*[arguments[name] for name in operands])
-        return results[0] if isinstance(outputs, str) else results
+        # PyTorch follows a change to a view only if that view is the first operand.
+        tensors = {
+            (name, number): leaf
+            for name in dict.fromkeys([*wanted, *arguments])
+            for number, leaf in enumerate(_leaves(arguments[name]))
+            if is_tensor(leaf)
+        }
+        # A function may have parameters of its own, in fields or in a model.
+        hook = torch.empty(0, requires_grad=not wanted and not torch.is_inference_mode_enabled())
+        is_differentiated = torch.is_grad_enabled() and any(one.requires_grad for one in (hook, *tensors.values()))
+        shape: list[Any] = []
+        results = iter(Operation.apply(*tensors.values(), hook, (list(tensors), arguments, is_differentiated, shape)))
+        returned = each_leaf(lambda leaf: next(results) if is_tensor(leaf) else leaf, shape.pop())
+        return returned[0] if isinstance(outputs, str) else tuple(returned) if wanted else returned
 
     return function
+
+
+def _leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+    each_leaf(found.append, value)
+    return found
+
+
+def _with_leaves(value: Any, choose: Callable[[int, Any], Any]) -> Any:
+    if not any(map(is_tensor, _leaves(value))):
+        return value
+    numbers = itertools.count()
+    return each_leaf(lambda leaf: choose(next(numbers), leaf), value)

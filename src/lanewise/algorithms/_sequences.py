@@ -17,7 +17,7 @@ from .._frontend.annotations import MatrixType
 from .._ir.dtypes import FROM_NUMPY, DType
 from .._runtime import context
 from .._runtime.dlpack import array_at
-from .._runtime.recording import paused, recording
+from .._runtime.recording import is_differentiated, paused
 from ..simt._lanes import MOST_LANES
 
 _GPU_BLOCK_DIM = 128
@@ -106,9 +106,9 @@ def scratch(role: str, element_type: Any, length: int) -> Ndarray:
 def on_device(*sequences: Sequence) -> Iterator[list[Any]]:
     """What kernels should take for each. A NumPy array goes to a GPU once, and not for each kernel.
 
-    Other threads wait meanwhile, since there is one set of scratch memory. A tape does not see the kernels.
+    Other threads wait meanwhile, since there is one set of scratch memory.
     """
-    if recording.recorder:
+    if is_differentiated():
         for each in sequences:
             each.require_no_derivative()
     with context.LOCK, paused():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from .._errors import TaichiRuntimeError
 from .._frontend import language as ti
 from .._frontend.argpacks import ArgPack
 from .._frontend.triplets import BUILDER_ARRAYS, HoldsTriplets
+from .._runtime.recording import recording
+from ..ad._reverse import Reverse
 from ._sparse_matrix import SparseMatrix, real_type, scipy_format
 
 
@@ -47,6 +50,12 @@ class SparseMatrixBuilder(HoldsTriplets):
         if not 0 <= count <= self._capacity:
             raise TaichiRuntimeError(
                 f"kernels added {count % 2**32} triplets, but max_num_triplets is {self._capacity}"
+            )
+        if isinstance(tape := recording.recorder, Reverse) and tape.has_lost_derivative(self._triplets["values"]):
+            warnings.warn(
+                "The entries of this matrix depend on a field that has a gradient, and no derivative passes through "
+                "them. Use a matrix-free solver, or build the matrix in a function with @ti.ad.no_grad.",
+                stacklevel=2,
             )
         matrix = SparseMatrix(self.num_rows, self.num_cols, None, dtype or self.dtype, self._storage_format)
         matrix._set_triplets(*self._collected(count))

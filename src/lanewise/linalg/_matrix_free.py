@@ -11,7 +11,8 @@ from .._data import declarations
 from .._data.fields import ScalarField
 from .._errors import TaichiRuntimeError, TaichiTypeError
 from .._frontend import language as ti
-from .._runtime.recording import refuse_derivatives
+from .._runtime.recording import is_differentiated, paused
+from ._adjoints import differentiate_solution
 from ._vector_space import kernels
 
 # Kernels are compiled for each field that they are given, so a solution keeps its working fields for the next solve.
@@ -30,8 +31,7 @@ class LinearOperator:
         self._matvec(x, Ax)
 
 
-def _start(A: LinearOperator, b: Any, x: Any, count: int) -> list[Any]:
-    """Working fields: the residual, and then `count` of zeros."""
+def _check(b: Any, x: Any) -> None:
     if not isinstance(b, ScalarField) or not isinstance(x, ScalarField):
         raise TaichiTypeError("a matrix-free solver takes scalar fields for b and x")
     if b.dtype != x.dtype or x.dtype not in (ti.f32, ti.f64):
@@ -40,7 +40,10 @@ def _start(A: LinearOperator, b: Any, x: Any, count: int) -> list[Any]:
         raise TaichiRuntimeError(f"b has the shape {b.shape}, but x has the shape {x.shape}")
     if b._offset != x._offset:
         raise TaichiRuntimeError(f"b has the offset {b._offset}, but x has the offset {x._offset}")
-    refuse_derivatives("a matrix-free solver")
+
+
+def _start(A: LinearOperator, b: Any, x: Any, count: int) -> list[Any]:
+    """Working fields: the residual, and then `count` of zeros."""
     fields = _working_fields.setdefault(x, [])
     fields += [declarations.field(x.dtype, x.shape, offset=x._offset) for _ in range(count + 1 - len(fields))]
     for field in fields:
@@ -112,13 +115,28 @@ def _stabilised_biconjugate_gradients(A: LinearOperator, b: Any, x: Any) -> Iter
         combine(residual, residual, -omega, residual_image)
 
 
+def _solve(
+    method: Callable[..., Iterator[float]], A: LinearOperator, b: Any, x: Any, tol: float, maxiter: int, quiet: bool
+) -> bool:
+    _check(b, x)
+    with paused():
+        converged = _converges(method(A, b, x), tol, maxiter, quiet)
+    if is_differentiated():
+
+        def solve(matvec: Callable[[Any, Any], None], right: Any, solution: Any, tolerance: float) -> bool:
+            return _converges(method(LinearOperator(matvec), right, solution), tolerance, maxiter, True)
+
+        differentiate_solution(solve, A.matvec, b, x, tol)
+    return converged
+
+
 def MatrixFreeCG(A: LinearOperator, b: Any, x: Any, tol: float = 1e-6, maxiter: int = 5000, quiet: bool = True) -> bool:
     """Improve x until |b - A x| < tol, for a symmetric definite A. Tells whether that was reached."""
-    return _converges(_conjugate_gradients(A, b, x), tol, maxiter, quiet)
+    return _solve(_conjugate_gradients, A, b, x, tol, maxiter, quiet)
 
 
 def MatrixFreeBICGSTAB(
     A: LinearOperator, b: Any, x: Any, tol: float = 1e-6, maxiter: int = 5000, quiet: bool = True
 ) -> bool:
     """As `MatrixFreeCG`, for an A that need not be symmetric."""
-    return _converges(_stabilised_biconjugate_gradients(A, b, x), tol, maxiter, quiet)
+    return _solve(_stabilised_biconjugate_gradients, A, b, x, tol, maxiter, quiet)

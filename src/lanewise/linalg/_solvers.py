@@ -9,6 +9,7 @@ import numpy as np
 
 from .._errors import TaichiRuntimeError
 from .._frontend import language as ti
+from ._adjoints import through_host_map
 from ._sparse_matrix import ShapeError, SparseMatrix, host_vector, real_type, scipy, vector_like
 
 _ORDERINGS = {"AMD": "MMD_AT_PLUS_A", "COLAMD": "COLAMD"}
@@ -80,7 +81,9 @@ class SparseSolver:
     def solve(self, b: Any) -> Any:
         if self._problem:
             raise TaichiRuntimeError(f"cannot solve: {self._problem}")
-        return vector_like(b, self._factors.solve(host_vector(b, self._factors.shape[0]).astype(float)), self.dtype)
+        solve = self._factors.solve
+        solution = vector_like(b, solve(host_vector(b, self._factors.shape[0]).astype(float)), self.dtype)
+        return through_host_map(b, solution, solve, lambda seed: solve(seed, "T"))
 
 
 class SparseCG:

@@ -18,6 +18,8 @@ from .._extras import install_command
 from .._frontend import language as ti
 from .._ir.dtypes import DType, promote
 from .._runtime.config import cfg
+from .._runtime.recording import is_differentiated
+from ._adjoints import through_host_map
 
 _STORAGE_FORMATS = {"col_major": "csc", "row_major": "csr"}
 
@@ -132,7 +134,10 @@ class SparseMatrix:
 
     def __matmul__(self, other: Any) -> Any:
         if not isinstance(other, SparseMatrix):
-            return vector_like(other, self.matrix @ host_vector(other, self.m), self.dtype)
+            product = vector_like(other, self.matrix @ host_vector(other, self.m), self.dtype)
+            if not is_differentiated():
+                return product
+            return through_host_map(other, product, self.matrix.dot, self.matrix.T.copy().dot)
         if other.n != self.m:
             raise ShapeError(f"a matrix of the shape {self.shape} cannot multiply one of the shape {other.shape}")
         return self._like(self.matrix @ other.matrix, other)

@@ -16,7 +16,6 @@ import numpy as np
 from ..._errors import TaichiRuntimeError, TaichiRuntimeTypeError
 from ..._runtime.context import current
 from ..._runtime.lock import LOCK
-from ..._runtime.recording import paused
 from .. import coo, trees
 from ..snodes import SNode
 from .parts import FORMAT, HEADER, PYTHON_TYPES, VERSION, Part, parts_and_values
@@ -52,7 +51,7 @@ def load(path: str | os.PathLike[str], /, *, restore_random: bool = True, **name
     """
     if not isinstance(restore_random, bool | np.bool_):
         raise TaichiRuntimeTypeError(f"restore_random is True or False, not {type(restore_random).__name__}.")
-    with LOCK, paused():
+    with LOCK:
         parts, targets = parts_and_values(named, "load")
         try:
             with open(os.fspath(path), "rb") as file:

@@ -15,7 +15,7 @@ import numpy as np
 from ..._errors import TaichiRuntimeTypeError
 from ..._runtime.context import current
 from ..._runtime.lock import LOCK
-from ..._runtime.recording import paused
+from ..._runtime.recording import recorded_by
 from ..._system.files import remove_abandoned, replacing
 from .. import coo, trees
 from .parts import CELLS, FORMAT, HEADER, VERSION, Part, kind_of, parts_and_values
@@ -33,7 +33,7 @@ def save(path: str | os.PathLike[str], /, **named: Any) -> None:
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():  # a rename would put a file in place of a device or a pipe
         raise OSError(f"{os.fspath(path)} is not a regular file, so a checkpoint cannot replace it.")
-    with LOCK, paused():
+    with LOCK, recorded_by(None):
         parts, values = parts_and_values(named, "save")
         current().stream.synchronize()
         remove_abandoned(target)

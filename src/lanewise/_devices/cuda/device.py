@@ -129,4 +129,7 @@ class CudaDevice(Device):
     def close(self) -> None:
         super().close()
         self._mailbox = None
+        self.forget_lists()
+
+    def forget_lists(self) -> None:
         self._queue.fresh_lists.clear()

@@ -88,4 +88,7 @@ class WgpuDevice(Device):
         if not self.is_lost:
             self.synchronize()
         super().close()
+        self.forget_lists()
+
+    def forget_lists(self) -> None:
         self._queue.fresh_lists.clear()

@@ -27,4 +27,5 @@ def detach(x: Any) -> Any:
 
 def is_differentiating() -> bool:
     """Whether the kernel is being compiled for its derivatives, so that library code can state them directly."""
-    return tracer().derivative is not None
+    tracer().askers.append(tracer().b.where)
+    return tracer().is_differentiating

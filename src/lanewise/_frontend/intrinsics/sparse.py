@@ -87,11 +87,10 @@ def deactivate(node: Any, indices: Any) -> None:
     found = node_of(node)
     if found.kind in ("dense", "root"):
         raise TaichiTypeError(f"The cells of {found.name} cannot be deactivated. Use a sparse node above it.")
-    if tracer().derivative:  # the fields beneath are zeroed without being named
-        for owner in list(tracer().trees):
-            for leaf, field in list(owner.fields.items()):
-                if found in leaf.node.path:
-                    field._use()
+    for owner in [owner for owner in tracer().trees if owner.tree is found.tree]:
+        for leaf, field in list(owner.fields.items()):
+            if found in leaf.node.path:  # it is zeroed without being named
+                field._use()
     _on_cell("deactivate", void, found, indices, found.kind == "dynamic")
 
 

@@ -100,6 +100,7 @@ _INTEGER: dict[str, Callable[..., Any]] = _SHARED | {
 }
 _FLOAT: dict[str, Callable[..., Any]] = _SHARED | {
     "detach": operator.pos,
+    "substitute": lambda _, value: value,
     "round": _round,
     "div": _quietly(np.divide),
     "min": _quietly(np.fmin),

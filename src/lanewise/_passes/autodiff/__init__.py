@@ -5,33 +5,46 @@ It runs before a kernel is split into tasks, so its result is vectorised, privat
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ..._ir.nodes import Program, Task
+from ..._analysis.touches import Touches
+from ..._ir.nodes import Buffer, Op, Program, Region, Task
 from ..scalar.inlining import inline_calls
+from ..scalar.prune import prune
+from ..scalar.simplify import simplify
+from .footprint import Footprint, Surveyor
 from .forward import forward_body
+from .old_values import loops_that_show_order
+from .overwrites import Overwrites
 from .prepare import structure
 from .refusals import prune_or_refuse
 from .reverse import reverse_body
-from .tallies import with_tallies
-from .validation import with_marks
+from .taped import ordered, taped
 
 
-def differentiate(program: Program, stack_size: int = 0) -> Program:
-    """The reverse-mode or forward-mode derivative of a kernel, as its mode says.
+def differentiate(program: Program, stack_size: int = 0) -> tuple[Program, Footprint | None]:
+    """The variant of a kernel that its mode names. A gradient comes with its footprint."""
 
-    To validate is to run the kernel itself, and to fail where it overwrites what reverse mode would read. Such a
-    kernel and its own gradient, `validate_reverse`, also keep tallies of the sparse cells that they visit.
-    """
-    mode, derivatives, params = program.mode, program.derivatives, list(program.params)
-    body = inline_calls(program.ops)
-    if mode == "forward":
-        return replace(program, tasks=[Task("kernel", prune_or_refuse(forward_body(body, derivatives)))])
-    if mode != "reverse":
-        body, tallies = with_tallies(body, derivatives)
-        params += tallies
-    gradient = prune_or_refuse(reverse_body(structure(body), derivatives, stack_size))
-    if mode != "validate":
-        return replace(program, params=params, tasks=[Task("kernel", gradient)], result_size=0)
-    body, marks = with_marks(body, gradient, derivatives)
-    return replace(program, params=[*params, *marks], tasks=[Task("kernel", body)])
+    def variant(body: Region, params: Sequence[Op | Buffer] = ()) -> Program:
+        return replace(program, params=[*program.params, *params], tasks=[Task("kernel", body)])
+
+    mode, body = program.mode, inline_calls(program.ops)
+    if program.duals:
+        body = prune_or_refuse(forward_body(body, program.duals, is_differentiated=mode != "forward"))
+    if mode in ("forward", "ordered"):
+        return variant(body if mode == "forward" else ordered(body, program)), None
+    if mode in ("taped", "recording"):
+        gradient, recording, log, footprint = taped(body, program, stack_size)
+        params = (log.buffer, log.capacity) if footprint.has_log else ()
+        return variant(gradient if mode == "taped" else recording, params), footprint
+    gradient, origins = reverse_body(structure(body), program.derivatives, stack_size, False)
+    overwrites = Overwrites(body, prune_or_refuse(gradient), origins)
+    if mode == "dry run":
+        return variant(*overwrites.dry_run(program.derivatives)), None
+    return variant(gradient), overwrites.footprint(program)
+
+
+def footprint_without_gradient(traced: Program) -> Footprint:
+    body = prune(simplify(inline_calls(traced.ops), if_convert=False, differentiable=()))
+    return replace(Surveyor(traced, body, Touches(body)).footprint(), shows_order=bool(loops_that_show_order(body)))

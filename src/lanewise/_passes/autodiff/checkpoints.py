@@ -13,8 +13,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..._ir.analysis import walk
 from ..._ir.dtypes import i32, u1
 from ..._ir.nodes import Buffer, Op, Variable, Window
+from .exchanges import EXCHANGES
 from .replay import Replay, State
 
 DEFAULT_BASE = 32
@@ -50,11 +52,23 @@ class Checkpoints:
         self._save(zero, before)
         if self._is_short:
             self._advance(zero, last, before)
-        with b.count(trip_count) as undone:
+        with self._countdown() as undone:
             iteration = b.op("sub", last, undone).within(0, self._most - 1)
             state = self._restore(iteration) if self._is_short else self._recover(iteration, b.op("eq", undone, 0))
             self._enter(iteration)
             yield before | state
+
+    @contextmanager
+    def _countdown(self) -> Iterator[Op]:
+        """Gives how many iterations have been undone. Lanes that exchange values undo each iteration together."""
+        b, own, kinds = self._b, self._trip_count, {op.kind for op in walk([self._loop])}
+        if "barrier" in kinds or kinds.isdisjoint(EXCHANGES):
+            with b.count(own) as undone:
+                yield undone
+            return
+        longest = b.emit("subgroup_reduce", own.dtype, (own,), "max")
+        with b.count(longest) as step, b.when(b.op("le", wait := b.op("sub", longest, own), step)):
+            yield b.op("sub", step, wait)
 
     def _recover(self, iteration: Op, is_first: Op) -> State:
         # Where the next iteration's number ends in k zero digits, the k lowest levels are stale.

@@ -111,13 +111,16 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
 _SINGULAR = frozenset({"div", "sqrt", "rsqrt", "asin", "acos", "atan2", "log", "pow"})
 
 
-def chain(b: Builder, kind: str, position: int, seed: Op, result: Op, args: Sequence[Op]) -> Op:
+def chain(
+    b: Builder, kind: str, position: int, seed: Op, result: Op, args: Sequence[Op], is_differentiated: bool = False
+) -> Op:
     """The seed times the derivative of the result by one operand, in the seed's type."""
     rule = RULES[kind][position]
     assert rule is not None
     product = rule(b, seed, result, *args)
     if kind in _SINGULAR and not (kind == "div" and args[1].kind == "const"):
-        return _unless(b, b.op("eq", seed, 0), product)
+        guarded = _unless(b, b.op("eq", seed, 0), product)
+        return b.op("substitute", product, guarded) if is_differentiated else guarded
     return product
 
 

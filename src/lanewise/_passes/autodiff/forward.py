@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 from ..._analysis.accesses import Accesses
 from ..._ir.analysis import is_private
 from ..._ir.dtypes import void
 from ..._ir.nodes import Op, Place, Region, Variable, Window
 from ..._ir.rewriter import Rewriter
 from ..._layout.tree import Leaf
-from .activity import Derivatives, find_varying, is_temporary
+from .activity import Derivatives, companion, find_varying, is_temporary
 from .deactivation import leaves_beneath, zero_beneath
 from .derivatives import RULES, chain, total
 from .refusals import no_derivative, refusal, refused
 
 
-def forward_body(body: Region, duals: Derivatives) -> Region:
-    return _Forward(body, duals).run(body)
+def forward_body(body: Region, duals: Derivatives, is_differentiated: bool) -> Region:
+    """If the result `is_differentiated`, it takes no short cut where a dual happens to be zero."""
+    return _Forward(body, duals, is_differentiated).run(body)
 
 
 class _Forward(Rewriter):
-    def __init__(self, body: Region, duals: Derivatives) -> None:
+    def __init__(self, body: Region, duals: Derivatives, is_differentiated: bool) -> None:
         super().__init__()
+        self._is_differentiated = is_differentiated
         self._dual_places, self._varying = duals, find_varying(body, duals)
         self._duals: dict[Op, Op] = {}
         self._temporaries: dict[Place, Place] = {}
@@ -40,9 +40,7 @@ class _Forward(Rewriter):
         if place not in self._temporaries:
             name = f"dual_{place.name}"
             self._temporaries[place] = (
-                dataclasses.replace(place, name=name, buffer=dataclasses.replace(place.buffer, name=name))
-                if isinstance(place, Window)
-                else Variable(name, place.dtype)
+                companion(place, name) if isinstance(place, Window) else Variable(name, place.dtype)
             )
         return self._temporaries[place]
 
@@ -64,7 +62,7 @@ class _Forward(Rewriter):
         for leaf in leaves_beneath(op.node, self._dual_places):
             dual = self._dual_places.get(leaf)
             if isinstance(dual, Leaf) and op.node not in dual.node.path:  # or else it goes with the cell
-                zero_beneath(self.b, op.node, args, leaf, dual)
+                zero_beneath(self.b, op.node, args, leaf, dual, self._is_differentiated)
         return self.copy(op, args)
 
     def _differential(self, op: Op, args: tuple[Op, ...], result: Op) -> Op:
@@ -80,7 +78,9 @@ class _Forward(Rewriter):
         dual = None
         for position, arg in enumerate(op.args):
             if arg in self._duals:
-                dual = total(b, dual, chain(b, op.kind, position, self._duals[arg], result, args))
+                dual = total(
+                    b, dual, chain(b, op.kind, position, self._duals[arg], result, args, self._is_differentiated)
+                )
         return b.cast(dual or b.const(op.dtype, 0), op.dtype)
 
     def _access(self, op: Op, args: tuple[Op, ...], result: Op | None) -> None:

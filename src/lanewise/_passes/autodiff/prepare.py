@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
-from contextlib import ExitStack
 from typing import NamedTuple
 
 from ..._ir.analysis import exits, is_private, walk
 from ..._ir.dtypes import u1, void
 from ..._ir.nodes import Op, Place, Region, Variable, Window
-from ..._ir.operations import LOOPS
+from ..._ir.operations import EFFECT, LOOPS
 from ..._ir.rewriter import Rewriter
 
 
@@ -19,6 +17,8 @@ class Structured(NamedTuple):
     body: Region
     #: For each loop that had a `break`, the variable that tells whether an iteration was the last.
     last_iterations: dict[Op, Variable]
+    #: For each operation that is not pure, the one that it is a copy of.
+    sources: dict[Op, Op]
 
 
 def _is_local_array(place: Place) -> bool:
@@ -26,16 +26,13 @@ def _is_local_array(place: Place) -> bool:
 
 
 class _Scalarising(Rewriter):
-    """Gives each element of a local array a variable, which can be saved and restored like any other.
-
-    Also makes plain loops of the parallel ones that have one thread.
-    """
+    """Gives each element of a local array a variable, which can be saved and restored like any other."""
 
     def __init__(self, body: Region) -> None:
         super().__init__()
         self._elements: dict[Place, list[Variable]] = {}
         self._homes: dict[Place, tuple[Region, ...]] = {}
-        self._is_serial = False
+        self.sources: dict[Op, Op] = {}
         self._find_homes(body, ())
 
     def _find_homes(self, region: Region, outer: tuple[Region, ...]) -> None:
@@ -80,28 +77,17 @@ class _Scalarising(Rewriter):
 
     def on_update(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         place, operator = op.access
-        if isinstance(place, Variable) and self._is_serial:
-            old = self.b.get(place)
-            self.b.set(place, self.b.op(operator, old, *args))
-            return old
         if place not in self._elements:
             return self.copy(op, args)
         old = self._element(place, args[0])
         self._assign(place, args[0], self.b.op(operator, old, args[1]))
         return old
 
-    def on_parallel(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        if op.loop.threads != 1:
-            return self.copy(op, args)
-        # One thread promises serial order, which the gradient must then reverse.
-        like = dataclasses.replace(op.loop, threads=None, block_dim=None)
-        self._is_serial = True
-        with ExitStack() as nest:
-            for axis, index in enumerate(op.loop.indices):
-                (self.values[index],) = nest.enter_context(self.b.loop("for", args[2 * axis : 2 * axis + 2], like))
-            self.rewrite(op.regions[0])
-        self._is_serial = False
-        return None
+    def copy(self, op: Op, args: tuple[Op, ...]) -> Op | None:
+        result = super().copy(op, args)
+        if EFFECT[op.kind] != "pure":
+            self.sources[self.b.region[-1]] = op
+        return result
 
 
 class _Flagging:
@@ -137,7 +123,8 @@ class _Flagging:
 
 
 def structure(body: Region) -> Structured:
-    body = _Scalarising(body).run(body)
+    scalarising = _Scalarising(body)
+    body = scalarising.run(body)
     last_iterations = {}
     for loop in [op for op in walk(body) if op.kind in LOOPS]:
         kinds = {op.kind for op in exits(loop.regions[0])}
@@ -146,4 +133,4 @@ def structure(body: Region) -> Structured:
             loop.regions = (flagging.body(loop.regions[0]),)
             if "break" in kinds or loop.kind == "loop":
                 last_iterations[loop] = flagging.is_last
-    return Structured(body, last_iterations)
+    return Structured(body, last_iterations, scalarising.sources)

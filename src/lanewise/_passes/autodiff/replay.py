@@ -23,7 +23,7 @@ from .refusals import refusal
 State = dict[Variable, Op]
 
 _UNREPEATABLE = {"random": "random number", "read": "element of a shared array", "append": "position from an append"}
-_STORE_IT = "Store it in a field in an earlier kernel, and read it here"
+_STORE_IT = "A ti.ad.Tape keeps it, unless it comes from an atomic in a loop with SIMT operations"
 
 
 class Replay:
@@ -42,6 +42,8 @@ class Replay:
         self.trip_counts: dict[Op, Op] = {}
         #: Within a parallel loop, the variables that its iterations change together, and where the changes go.
         self.shared: dict[Variable, Variable | None] = {}
+        #: The operation that each repeated read, each loop over cells and each refusal stands for.
+        self.origins: dict[Op, Op] = {}
         self._last_iterations = source.last_iterations
         counts: dict[Op, Counter[Variable]] = {}
         totals, _ = self._survey(source.body, counts)
@@ -88,11 +90,15 @@ class Replay:
                 self._control(op, for_its_end or op is not region[-1] or op.kind != "if")
             elif (value := self._operation(op, self.args(op))) is not None:
                 self.values[op] = value
+                if EFFECT[op.kind] != "pure" and (op.kind not in ("get", "set") or value.kind == "refusal"):
+                    self.origins.setdefault(value, op)
         state, self.state = self.state, outer
         return state
 
     def _operation(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         b, effect = self.b, EFFECT[op.kind]
+        if op.kind in ("detach", "substitute"):
+            return args[-1]
         if effect == "pure":
             value = b.pure(op.kind, op.dtype, args, op.attr)
             return value.within(op.low, op.high) if op.dtype.is_int and value.kind == op.kind else value
@@ -172,7 +178,7 @@ class Replay:
         indices = tuple(Op("index", index.dtype).within(index.low, index.high) for index in op.loop.indices)
         self.values.update(zip(op.loop.indices, indices))
         loop = self.b.emit(op.kind, void, self.args(op), dataclasses.replace(op.loop, indices=indices), [])
-        self.shared = shared
+        self.shared, self.origins[loop] = shared, op
         with self.b.inside(loop.regions[0]):
             yield
         self.shared = {}

@@ -2,8 +2,8 @@
 
 To undo a region is to propagate adjoints through it, from its last operation to its first.
 
-Memory is read as the kernel left it and is never written, apart from the adjoints. A branch or a loop's body is
-replayed once more where it is undone, so nothing but loop-carried variables is ever saved.
+Memory is read as it is, and never written, apart from the adjoints: `taped` sees to it that it holds what is needed.
+A branch or a loop's body is replayed once more where it is undone, so only loop-carried variables are saved.
 """
 
 from __future__ import annotations
@@ -14,43 +14,55 @@ from contextlib import contextmanager
 import numpy as np
 
 from ..._analysis.accesses import Accesses
-from ..._ir.analysis import touched
-from ..._ir.dtypes import void
-from ..._ir.nodes import Op, Place, Region, Variable
+from ..._ir.analysis import touched, walk
+from ..._ir.dtypes import i32, void
+from ..._ir.nodes import Op, Place, Region, Variable, Window
 from ..._layout.tree import Leaf
-from .activity import Derivatives, find_varying, is_temporary
+from .activity import Derivatives, companion, find_varying
 from .checkpoints import Checkpoints
-from .deactivation import leaves_beneath, zero_beneath
+from .deactivation import clear_twins, leaves_beneath, zero_beneath
 from .derivatives import RULES, chain, total
+from .exchanges import EXCHANGES, exchanged_back
 from .prepare import Structured
 from .refusals import no_derivative, refusal, refused
 from .replay import Replay, State
-from .tallies import is_tally
 
 #: The adjoints of values and variables. One that is missing is zero.
 Adjoints = dict[Op | Variable, Op]
 
 # A value that is computed again may round differently, under fast_math, from the one that won an atomic min or max.
-_WINNER_ULPS = 64
+# A tape logs such values instead.
+_WINNER_ULPS = 8
+_NEEDS_A_TAPE = "has a derivative only within a ti.ad.Tape, and outside loops with SIMT operations"
 
 
-def reverse_body(source: Structured, gradients: Derivatives, stack_size: int) -> Region:
-    reversal = _Reversal(source, gradients, stack_size)
+def is_repeated_exactly(value: Op) -> bool:
+    if value.kind in ("neg", "abs", "cast", "detach"):
+        return is_repeated_exactly(value.args[0])
+    return value.kind in ("read", "const", "param", "index", "substitute")
+
+
+def reverse_body(
+    source: Structured, gradients: Derivatives, stack_size: int, has_twins: bool
+) -> tuple[Region, dict[Op, Op]]:
+    """With the `Replay.origins`. `has_twins` says that each sparse gradient lies in a tree that holds no other data."""
+    reversal = _Reversal(source, gradients, stack_size, has_twins)
     reversal.region(source.body, {}, {})
-    return reversal.b.region
+    origins = reversal.replay.origins
+    return reversal.b.region, {op: source.sources[origin] for op, origin in origins.items() if origin in source.sources}
 
 
 class _Reversal:
-    def __init__(self, source: Structured, gradients: Derivatives, stack_size: int) -> None:
+    def __init__(self, source: Structured, gradients: Derivatives, stack_size: int, has_twins: bool) -> None:
         self.replay = Replay(source)
         self.b = self.replay.b
         self._gradients, self._varying = gradients, find_varying(source.body, gradients)
-        self._stack_size = stack_size
+        self._stack_size, self._has_twins = stack_size, has_twins
         self._adjoints: Adjoints = {}
         # These describe the parallel loop that is being undone: the places where no two iterations change the same
-        # cell, and the adjoints and final values of the variables that they share.
+        # cell, and the adjoints and final values of the variables and arrays that they share.
         self._owned: set[Place] | None = None
-        self._shared_adjoints: dict[Variable, Variable] = {}
+        self._shared_adjoints: dict[Place, Place] = {}
         self._shared_results: State = {}
 
     def region(self, region: Region, state: State, adjoints: Adjoints) -> Adjoints:
@@ -67,9 +79,6 @@ class _Reversal:
                 self._variable(op, place)
             elif place.dtype.is_float:
                 self._access(op, place)
-            elif is_tally(place):
-                at, amount = self.replay.args(op)
-                self.b.update("add", place, at, self.b.op("neg", amount))
         adjoints, self._adjoints = self._adjoints, outer
         return adjoints
 
@@ -92,13 +101,15 @@ class _Reversal:
             raise refused(op, no_derivative(op))
         elif seed is None:
             pass
+        elif op.kind == "substitute":
+            self._add(op.args[0], seed)
         elif op.kind in RULES:
             args = self.replay.args(op)
             for position, arg in enumerate(op.args):
                 if self._varies(arg):
                     self._add(arg, b.cast(chain(b, op.kind, position, seed, self.replay.values[op], args), arg.dtype))
-        elif op.kind == "subgroup_reduce" and op.operator == "add":
-            self._add(op.args[0], b.emit(op.kind, op.dtype, (seed,), op.attr))
+        elif op.kind in EXCHANGES and (adjoint := exchanged_back(b, op, seed, self.replay.args(op))):
+            self._add(op.args[0], adjoint)
         else:
             raise refused(op, no_derivative(op))
 
@@ -113,10 +124,8 @@ class _Reversal:
 
     def _access(self, op: Op, place: Place) -> None:
         b, seed = self.b, self._adjoints.pop(op, None)
-        adjoint = self._shared_adjoints.get(place) if isinstance(place, Variable) else self._gradients.get(place)
+        adjoint = self._shared_adjoints.get(place) or self._gradients.get(place)
         if adjoint is None:
-            if seed is not None and is_temporary(place):
-                raise refused(op, "reverse mode cannot follow a value through a shared array")
             return
         at = self.replay.args(op)[: place.rank]
         if op.kind in ("read", "get"):
@@ -125,7 +134,7 @@ class _Reversal:
         elif op.kind in ("write", "set"):
             self._add(op.args[-1], self._take(op, adjoint, at))
         elif seed is not None:
-            raise refused(op, f"the old value that an atomic on {place.name} returns has no derivative")
+            raise refused(op, f"the old value that an atomic on {place.name} returns {_NEEDS_A_TAPE}")
         else:
             self._update(op, adjoint, at)
 
@@ -137,15 +146,19 @@ class _Reversal:
                 self._add(operand, self._read(adjoint, at))
         elif operator == "mul":
             if self._varies(operand):
-                reason = f"`*=` overwrites the value of {place.name} that its gradient needs; store the product apart"
+                reason = f"`*=` overwrites the value of {place.name} that its gradient needs, so it {_NEEDS_A_TAPE}"
                 self._add(operand, refusal(b, operand.dtype, reason))
             b.update("mul", adjoint, *at, value)
         elif operator in ("min", "max"):
             # The first contender that matches the result takes the whole adjoint. If none does, the old value won.
             result = self._shared_results[place] if isinstance(place, Variable) else b.read(place, *at)
-            tolerance = b.mul(b.op("abs", result), min(_WINNER_ULPS * float(np.finfo(place.dtype.numpy).eps), 2**-9))
+            self.replay.origins.setdefault(result, op)
+            wins = b.op("eq", value, result)
+            if not is_repeated_exactly(operand):
+                error = b.mul(b.op("abs", result), min(_WINNER_ULPS * float(np.finfo(place.dtype.numpy).eps), 2**-9))
+                wins = b.op("le", b.op("abs", b.op("sub", value, result)), error)
             share = b.variable("share", b.const(place.dtype, 0))
-            with b.when(b.op("le", b.op("abs", b.op("sub", value, result)), tolerance)):
+            with b.when(wins):
                 b.set(share, self._take(op, adjoint, at))
             self._add(operand, b.get(share))
         else:
@@ -168,6 +181,8 @@ class _Reversal:
 
     def _control(self, op: Op) -> None:
         b, replay = self.b, self.replay
+        if self._has_twins and clear_twins(b, op, self._gradients):
+            return
         changing = [variable for variable in replay.carried(op) if self._varies(variable)]
         incoming = {variable: self._adjoints.pop(variable) for variable in changing if variable in self._adjoints}
         holders = replay.hold({variable: incoming.get(variable) or b.const(variable.dtype, 0) for variable in changing})
@@ -211,8 +226,22 @@ class _Reversal:
     def _parallel_loop(self, op: Op, holders: dict[Variable, Variable], sums: dict[Op | Variable, Variable]) -> None:
         replay = self.replay
         self._owned = Accesses([op]).owned
-        self._shared_adjoints, self._shared_results = holders, replay.after.get(op, {})
+        self._shared_adjoints, self._shared_results = {**holders}, replay.after.get(op, {})  # type: ignore[dict-item]
         with replay.parallel_loop(op, dict.fromkeys(replay.assigned[op])):
+            self._add_shared_arrays(op)
             for thing, amount in self.region(op.regions[0], replay.before[op], {}).items():
                 self.b.update("add", sums.setdefault(thing, Variable("adjoint", thing.dtype)), amount)
         self._owned, self._shared_adjoints = None, {}
+
+    def _add_shared_arrays(self, loop: Op) -> None:
+        b, places = self.b, dict.fromkeys(map(touched, walk([loop])))
+        arrays = [one for one in places if isinstance(one, Window) and one in self._varying and one.dtype.is_float]
+        if not arrays:
+            return
+        b.emit("barrier")
+        with b.when(b.op("eq", b.pure("thread_id", i32), 0)):
+            for array in arrays:
+                adjoint = self._shared_adjoints[array] = companion(array, f"adjoint_{array.name}")
+                with b.count(b.const(i32, array.length)) as position:
+                    b.write(adjoint, position, b.const(array.dtype, 0))
+        b.emit("barrier")

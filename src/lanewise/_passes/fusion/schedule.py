@@ -35,8 +35,7 @@ _PINNING = frozenset({"print", "check", "call", "pause", "fence", "activate", "d
 
 def fuse(program: Program, compilation: Compilation) -> Program:
     options, capabilities = compilation.options, compilation.capabilities
-    is_validating = program.mode in ("validate", "validate_reverse")
-    if len(program.tasks) < 2 or not options.replay or options.debug or program.is_trusted or is_validating:
+    if len(program.tasks) < 2 or not options.replay or options.debug or program.is_trusted:
         return program
     done: list[_Candidate] = []
     for task in program.tasks:

@@ -336,7 +336,9 @@ class _Lowerer(Rewriter):
         return self._stream.draw()
 
     def on_detach(self, op: Op, args: tuple[Op, ...]) -> Op:
-        return args[0]
+        return args[-1]
+
+    on_substitute = on_detach
 
     # Calls
 

@@ -15,6 +15,7 @@ from ..._ir.analysis import touched, uses_simt
 from ..._ir.dtypes import void
 from ..._ir.nodes import Op, Region
 from ..._ir.operations import PARALLEL_LOOPS
+from ..._ir.rewriter import Rewriter
 from ..._ir.target import Capabilities
 from ..scalar.inlining import inline_calls
 from ..scalar.prune import prune
@@ -63,8 +64,8 @@ def resolve_dependences(compilation: Compilation) -> Region:
             continue
         dependence = Dependences(rewritten, shared).first(assignments[loop].reduced)
         if dependence and _runs_in_order(loop, dependence, compilation):
-            if differentiates and loop.kind == "cells" and loop.loop.visited.is_sparse:
-                text = "The iterations of this loop over a sparse field depend on each other, so it has no gradient."
+            if compilation.traced.mode == "reverse" and loop.kind == "cells" and loop.loop.visited.is_sparse:
+                text = "The iterations of this loop over a sparse field depend on each other, so it needs a tape."
                 raise located(TaichiSyntaxError(text), dependence.write.where)
             treatments[loop] = "in order"
             del assignments[loop]  # its arithmetic stays as written
@@ -131,24 +132,33 @@ def _advice(dependence: Dependence, in_order: bool) -> str:
     )
 
 
+def copy_in_order(rewriter: Rewriter, loop: Op, args: tuple[Op, ...]) -> None:
+    """Of a parallel loop."""
+    b = rewriter.b
+    if loop.kind == "cells" and loop.loop.visited.is_sparse:
+        rewriter.copy(loop, args)
+        b.region[-1].attr = replace(b.region[-1].loop, in_order=True)
+        return
+    if loop.kind == "cells":
+        args = tuple(b.const(i.dtype, bound) for i in loop.loop.indices for bound in (i.low, i.high + 1))
+    with ExitStack() as loops:
+        for axis, index in enumerate(loop.loop.indices):
+            (rewriter.values[index],) = loops.enter_context(b.loop("for", args[2 * axis : 2 * axis + 2]))
+        rewriter.rewrite(loop.regions[0])
+
+
 class _Treater(AssignmentRewriter):
     def __init__(self, assignments: Mapping[Op, Assignments], treatments: Mapping[Op, Treatment]) -> None:
         super().__init__(list(assignments.values()))
         self._treatments = treatments
 
     def on_parallel(self, op: Op, args: tuple[Op, ...]) -> None:
-        b, treatment = self.b, self._treatments.get(op)
-        if treatment == "in order" and not (op.kind == "cells" and op.loop.visited.is_sparse):
-            if op.kind == "cells":
-                args = tuple(b.const(i.dtype, bound) for i in op.loop.indices for bound in (i.low, i.high + 1))
-            with ExitStack() as loops:
-                for axis, index in enumerate(op.loop.indices):
-                    (self.values[index],) = loops.enter_context(b.loop("for", args[2 * axis : 2 * axis + 2]))
-                self.rewrite(op.regions[0])
+        treatment = self._treatments.get(op)
+        if treatment == "in order":
+            copy_in_order(self, op, args)
             return
         self.copy(op, args)
         if treatment:
-            copy = b.region[-1]
-            copy.attr = replace(copy.loop, in_order=treatment == "in order", waits=treatment == "waits")
+            self.b.region[-1].attr = replace(self.b.region[-1].loop, waits=True)
 
     on_cells = on_parallel

@@ -11,6 +11,14 @@ from ..._ir.rewriter import Rewriter
 
 
 def drop_needless_atomics(body: Region) -> Region:
+    return without_atomics(body, needless_atomics(body))
+
+
+def without_atomics(body: Region, needless: set[Op]) -> Region:
+    return _Demoter(needless).run(body) if needless else body
+
+
+def needless_atomics(body: Region) -> set[Op]:
     needless: set[Op] = set()
     for op in body:
         updates = [inner for inner in walk([op]) if inner.kind == "update"]
@@ -21,7 +29,7 @@ def drop_needless_atomics(body: Region) -> Region:
             # An iteration may signal to others through a cell that only it changes.
             owned = {place for place in found.owned if not _may_signal(found, place)}
             needless.update(update for update in updates if update.access.place in owned)
-    return _Demoter(needless).run(body) if needless else body
+    return needless
 
 
 def _may_signal(found: Accesses, place: object) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from ..._analysis.accesses import MEMORY, changed_in
 from ..._analysis.aliasing import may_alias
 from ..._ir.analysis import used_values, walk
-from ..._ir.nodes import Array, Op, Region, Variable
+from ..._ir.nodes import Array, Op, Place, Region, Variable
 from ..._ir.operations import EFFECT, LOOPS, PARALLEL_LOOPS, TRANSCENDENTAL
 from ..._ir.rewriter import Rewriter
 from ..._layout.tree import Leaf
@@ -22,13 +22,16 @@ _COSTLY = TRANSCENDENTAL | {"div", "quot", "rem", "sqrt", "rsqrt"}
 _REMEMBERED = 64
 
 
-def simplify(region: Region, if_convert: bool = True, keep_accesses: bool = False) -> Region:
+def simplify(
+    region: Region, if_convert: bool = True, keep_accesses: bool = False, differentiable: Container[Place] | None = None
+) -> Region:
     """If-conversion must wait for differentiation, where an infinity on the side not taken would turn into a NaN.
 
     Unrolling and the joining of writes wait with it. With `keep_accesses`, a parallel loop's writes to memory stay
     where they are, and a read after one is made again: the form in which its dependences can be seen.
+    Given the `differentiable` places, a float that is forwarded through any other loses its derivative.
     """
-    return _Simplifier(region, if_convert, keep_accesses).run(region)
+    return _Simplifier(region, if_convert, keep_accesses, differentiable).run(region)
 
 
 def _is_cheap(op: Op, shared: Container[Variable]) -> bool:
@@ -82,8 +85,11 @@ def _component(place: Any, coordinates: tuple[Op, ...]) -> int | None:
 class _Simplifier(Rewriter):
     """A fact holds in the region where it was learnt, and while its variable or place keeps its version."""
 
-    def __init__(self, region: Region, if_convert: bool, keep_accesses: bool) -> None:
+    def __init__(
+        self, region: Region, if_convert: bool, keep_accesses: bool, differentiable: Container[Place] | None
+    ) -> None:
         super().__init__()
+        self._differentiable = differentiable
         self._if_converts, self._keeps_accesses = if_convert, keep_accesses
         self._used = used_values(region)
         #: Within a parallel loop: what other iterations may change, and the variables among that.
@@ -178,7 +184,12 @@ class _Simplifier(Rewriter):
             self._forget((place, component))
             self._forget((place, None))
         if not (place.is_sparse or self._keeps_accesses):  # a sparse write may be dropped
-            self.b.remember(self._key(place, args[:-1]), args[-1])
+            self.b.remember(self._key(place, args[:-1]), self._as_stored(place, args[-1]))
+
+    def _as_stored(self, place: Place, value: Op) -> Op:
+        if self._differentiable is None or place in self._differentiable or not isinstance(place, Leaf | Array):
+            return value
+        return self.b.op("detach", value, attr=place) if value.dtype.is_float else value
 
     def on_check(self, op: Op, args: tuple[Op, ...]) -> None:
         if args[0] is not self.b.true:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
+from ..._analysis.own_cells import own_cell_depth
 from ..._device_library import sparse as runtime
 from ..._device_library.tracing import LibraryTracer
 from ..._errors import TaichiSyntaxError, located
@@ -32,22 +33,6 @@ class Changes:
         kept = {node for node in self.deactivated if node.kind == "dynamic"}
         freed = {below for node in self.deactivated for child in node.children for below in child.subtree()}
         return [node for node in dict.fromkeys(nodes) if node.pool and (node not in kept or node in freed)]
-
-
-def own_cell_depth(loop: Op | None, node: Node, coordinates: tuple[Op, ...]) -> int:
-    """How many nodes from the top of the path to this cell are also on the path to the struct-for's own cell."""
-    if loop is None or loop.kind != "cells":
-        return 0
-    visited = loop.loop.visited
-    own, given = dict(zip(visited.extents, loop.loop.indices)), dict(zip(node.extents, coordinates))
-    depth = 0
-    for step, other in zip(node.path, visited.path):
-        if step is not other or any(
-            given[axis] is not own[axis] or node.extents[axis] != visited.extents[axis] for axis in step.extents
-        ):
-            break
-        depth += 1
-    return depth
 
 
 def changes_of(body: Region, no_activate: Container[Node]) -> Changes:
