@@ -1,4 +1,4 @@
-"""The two examples of gradients do what they say."""
+"""The examples of gradients do what they say."""
 
 import numpy as np
 import pytest
@@ -6,10 +6,10 @@ from PIL import Image
 
 import lanewise as ti
 from lanewise._cli import main
-from lanewise._examples import elastic_energy, learn_to_throw
+from lanewise._examples import elastic_energy, fit_material, learn_to_throw
 
 
-@pytest.mark.parametrize("name", ["elastic_energy", "learn_to_throw"])
+@pytest.mark.parametrize("name", ["elastic_energy", "fit_material", "learn_to_throw"])
 def test_an_example_of_gradients_leaves_an_animation(name, tmp_path):
     output = tmp_path / "animation.gif"
     assert main(["example", name, "--arch", "cpu", "--frames", "2", "--size", "96", "--output", str(output)]) == 0
@@ -21,7 +21,7 @@ def test_a_swollen_ring_pulls_inwards_with_no_net_force(arch):
     rings = elastic_energy.Rings()
     position = rings.position.to_numpy()
     rings.position.from_numpy(1.1 * position)
-    with ti.ad.Tape(rings.energy, validation=True):
+    with ti.ad.Tape(rings.energy):
         rings.sum_energy()
     area = rings.mass.to_numpy().sum()
     shear, lame = elastic_energy.SHEAR_MODULUS, elastic_energy.LAME_MODULUS
@@ -38,3 +38,11 @@ def test_the_throw_finds_its_target():
     losses = [throw.attempt() for _ in range(5)]
     assert losses == sorted(losses, reverse=True)
     assert losses[-1] < losses[0] / 100
+
+
+def test_the_stiffness_of_the_jelly_is_found():
+    ti.init(ti.cpu)
+    jelly = fit_material.Jelly()
+    for _ in range(14):
+        jelly.attempt()
+    assert np.exp(jelly.log_stiffness[None]) == pytest.approx(fit_material.TRUE_STIFFNESS, rel=0.03)

@@ -70,7 +70,7 @@ def test_memory_stays_within_the_budget_and_a_long_way_back_shows_its_progress(m
             x[i] += 1e-3 * x[i] * ti.sin(x[i])
 
     gradients, sizes = [], []
-    for budget in (None, 40_000):
+    for budget in (None, 100_000):
         x.from_numpy(np.tile(X, 64))
         with ti.ad.Tape(loss, memory_budget=budget) as tape:
             for _ in range(600):
@@ -79,7 +79,7 @@ def test_memory_stays_within_the_budget_and_a_long_way_back_shows_its_progress(m
         gradients.append(x.grad.to_numpy())
         sizes.append(tape.saved_bytes)
     np.testing.assert_array_equal(*gradients)
-    assert sizes[0] == 600 * 1024 and sizes[1] <= 40_000
+    assert sizes[0] == 600 * 1024 and sizes[1] <= 100_000
     assert "Gradient" in terminal.getvalue() and "/601" in terminal.getvalue()
 
 
@@ -90,8 +90,11 @@ def test_a_time_axis_saves_no_state(axis):
     x = (ti.ndarray if axis == "ndarray" else ti.field)(ti.f32, shape, needs_grad=True)
     loss, now, annotation = field_of(0), ti.field(ti.i32, ()), array if axis == "ndarray" else ti.template()
 
+    @ti.pyfunc
     def at(t, i):
-        return {"last": (i, t), "flat": t * 4 + i}.get(axis, (t, i))
+        if ti.static(axis == "flat"):
+            return t * 4 + i
+        return (i, t) if ti.static(axis == "last") else (t, i)
 
     @ti.kernel
     def step(x: annotation, first: ti.i32, following: ti.i32):

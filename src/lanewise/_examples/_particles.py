@@ -1,4 +1,4 @@
-"""What the two examples of gradients share: a 2D grid in the unit square, and a picture of particles."""
+"""What the examples of gradients share: a 2D grid in the unit square, and a picture of particles."""
 
 import numpy as np
 

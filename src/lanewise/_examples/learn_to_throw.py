@@ -24,7 +24,7 @@ FASTEST_THROW = 3.0
 
 @ti.data_oriented
 class Throw:
-    """Every step has fields of its own, since its gradient reads them on the way back."""
+    """Every step has fields of its own, so the tape saves nothing, and the whole path can be drawn."""
 
     def __init__(self):
         self.position, self.velocity = (

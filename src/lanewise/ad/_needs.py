@@ -30,7 +30,9 @@ class Needs:
         if len(box) > self.time and box[self.time] >= self.top:
             return None
         self._sort_in()
-        sides, box = self._sides, box + WHOLE * (len(self._sides) - len(box) // 2)
+        if not self._sides:
+            return None
+        box, sides = self._alike(box), self._sides
         met, uncovered = list(box), []
         for axis, side in enumerate(sides):
             begin, end = box[2 * axis : 2 * axis + 2]
@@ -44,15 +46,18 @@ class Needs:
             self._sides, self.top = [], 0
         elif len(uncovered) == 1:
             _set(sides[uncovered[0]], *box[2 * uncovered[0] : 2 * uncovered[0] + 2], is_in=False)
-        return tuple(met) if sides else None
+        return tuple(met)
+
+    def _alike(self, box: Box) -> Box:
+        """Gives the box and the sides the same axes."""
+        self._sides += [list(WHOLE) if self._sides else [] for _ in range(len(self._sides), len(box) // 2)]
+        return box + WHOLE * (len(self._sides) - len(box) // 2)
 
     def _sort_in(self) -> None:
         for box in self.pending:
             if any(begin >= end for begin, end in zip(box[::2], box[1::2])):
                 continue
-            rank = len(box) // 2
-            self._sides += [list(WHOLE) if self._sides else [] for _ in range(len(self._sides), rank)]
-            box += WHOLE * (len(self._sides) - rank)
+            box = self._alike(box)
             for axis, side in enumerate(self._sides):
                 _set(side, *box[2 * axis : 2 * axis + 2], is_in=True)
         self.pending.clear()

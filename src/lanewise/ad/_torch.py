@@ -129,7 +129,9 @@ def torch_function(
             def seed() -> None:
                 ctx.layer.clear_gradients()
                 for result, gradient in zip(ctx.results, seeds):
-                    if result.requires_grad:
+                    if result.is_leaf and result.grad is not None:
+                        result.grad += gradient
+                    elif result.requires_grad:
                         result.backward(gradient, retain_graph=True)
 
             ctx.layer.backward(seed)
