@@ -4,14 +4,13 @@ import importlib as _importlib
 from typing import Any as _Any
 
 from . import types
-from ._compat.unsupported import (
-    BitpackedFields, DeviceCapability, Format, Mesh, MeshInstance, Texture, mesh_local, mesh_patch_idx,
-)  # fmt: skip
+from ._compat.unsupported import BitpackedFields, DeviceCapability, Mesh, MeshInstance, mesh_local, mesh_patch_idx
 from ._data import copies as _copies
 from ._data.declarations import Layout, field, ndarray
 from ._data.fields import Field, MatrixField, ScalarField, StructField
 from ._data.ndarrays import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
 from ._data.snodes import FieldsBuilder, SNode, axes, deactivate_all_snodes, root
+from ._data.struct_ndarrays import StructNdarray
 from ._errors import (
     TaichiAssertionError, TaichiCompilationError, TaichiIndexError, TaichiNameError, TaichiRuntimeError,
     TaichiRuntimeTypeError, TaichiSyntaxError, TaichiTypeError,
@@ -26,6 +25,7 @@ from ._frontend.language import (
     random, raw_div, raw_mod, real_func, rescale_index, round, rsqrt, select, sin, sqrt, static, static_assert,
     static_print, stop_grad, tan, tanh, zero,
 )  # fmt: skip
+from ._frontend.texture_formats import Format
 from ._kernel.inspection import inspect
 from ._kernel.kernels import data_oriented, kernel
 from ._logging import CRITICAL, DEBUG, ERROR, INFO, TRACE, WARN, is_logging_effective, set_logging_level
@@ -53,6 +53,7 @@ _LAZY = {
     **{name: (name, None) for name in ("ad", "algorithms", "linalg", "math", "mpi", "profiler", "simt", "tools")},
     **{name: ("_gui", name) for name in ("GUI", "hex_to_rgb", "rgb_to_hex")},
     **{name: ("_data.checkpoints", name) for name in ("load", "save")},
+    "Texture": ("_data.textures", "Texture"),
     "capture": ("_kernel.capture", "capture"),
     "raw_kernel": ("_kernel.raw_kernels", "raw_kernel"),
     "eig": ("math._eigen", "eig"),
@@ -67,6 +68,10 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> _Any:
+    if name == "__all__":  # as Taichi's `import *`, it leaves a program's own `load` or `save` alone
+        return [
+            one for one in __dir__() if one[0] != "_" and one not in ("capture", "load", "mpi", "raw_kernel", "save")
+        ]
     if name not in _LAZY:
         raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
     module_name, member = _LAZY[name]

@@ -44,6 +44,10 @@ class OutOfRangeError(TaichiAssertionError, IndexError):
     """An index from Python lies outside a field or an ndarray."""
 
 
+class IndexCountError(OutOfRangeError, TaichiIndexError):
+    """Python gave a field or an ndarray too many indices, or too few. Taichi has one class for each of the two."""
+
+
 class UnavailableError(TaichiRuntimeError):
     """A back end cannot be used on this machine."""
 

@@ -9,14 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ._compat.unsupported import Texture
 from ._data.ndarrays import Ndarray
+from ._data.struct_ndarrays import StructNdarray
+from ._data.textures import Texture
 from ._errors import TaichiCompilationError, TaichiRuntimeError, TaichiRuntimeTypeError, TaichiSyntaxError
-from ._frontend.annotations import MatrixType, ShapePattern
+from ._frontend.annotations import MatrixType, ShapePattern, StructType
+from ._frontend.arrays import NdarrayType
+from ._frontend.texture_formats import encoding_of
+from ._frontend.textures import RWTextureType
 from ._frontend.values import scalar_type
 from ._kernel.capture import capture
 from ._kernel.kernels import unbound
-from ._kernel.parameters import ArrayParameter, Parameter, ValueParameter
+from ._kernel.parameters import ArrayParameter, Parameter, TextureParameter, ValueParameter
 
 __all__ = ["Arg", "ArgKind", "Graph", "GraphBuilder"]
 
@@ -33,23 +37,31 @@ class Arg:
         dtype: Any = None,
         ndim: int | None = None,
         field_dim: int | None = None,
+        fmt: Any = None,
         **other: Any,
     ) -> None:
         if not isinstance(tag, ArgKind):
             raise TaichiRuntimeTypeError(f"The tag of an Arg is a ti.graph.ArgKind, not {type(tag).__name__}.")
-        if tag.name.endswith("TEXTURE"):
-            Texture()
+        if fmt is not None or tag.name == "RWTEXTURE":
+            encoding_of(fmt)
         if other:
             raise TaichiRuntimeError(
                 f"An Arg takes no {', '.join(other)}. For vectors or matrices, give their type as the dtype."
             )
-        self.tag, self.name, self.dtype = tag, name, dtype
+        self.tag, self.name, self.dtype, self.fmt = tag, name, dtype, fmt
         self.ndim = self.field_dim = field_dim if ndim is None else ndim
 
     def __repr__(self) -> str:
         return f"<{self.tag.name.lower()} argument {self.name} of a graph>"
 
-    def _check_parameter(self, parameter: Parameter, kernel: str) -> None:
+    def _fits(self, parameter: Parameter) -> bool:
+        if self.tag.name.endswith("TEXTURE"):
+            return (
+                isinstance(parameter, TextureParameter)
+                and isinstance(parameter.annotation, RWTextureType) == (self.tag.name == "RWTEXTURE")
+                and self.ndim in (None, parameter.annotation.num_dimensions)
+                and parameter.annotation.fmt in (None, self.fmt)
+            )
         is_array = self.tag.name == "NDARRAY"
         fits = isinstance(parameter, ArrayParameter if is_array else ValueParameter)
         wanted = getattr(parameter.annotation, "dtype", None) if is_array else parameter.annotation
@@ -57,7 +69,10 @@ class Arg:
             fits = isinstance(wanted, MatrixType) == (self.tag.name == "MATRIX")
         if fits and is_array and None not in (self.ndim, parameter.annotation.ndim):
             fits = self.ndim == parameter.annotation.ndim
-        if not fits or not _agree(self.dtype, wanted):
+        return fits and _agree(self.dtype, wanted)
+
+    def _check_parameter(self, parameter: Parameter, kernel: str) -> None:
+        if not self._fits(parameter):
             raise TaichiCompilationError(
                 f"The {self.tag.name.lower()} argument {self.name} does not match the annotation of {parameter.name} "
                 f"in the kernel {kernel}."
@@ -66,9 +81,11 @@ class Arg:
     def _checked(self, value: Any) -> Any:
         if self.tag.name == "MATRIX" and isinstance(value, np.ndarray):
             return value.tolist()
-        if self.tag.name == "NDARRAY" and isinstance(value, Ndarray):
+        if self.tag.name == "NDARRAY" and isinstance(value, Ndarray | StructNdarray):
             if not _agree(self.dtype, value.element_type) or self.ndim not in (None, len(value.shape)):
                 raise TaichiRuntimeTypeError(f"The graph's argument {self.name} was not declared as {value!r}.")
+        if isinstance(value, Texture) and self.fmt not in (None, value.fmt):
+            raise TaichiRuntimeTypeError(f"The graph's argument {self.name} was not declared as {value!r}.")
         return value
 
 
@@ -76,6 +93,8 @@ def _agree(first: Any, second: Any) -> bool:
     """Of two element types. None and a pattern agree with any."""
     if first is None or second is None or isinstance(first, ShapePattern) or isinstance(second, ShapePattern):
         return True
+    if isinstance(first, StructType) or isinstance(second, StructType):
+        return NdarrayType(first).takes(second)
     if isinstance(first, MatrixType) and isinstance(second, MatrixType):
         return first.get_shape() == second.get_shape() and first.dtype is second.dtype
     return (

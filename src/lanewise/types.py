@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._compat.unsupported import quant, rw_texture, texture
+from ._compat.modules import offer_modules as _offer_modules
+from ._compat.unsupported import quant
 from ._frontend.annotations import MatrixType, Reference, ShapePattern, StructType, Template
 from ._frontend.argpacks import ArgPackType
 from ._frontend.arrays import NdarrayType
+from ._frontend.textures import RWTextureType, TextureType
 from ._frontend.triplets import SparseMatrixBuilderType
 from ._frontend.values import scalar_type
 from ._ir.dtypes import DType, f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
@@ -58,6 +60,7 @@ float16, float32, float64 = f16, f32, f64
 int8, int16, int32, int64 = i8, i16, i32, i64
 uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
 template, ndarray, ref = Template, NdarrayType, Reference
+texture, rw_texture = TextureType, RWTextureType
 sparse_matrix_builder = SparseMatrixBuilderType
 
 
@@ -93,3 +96,6 @@ def is_signed(dtype: DType) -> bool:
 
 def is_tensor(dtype: Any) -> bool:
     return isinstance(dtype, MatrixType | ShapePattern)
+
+
+_offer_modules(__name__)

@@ -23,16 +23,12 @@ class Unsupported:
         return f"<{self._name}, which lanewise does not support>"
 
 
-_NO_TEXTURES = "Keep the image in a field or an ndarray, and interpolate in a ti.func."
 _NO_MESHES = "Keep the elements and their relations in fields of indices."
 _NO_QUANTISATION = "Use ti.f16 or a narrow integer type, or pack the bits yourself."
-_NO_EXPORT = "Kernels are compiled when Python calls them, and the disk cache keeps the code."
+NO_EXPORT = "Kernels are compiled when Python calls them, and the disk cache keeps the code."
 
 ui = Unsupported("ti.ui", "Use ti.GUI, or pass to_numpy() to another viewer.")
-aot, DeviceCapability = (Unsupported(f"ti.{name}", _NO_EXPORT) for name in ("aot", "DeviceCapability"))
-Texture, Format, texture, rw_texture = (
-    Unsupported(f"ti.{name}", _NO_TEXTURES) for name in ("Texture", "Format", "types.texture", "types.rw_texture")
-)
+DeviceCapability = Unsupported("ti.DeviceCapability", NO_EXPORT)
 Mesh, MeshInstance, mesh_local, mesh_patch_idx = (
     Unsupported(f"ti.{name}", _NO_MESHES) for name in ("Mesh", "MeshInstance", "mesh_local", "mesh_patch_idx")
 )

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
+import itertools
+import math
 from typing import Any
 
 from .._errors import TaichiRuntimeError, TaichiSyntaxError
-from .._frontend.annotations import CompoundType, MatrixType, StructType
+from .._frontend.annotations import CompoundType, MatrixType, StructType, dtypes_of
 from .._frontend.matrix import Matrix, Vector
 from .._frontend.member_names import unhidden
 from .._frontend.struct import Struct
@@ -16,6 +18,7 @@ from .._layout.tree import AXIS_NAMES
 from .fields import Field, MatrixField, MembersFirst, ScalarField, StructField
 from .ndarrays import Ndarray, new_ndarray
 from .snodes import axes, root
+from .struct_ndarrays import StructNdarray
 
 
 class Layout(enum.Enum):
@@ -69,6 +72,10 @@ def _place(unplaced: Field, shape: tuple[int, ...], order: str | None, offset: A
             for axis in map(AXIS_NAMES.index, order):
                 node = node.dense(axes(axis), shape[axis])
         node.place(part, offset=offset)
+    # Each part is a tree of its own, and to ti.get_addr they follow one another.
+    for earlier, later in itertools.pairwise([unhidden(part)._scalars for part in parts]):
+        size = math.prod(shape) * len(earlier) * max(scalar.dtype.size for scalar in earlier)
+        later[0]._allocation.address = earlier[0]._allocation.address + size
 
 
 def field(
@@ -112,13 +119,31 @@ def field(
     return result
 
 
-def ndarray(dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Ndarray:
+def ndarray(dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Any:
     """An array of zeros, for kernels to take as an argument."""
+    if isinstance(dtype, StructType):
+        return _struct_ndarray(dtype, shape, needs_grad, needs_dual)
     result = new_ndarray(dtype, shape)
     if (needs_grad or needs_dual) and not result.dtype.is_float:
         raise TaichiRuntimeError(f"An ndarray of {dtype} cannot have derivatives. They need a floating-point type.")
     result.grad, result.dual = (ndarray(dtype, shape) if wanted else None for wanted in (needs_grad, needs_dual))
     return result
+
+
+def _struct_ndarray(struct_type: StructType, shape: Any, *needs: bool) -> StructNdarray:
+    def has_floats(element: Any) -> bool:
+        return any(dtype.is_float for dtype in dtypes_of(element))
+
+    if not struct_type.members:
+        raise TaichiRuntimeError("An ndarray cannot hold a struct that has no members.")
+    if any(needs) and not has_floats(struct_type):
+        raise TaichiRuntimeError(
+            f"An ndarray of {struct_type} cannot have derivatives. They need a member with floats."
+        )
+    members = struct_type.members.items()
+    return StructNdarray(
+        struct_type, {name: ndarray(one, shape, *(needs if has_floats(one) else ())) for name, one in members}
+    )
 
 
 def _vector_field(n: int, dtype: Any, *args: Any, **options: Any) -> MatrixField:
@@ -151,6 +176,7 @@ for _owner, _name, _function in [
         staticmethod(lambda n, m, dtype, shape, **needs: ndarray(MatrixType((n, m), dtype), shape, **needs)),
     ),
     (CompoundType, "field", field),
-    (MatrixType, "ndarray", ndarray),
+    (Ndarray, "layout", Layout.AOS),
+    (CompoundType, "ndarray", ndarray),
 ]:
     setattr(_owner, _name, _function)

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import OutOfRangeError
-from .._frontend.annotations import MatrixType, converted
+from .._errors import IndexCountError, OutOfRangeError
+from .._frontend.annotations import VectorType, converted
 from .._frontend.matrix import Matrix, flat_indices
 from .._frontend.values import PYTHON_NUMBERS, leaves
 from .._ir.dtypes import DType
@@ -31,7 +31,7 @@ def checked_index(index: Any, shape: Sequence[int], offset: Sequence[int]) -> tu
     if any(isinstance(item, slice) for item in given):
         raise TypeError("A field or an ndarray cannot be sliced. Slice its to_numpy().")
     if len(given) != len(shape):
-        raise OutOfRangeError(f"{len(given)} indices were given for the shape {tuple(shape)}.")
+        raise IndexCountError(f"{len(given)} indices were given for the shape {tuple(shape)}.")
     position = tuple([operator.index(item) - start for item, start in zip(given, offset)])
     for item, extent in zip(position, shape):
         if not 0 <= item < extent:
@@ -69,7 +69,7 @@ def scalars_of(element_type: Any, value: Any) -> Sequence[Any]:
     """Of a value that is to be stored as an element. They may still need a cast."""
     if type(value) in PYTHON_NUMBERS and type(element_type) is DType:
         return (value,)
-    is_vector = type(element_type) is MatrixType and element_type.ndim == 1
+    is_vector = type(element_type) is VectorType
     if (
         is_vector
         and type(value) is list

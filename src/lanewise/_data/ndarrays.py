@@ -152,6 +152,8 @@ class Ndarray(NdarrayExchange, OwnArray):
     def __setitem__(self, index: Any, value: Any) -> None:
         self._store(self._offset(index), scalars_of(self._type, value))
 
+    _read, _write = __getitem__, __setitem__  # as a member of a struct
+
     def __iter__(self) -> Any:
         raise NotImplementedError("A loop over an ndarray works only in a kernel. From Python, use to_numpy().")
 

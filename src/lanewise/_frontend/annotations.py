@@ -7,20 +7,19 @@ import math
 import operator
 import pickle
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import DType
 from . import scalars
-from .matrix import MOST_ELEMENTS, Matrix
+from .matrix import MOST_ELEMENTS, Matrix, as_lists
 from .operators import elementwise
 from .protocols import CastTarget
 from .struct import Struct, type_of
-from .values import Compound, describe, leaves, scalar_type
+from .tracer import state, warn
+from .values import NUMBERS, Compound, Expr, describe, leaves, scalar_type
 
 
 class Template:
@@ -67,6 +66,9 @@ class CompoundType(CastTarget):
 
 
 class MatrixType(CompoundType):
+    def __new__(cls, shape: tuple[int, ...] = (), dtype: Any = None) -> MatrixType:
+        return super().__new__(VectorType if len(shape) == 1 else cls)
+
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
         self._shape, self._dtype = tuple(map(operator.index, shape)), dtype
         if min(self._shape) < 1 or math.prod(self._shape) > MOST_ELEMENTS:
@@ -85,6 +87,21 @@ class MatrixType(CompoundType):
     def get_shape(self) -> tuple[int, ...]:
         return self._shape
 
+    # Taichi has a second class for the type of an ndarray's elements. This one serves as both.
+
+    @property
+    def tensor_type(self) -> MatrixType:
+        return self
+
+    def element_type(self) -> Any:
+        return self.dtype
+
+    def shape(self) -> list[int]:
+        return list(self._shape)
+
+    def to_string(self) -> str:
+        return f"{'Vector' if self.ndim == 1 else 'Matrix'}Type[{','.join(map(str, self._shape))}, {self.dtype}]"
+
     def __repr__(self) -> str:
         return f"{'vector' if self.ndim == 1 else 'matrix'}({', '.join(map(str, (*self._shape, self.dtype)))})"
 
@@ -95,15 +112,25 @@ class MatrixType(CompoundType):
         return hash(self._shape)
 
     def __call__(self, *args: Any) -> Matrix:
-        count = self.n * self.m
-        entries = list(leaves([arg.tolist() if isinstance(arg, np.ndarray) else arg for arg in args]))
-        if len(args) == 1 and not isinstance(args[0], Compound | list | tuple | np.ndarray):
+        count, dtype, given = self.n * self.m, self.dtype, list(map(as_lists, args))
+        entries = list(leaves(given))
+        if len(given) == 1 and not isinstance(given[0], Compound | list | tuple):
             entries *= count
+        if len(entries) > count and not state.tracer:
+            entries = self._first_of(entries)
         if len(entries) != count:
             raise TaichiSyntaxError(f"{self} takes {count} numbers, or one for all, and was given {len(entries)}.")
-        return self._build(iter([scalars.cast(entry, self.dtype) if self.dtype else entry for entry in entries]))
+        result = self._build(iter([scalars.cast(entry, dtype) if dtype else entry for entry in entries]))
+        result._dtype = dtype
+        return result
+
+    def _first_of(self, entries: list[Any]) -> list[Any]:
+        warn(f"{self} takes {self.n * self.m} numbers, and was given {len(entries)}. The last are dropped.")
+        return entries[: self.n * self.m]
 
     def _cast(self, value: Any) -> Matrix:
+        if isinstance(value, Matrix) and value.m == self.m == 1 and value.n > self.n and not state.tracer:
+            return self(value)
         if isinstance(value, Compound) and (not isinstance(value, Matrix) or (value.n, value.m) != (self.n, self.m)):
             raise TaichiTypeError(f"{self} is needed here, not {describe(value)}.")
         return self(value)
@@ -115,14 +142,21 @@ class MatrixType(CompoundType):
         return Matrix._of(self._shape, [next(scalars) for _ in range(self.n * self.m)])
 
 
+class VectorType(MatrixType):
+    """Each `MatrixType` of one dimension is one."""
+
+
 class StructType(CompoundType):
+    #: For a dataclass: the class that declared it, and that one's bases.
+    _classes: tuple[type, ...] = ()
+
     def __init__(self, members: dict[str, Any], methods: dict[str, Any] | None = None) -> None:
         self.members, self.methods = members, methods or {}
         for name, member in members.items():
             if not isinstance(name, str):
                 raise TaichiTypeError(f"The name of a struct's member is a string, not {name!r}.")
             dtypes_of(member)
-        for name in self.methods.keys() & {"cast", "field", "filled_with_scalar"}:
+        for name in self.methods.keys() & {"cast", "field", "filled_with_scalar", "ndarray"}:
             if isinstance(self.methods[name], staticmethod | classmethod):  # which have no other way to be called
                 vars(self)[name] = self.__getattr__(name)
 
@@ -148,21 +182,34 @@ class StructType(CompoundType):
         return StructType, (self.members, self.methods)
 
     def __instancecheck__(self, value: Any) -> bool:
-        return isinstance(value, Struct) and type_of(value) is self
+        own = type_of(value) if isinstance(value, Struct) else None
+        return own is self or bool(own and self._classes and self._classes[0] in own._classes)
+
+    def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type, ...]:
+        """Lets a class name it as a base."""
+        return self._classes[:1] or (type("Members", (), {"__members__": self.members}),)
 
     def __call__(self, /, *args: Any, **named: Any) -> Struct:
         given = dict(zip(self.members, args))
-        if len(args) > len(given) or named.keys() & given.keys() or named.keys() - self.members.keys():
-            raise TaichiSyntaxError(f"These arguments do not match the members of {self}.")
-        given |= named
-        return Struct._of({name: self._convert_member(name, given.get(name, 0)) for name in self.members}, self)
+        if len(args) > len(given):
+            warn(f"{self} has {len(given)} members, and was given {len(args)} values. The last are dropped.")
+        if unused := [name for name in named if name in given or name not in self.members]:
+            warn(f"{self} has no member left for {', '.join(unused)}, which is dropped.")
+        given = named | given
+        for name, member in self.members.items():
+            if isinstance(member, StructType) and isinstance(given.get(name), (Expr, *NUMBERS)):
+                given[name] = member(given[name])  # which sets only its first member
+        return self._holding([given.get(name, 0) for name in self.members])
+
+    def _holding(self, values: Sequence[Any]) -> Struct:
+        return Struct._of({name: self._convert_member(name, one) for name, one in zip(self.members, values)}, self)
 
     def _convert_member(self, name: str, value: Any) -> Any:
         return converted(self.members[name], value)
 
     def _cast(self, value: Any) -> Struct:
         model = Struct._of(dict.fromkeys(self.members), self)
-        return self(*Struct._matched(model, value))
+        return self._holding(Struct._matched(model, value))
 
     def _dtypes(self) -> list[DType]:
         return [dtype for member in self.members.values() for dtype in dtypes_of(member)]
@@ -191,7 +238,10 @@ def adapted(annotation: Any, value: Any) -> Any:
     """For an argument or a result of a ti.func. A scalar type casts each element, and any other casts nothing."""
     if not isinstance(annotation, CompoundType):
         return elementwise(functools.partial(converted, annotation), value)
-    return annotation._cast(value) if isinstance(value, list | tuple) else value
+    if isinstance(annotation, MatrixType) and isinstance(value, list | tuple):  # unless it is several results
+        is_whole = len(list(leaves(value))) == annotation.n * annotation.m
+        return annotation._cast(value) if is_whole and not any(isinstance(one, Compound) for one in value) else value
+    return value
 
 
 def dtypes_of(annotation: Any) -> list[DType]:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, NamedTuple
 
 from .._errors import TaichiIndexError, TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import DType, i32
 from .._ir.nodes import Array
-from .annotations import MatrixType, ShapePattern
+from .annotations import MatrixType, ShapePattern, StructType
 from .matrix import flat_indices, in_memory
 from .protocols import Described
 from .ranges import IterationDomain, NdRange, Space
+from .struct import Struct
 from .tracer import tracer
-from .values import Expr, scalar_type
+from .values import Expr, describe, scalar_type
 from .variables import PlaceRef, assign, check_index, index_op
 
 
@@ -26,24 +28,60 @@ class NdarrayType:
         element_dim: int | None = None,
         needs_grad: bool | None = None,
         boundary: str = "unsafe",
+        element_shape: tuple[int, ...] | None = None,
+        field_dim: None = None,
     ) -> None:
+        if field_dim is not None:
+            raise ValueError("field_dim has become ndim.")
+        if ndim is not None and operator.index(ndim) < 0:
+            raise ValueError(f"ndim cannot be {ndim}.")
+        if element_shape and not isinstance(dtype, MatrixType):
+            dtype = ShapePattern(tuple(element_shape)) if dtype is None else MatrixType(element_shape, dtype)
         if boundary not in ("unsafe", "clamp"):
             raise ValueError(f"boundary is 'unsafe' or 'clamp', not {boundary!r}.")
         if element_dim not in (None, 0, 1, 2):
             raise ValueError(f"element_dim is 0, 1 or 2, not {element_dim!r}.")
-        if element_dim and not isinstance(dtype, MatrixType):
+        if element_dim and not isinstance(dtype, MatrixType) and not element_shape:
             dtype = ShapePattern((None,) * element_dim)
         #: For vector or matrix elements, their sizes. None stands for any size.
         self.element_shape = dtype.get_shape() if isinstance(dtype, MatrixType | ShapePattern) else ()
-        if dtype is not None and not self.element_shape:
+        if dtype is not None and not self.element_shape and not isinstance(dtype, StructType):
             scalar_type(dtype)
         self.dtype, self.ndim, self.needs_grad, self.boundary = dtype, ndim, needs_grad, boundary
+
+    def mismatch(self, value: Any) -> str | None:
+        """What an argument of a ti.func must be, and is not."""
+        if not isinstance(value, TracedArray | TracedStructArray):
+            return None if isinstance(value, IterationDomain) else f"be an array, not {describe(value)}"
+        found = value.get_type().element_type
+        if not self.takes(found):
+            return f"have elements of {self.dtype}, not of {found}"
+        rank = len(value._extents)
+        return None if self.ndim in (None, rank) else f"have {self.ndim} dimensions, not {rank}"
+
+    def takes(self, element: Any) -> bool:
+        """Whether it is for such elements. The scalar type of a vector or a matrix may be another."""
+        if self.dtype is None:
+            return True
+        if isinstance(self.dtype, StructType) or isinstance(element, StructType):
+            return _layout(self.dtype) == _layout(element)
+        if not self.element_shape:
+            return element is scalar_type(self.dtype)
+        shape = element.get_shape() if isinstance(element, MatrixType) else ()
+        sizes = zip(self.element_shape, shape)
+        return len(shape) == len(self.element_shape) and all(wanted in (None, own) for wanted, own in sizes)
+
+
+def _layout(element: Any) -> Any:
+    if isinstance(element, StructType):
+        return {name: _layout(member) for name, member in element.members.items()}
+    return element if isinstance(element, MatrixType | ShapePattern) else scalar_type(element)
 
 
 class ArrayDescription(NamedTuple):
     """What `get_type` gives. In a kernel the shape is None, since it is not known at compile time."""
 
-    element_type: DType | MatrixType
+    element_type: DType | MatrixType | StructType
     shape: tuple[int, ...] | None
     needs_grad: bool
 
@@ -62,9 +100,11 @@ class TracedArray(Described, IterationDomain):
         self._place, self.dtype, self._grad = place, place.dtype, grad
         self.element_shape = _ElementShape(element_shape)
         self._extents = place.extents[: place.rank - len(element_shape)]
+        if element_shape:
+            self.n, self.m = (*element_shape, 1)[:2]
 
     @property
-    def shape(self) -> tuple[Expr, ...]:
+    def shape(self) -> tuple[Any, ...]:
         return tuple(map(Expr, self._extents))
 
     @property
@@ -73,15 +113,18 @@ class TracedArray(Described, IterationDomain):
             raise TaichiTypeError("This array has no gradient. Make it with needs_grad=True.")
         return self._grad
 
+    @property
+    def element_type(self) -> DType | MatrixType:
+        return MatrixType(self.element_shape, self.dtype) if self.element_shape else self.dtype
+
     def get_type(self) -> ArrayDescription:
-        element = MatrixType(self.element_shape, self.dtype) if self.element_shape else self.dtype
-        return ArrayDescription(element, None, self._grad is not None)
+        return ArrayDescription(self.element_type, None, self._grad is not None)
 
     def _description(self) -> str:
         return "an array"
 
     def _space(self) -> Space:
-        space = NdRange(*self.shape)
+        space = NdRange(*map(Expr, self._extents))
         space.least_type = i32
         return space
 
@@ -99,7 +142,9 @@ class TracedArray(Described, IterationDomain):
         if not shape:
             return PlaceRef(self._place, given)
         return in_memory(
-            shape, lambda k: PlaceRef(self._place, [*given, *(b.divmod(k, shape[1]) if shape[1:] else (k,))])
+            shape,
+            lambda k: PlaceRef(self._place, [*given, *(b.divmod(k, shape[1]) if shape[1:] else (k,))]),
+            self._place.clamp,
         )
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -107,3 +152,44 @@ class TracedArray(Described, IterationDomain):
 
     def __iter__(self) -> Any:
         raise TaichiTypeError("A loop over an array cannot be static, since its shape is known only at run time.")
+
+
+class TracedStructArray(Described, IterationDomain):
+    """An array of structs, inside a kernel. It has an array for each member."""
+
+    def __init__(self, struct_type: StructType, members: dict[str, Any]) -> None:
+        self.element_type, self._members, self._first = struct_type, members, next(iter(members.values()))
+        self._extents = self._first._extents
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self._first.shape
+
+    @property
+    def grad(self) -> TracedStructArray:
+        members = {name: one.grad for name, one in self._members.items() if one.get_type().needs_grad}
+        members = members or self._first.grad  # which raises
+        return TracedStructArray(StructType({name: one.element_type for name, one in members.items()}), members)
+
+    def get_type(self) -> ArrayDescription:
+        needs_grad = any(one.get_type().needs_grad for one in self._members.values())
+        return ArrayDescription(self.element_type, None, needs_grad)
+
+    def get_member_field(self, key: str) -> Any:
+        return self._members[key]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._members:
+            raise AttributeError(f"This array has no member {name!r}. It has: {', '.join(self._members)}.")
+        return self._members[name]
+
+    def _description(self) -> str:
+        return "an array of structs"
+
+    def _space(self) -> Space:
+        return self._first._space()
+
+    def __getitem__(self, index: Any) -> Struct:
+        return Struct._of({name: member[index] for name, member in self._members.items()}, self.element_type)
+
+    __setitem__, __iter__ = TracedArray.__setitem__, TracedArray.__iter__

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 from .._errors import TaichiSyntaxError
 from .annotations import StructType
-from .functions import Func, RealFunc
+from .functions import Func, RealFunc, checked, is_array_type
 from .source import defining_scope
 
 
 def func(fn: Callable[..., Any], is_real_function: bool = False) -> Func:
     """A function that kernels call. It is inlined."""
-    return RealFunc(fn) if is_real_function else Func(fn)
+    return checked(RealFunc(fn) if is_real_function else Func(fn))
 
 
 def pyfunc(fn: Callable[..., Any]) -> Func:
@@ -24,13 +25,19 @@ def pyfunc(fn: Callable[..., Any]) -> Func:
 
 def real_func(fn: Callable[..., Any]) -> RealFunc:
     """A function that kernels call without inlining it, so that it may recurse. Its arguments need types."""
-    return RealFunc(fn)
+    return checked(RealFunc(fn))
 
 
-def dataclass(cls: type) -> StructType:
-    """A struct type with the class's annotated members and its methods."""
+def dataclass(cls: type) -> Any:
+    """A struct type with the class's annotated members and its methods, after those of the dataclasses that it extends.
+
+    With an array among its members it becomes one of Python's dataclasses, which a kernel takes as an argument.
+    """
     global_names, local_names = defining_scope()
     members = inspect.get_annotations(cls, globals=global_names, locals=local_names, eval_str=True)
+    if dataclasses.is_dataclass(cls) or any(map(is_array_type, members.values())):
+        cls.__annotations__ = _inherited_members(cls) | members
+        return dataclasses.dataclass(cls)
     if with_default := [name for name in members if name in vars(cls)]:
         raise TaichiSyntaxError(f"A member of a ti.dataclass starts at 0, so {with_default[0]} cannot have a default.")
     methods = {
@@ -39,6 +46,12 @@ def dataclass(cls: type) -> StructType:
         for name, value in vars(base).items()
         if not name.startswith("__")
     }
+    members = _inherited_members(cls) | members
+    cls.__members__ = members  # type: ignore[attr-defined]
     result = StructType(members, methods)
-    vars(result).update(__module__=cls.__module__, __qualname__=cls.__qualname__)
+    vars(result).update(__module__=cls.__module__, __qualname__=cls.__qualname__, _classes=cls.__mro__[:-1])
     return result
+
+
+def _inherited_members(cls: type) -> dict[str, Any]:
+    return {name: one for base in cls.__mro__[:0:-1] for name, one in vars(base).get("__members__", {}).items()}

@@ -32,7 +32,7 @@ from .plain_calls import warning_for
 from .protocols import takes_reference
 from .source import Source
 from .strings import Text, formatted, percent_formatted
-from .struct import Struct, methods_of
+from .struct import Struct, inherited, methods_of
 from .tracer import Tracer, default_fp
 from .values import NUMBERS, Compound, Expr, Ref, describe, dtype_of, is_runtime, leaves, load, mapped, paired, to_op
 from .variables import declare
@@ -49,6 +49,8 @@ _BINARY = {
 }  # fmt: skip
 _UNARY: dict[type, Callable[[Any], Any]] = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}
 _TRANSLATIONS = ((NameError, TaichiNameError), (IndexError, TaichiIndexError), (TypeError, TaichiTypeError))
+#: Its other attributes are the compiler's.
+_SCALAR_ATTRIBUTES = re.compile(r"dtype|element_type|is_tensor|is_struct|__\w+__")
 #: As Python's own messages name them.
 _RUN_TIME_CLASSES = re.compile(r"'(?:Expr|(?:Variable|Place|LocalArray|Chosen)Ref)'")
 
@@ -56,7 +58,7 @@ _RUN_TIME_CLASSES = re.compile(r"'(?:Expr|(?:Variable|Place|LocalArray|Chosen)Re
 _calls: weakref.WeakKeyDictionary[ast.AST, bool] = weakref.WeakKeyDictionary()
 
 
-def _has_call(node: ast.AST) -> bool:
+def has_call(node: ast.AST) -> bool:
     found = _calls.get(node)
     if found is None:
         found = _calls[node] = any(isinstance(inner, ast.Call | ast.NamedExpr) for inner in ast.walk(node))
@@ -116,7 +118,8 @@ class Expressions:
 
     def visit(self, node: ast.AST) -> Any:
         try:
-            return getattr(self, "on_" + type(node).__name__, self._unsupported)(node)
+            result = getattr(self, "on_" + type(node).__name__, self._unsupported)(node)
+            return result[()] if type(result) is np.ndarray and not result.ndim else result
         except TaichiRuntimeError:
             raise
         except Exception as error:
@@ -153,14 +156,15 @@ class Expressions:
 
     def on_Attribute(self, node: ast.Attribute) -> Any:
         owner = self.visit(node.value)
-        if isinstance(owner, Expr) and not node.attr == "dtype":
+        if isinstance(owner, Expr) and not (_SCALAR_ATTRIBUTES.fullmatch(node.attr) and hasattr(owner, node.attr)):
             raise TaichiTypeError(f"This is {describe(owner)}, which has no attribute {node.attr!r}.")
         if isinstance(owner, str) and node.attr == "format":
             return functools.partial(formatted, owner)
         if isinstance(owner, Struct) and isinstance(node.value, ast.Call) and node.attr in methods_of(owner):
             is_temporary = not any(isinstance(leaf, Ref) for leaf in leaves(owner)) and is_runtime(owner)
             owner = declare("self", owner) if is_temporary else owner  # the method may change it
-        return getattr(owner, self.source.mangled(node.attr))
+        name, members = self.source.mangled(node.attr), self.tracer.members
+        return members.member(owner, name, getattr(owner, name)) if members else getattr(owner, name)
 
     def on_Subscript(self, node: ast.Subscript) -> Any:
         container, index = self.visit(node.value), self.value(node.slice)
@@ -183,7 +187,7 @@ class Expressions:
         items: list[Any] = []
         for position, node in enumerate(nodes):
             new = list(self.visit(node.value)) if isinstance(node, ast.Starred) else [self.visit(node)]
-            is_threatened = any(map(_has_call, nodes[position + 1 : position + 64])) or len(nodes) - position > 64
+            is_threatened = any(map(has_call, nodes[position + 1 : position + 64])) or len(nodes) - position > 64
             items += [
                 item if not is_threatened or is_reference(len(items) + k) else load(item) for k, item in enumerate(new)
             ]
@@ -364,7 +368,7 @@ class Expressions:
 
     def is_static_call(self, node: ast.expr) -> bool:
         is_plain = isinstance(node, ast.Call) and isinstance(node.func, ast.Name | ast.Attribute)
-        return is_plain and not _has_call(node.func) and self.visit(node.func) is static  # type: ignore[attr-defined]
+        return is_plain and not has_call(node.func) and self.visit(node.func) is static  # type: ignore[attr-defined]
 
     def lends(self, name: str, statement: ast.stmt) -> bool:
         """Whether a call within the statement takes the name, or a part of it, by reference."""
@@ -383,7 +387,7 @@ class Expressions:
         function, tracer = self.visit(node.func), self.tracer
         was_static, tracer.is_static = tracer.is_static, tracer.is_static or function is static
         args = self._items(node.args, functools.partial(takes_reference, function))
-        if not takes_reference(function) and any(_has_call(keyword.value) for keyword in node.keywords):
+        if not takes_reference(function) and any(has_call(keyword.value) for keyword in node.keywords):
             args = load(args)
         named: dict[str, Any] = {}
         for keyword in node.keywords:
@@ -403,7 +407,8 @@ class Expressions:
                 return function.convert(args[0])  # type: ignore[arg-type]
             return operators.elementwise(lambda value: scalars.literal(value, function), args[0])
         if function is super and not args:
-            return super(self.source.lookup("__class__"), self.scopes[0][self.source.tree.args.args[0].arg])
+            owner, instance = self.source.lookup("__class__"), self.scopes[0][self.source.tree.args.args[0].arg]
+            return inherited(owner, instance) if isinstance(instance, Struct) else super(owner, instance)
         if isinstance(function, type | types.BuiltinFunctionType) and function in REPLACEMENTS:
             return REPLACEMENTS[function](*load(args), **named)
         if isinstance(function, Expr) or not callable(function):

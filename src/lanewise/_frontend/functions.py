@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import dataclasses
 import functools
 import inspect
 import itertools
 import types
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+
+import numpy as np
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import void
 from .._ir.nodes import Function, Op
 from .annotations import (
+    CompoundType,
     MatrixType,
     Reference,
     adapted,
@@ -25,17 +30,22 @@ from .annotations import (
     is_value_type,
     result_types,
 )
+from .argpacks import ArgPackType
+from .arrays import NdarrayType
 from .matrix import Matrix
 from .protocols import TakesReferences
 from .ranges import IterationDomain
 from .source import Source
 from .statements import Statements
+from .textures import TextureType
 from .tracer import LoopConfig, Tracer, state, tracing
-from .values import Expr, Ref, describe, is_runtime, leaves, load, to_op
+from .triplets import SparseMatrixBuilderType
+from .values import NUMBERS, Compound, Expr, Ref, describe, is_runtime, leaves, load, to_op
 from .variables import assign, declare, private_storage
 
 MOST_INLINED = 128
 MOST_CALLS = 100_000
+_Decorated = TypeVar("_Decorated", bound="Decorated")
 
 
 class Decorated:
@@ -98,11 +108,32 @@ class Decorated:
         bound.apply_defaults()
         return dict(bound.arguments)
 
+    def _check_parameter(self, parameter: inspect.Parameter) -> None:
+        raise NotImplementedError
+
     @property
     def _result_type(self) -> Any:
         annotation = self._source.signature.return_annotation
         several = result_types(annotation)
         return annotation if is_value_type(annotation) or (several and all(map(is_value_type, several))) else None
+
+
+def checked(decorated: _Decorated) -> _Decorated:
+    """Refuses a bad annotation at the definition. One that is postponed waits for the first call."""
+    function = decorated._source.function
+    with contextlib.suppress(NameError):
+        for position, one in enumerate(inspect.signature(function).parameters.values()):
+            may_be_self = position == 0 and function.__qualname__.split(".")[-2:-1] not in ([], ["<locals>"])
+            if not (may_be_self or isinstance(one.annotation, str)):
+                decorated._check_parameter(one)
+    return decorated
+
+
+def is_array_type(annotation: Any) -> bool:
+    """Or a bundle that may have arrays."""
+    is_bundle = isinstance(annotation, type) and dataclasses.is_dataclass(annotation)
+    kinds = NdarrayType | TextureType | ArgPackType | SparseMatrixBuilderType
+    return is_bundle or annotation is NdarrayType or isinstance(annotation, kinds)
 
 
 class Func(Decorated, TakesReferences):
@@ -120,6 +151,18 @@ class Func(Decorated, TakesReferences):
         return frozenset(
             k for k, name in names if self._is_static(name) or isinstance(self._annotations[name], Reference)
         )
+
+    def _check_parameter(self, parameter: inspect.Parameter) -> None:
+        """Python's own hints are let through, unless they look like a cast, which would not be made."""
+        annotation = parameter.annotation
+        is_numpy = isinstance(annotation, np.dtype) or (
+            isinstance(annotation, type) and issubclass(annotation, np.number)
+        )
+        if is_numpy or isinstance(annotation, (*NUMBERS, Compound, IterationDomain)):
+            raise TaichiSyntaxError(
+                f"The argument {parameter.name} of {self.__name__} is annotated with {annotation!r}, which is not one "
+                "of the language's types. Use ti.f32, ti.template() or the like, or no annotation."
+            )
 
     def _takes_reference(self, position: int) -> bool:
         return position in self._reference_positions
@@ -166,6 +209,10 @@ class Func(Decorated, TakesReferences):
                 raise TaichiSyntaxError(
                     f"The argument {name} of {self.__name__} must be a {annotation}, not {describe(value)}."
                 )
+        if isinstance(annotation, NdarrayType | TextureType) and (problem := annotation.mismatch(value)):
+            raise TaichiSyntaxError(f"The argument {name} of {self.__name__} must {problem}.")
+        if isinstance(annotation, CompoundType) and isinstance(value, list | tuple):
+            return annotation._cast(value)
         return adapted(annotation, value) if is_value_type(annotation) else value
 
     def _body(self, tracer: Tracer) -> Statements:

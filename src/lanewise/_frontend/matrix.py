@@ -23,10 +23,15 @@ from .variables import ChosenRef, LocalArrayRef, Position, assign, check_index, 
 _SWIZZLES = ("xyzw", "rgba", "stpq")
 
 
+def as_lists(value: Any) -> Any:
+    """For an array of any library, or a range. Whatever else stays as it is."""
+    if isinstance(value, range):
+        return list(value)
+    return value.tolist() if hasattr(type(value), "tolist") else value
+
+
 def _rows_of(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.tolist()
-    return value.to_list() if isinstance(value, Matrix) else list(value) if isinstance(value, range) else value
+    return value.to_list() if isinstance(value, Matrix) else as_lists(value)
 
 
 def _unified(entries: list[Any]) -> list[Any]:
@@ -46,10 +51,12 @@ def _unified(entries: list[Any]) -> list[Any]:
 class Matrix(Algebra, Compound, Operand, HasElementType):
     """`ti.Matrix([[1, 2], [3, 4]])`, or a vector from a flat list. `dt` gives the elements' type."""
 
-    __slots__ = ("_entries", "_locate", "_shape", "_verdict")
+    __slots__ = ("_dtype", "_entries", "_locate", "_shape", "_verdict")
     #: Row by row. For an element of a field, from Python, something like a list that goes to memory.
     _entries: list[Any]
     _shape: tuple[int, ...]
+    #: The type that it was made with, if any. In Python, the numbers themselves keep their full precision.
+    _dtype: DType | None
     #: For elements that lie in memory: the one at a run-time position.
     _locate: Callable[[Op], Ref] | None
     #: For the result of a comparison: `all` or `any`, which gives its truth in Python.
@@ -66,11 +73,13 @@ class Matrix(Algebra, Compound, Operand, HasElementType):
             rows, shape = [entry for row in rows for entry in row], (len(rows), len(rows[0]))  # type: ignore[assignment]
         entries = _unified(rows) if dt is None else [scalars.cast(entry, scalar_type(dt)) for entry in rows]
         self._fill_in(shape, entries)
+        self._dtype = None if dt is None else scalar_type(dt)
 
     def _fill_in(self, shape: tuple[int, ...], entries: list[Any]) -> None:
         put = object.__setattr__
         put(self, "_shape", shape)
         put(self, "_entries", entries)
+        put(self, "_dtype", None)
         put(self, "_locate", None)
         put(self, "_verdict", bool)
 
@@ -81,7 +90,7 @@ class Matrix(Algebra, Compound, Operand, HasElementType):
         return result
 
     def __reduce__(self) -> tuple:
-        return Matrix._of, (self._shape, list(self._entries))
+        return Matrix._of, (self._shape, list(self._entries)), (None, {"_dtype": self._dtype})
 
     def _parts(self) -> Sequence[Any]:
         return list(self._entries)
@@ -106,7 +115,13 @@ class Matrix(Algebra, Compound, Operand, HasElementType):
         return functools.reduce(promote, map(dtype_of, self._entries))
 
     def element_type(self) -> DType:
-        return self._element_type()
+        return self._dtype if self._dtype and not state.tracer else self._element_type()
+
+    def is_tensor(self) -> bool:
+        return True
+
+    def is_struct(self) -> bool:
+        return False
 
     @property
     def n(self) -> int:
@@ -139,7 +154,7 @@ class Matrix(Algebra, Compound, Operand, HasElementType):
 
     def to_numpy(self) -> np.ndarray:
         entries = [float(entry) if isinstance(entry, Expr) else entry for entry in self._entries]
-        return np.array(entries).reshape(self._shape)
+        return np.array(entries, self._dtype and self._dtype.numpy).reshape(self._shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.to_numpy(), dtype)
@@ -166,11 +181,12 @@ class Matrix(Algebra, Compound, Operand, HasElementType):
     def _selection(self, index: Any) -> tuple[tuple[int, ...], list[Any]]:
         """The shape that an index selects, and the position of each element: an int, or a `Position`."""
         given = [part for item in (index if isinstance(index, tuple) else (index,)) for part in _flat_index(item)]
-        extents = self._shape if len(given) == self.ndim else (self.n, self.m)
-        if len(given) == 1 and self.ndim == 2:
-            given.append(0 if self.m == 1 else slice(None))
+        extents = self._shape
+        if len(given) == 1 and extents[1:] == (1,):  # a column and a vector stand for each other
+            given.append(0)
         if len(given) != len(extents):
-            raise TaichiIndexError(f"{len(given)} indices were given for {describe(self)}.")
+            hint = " Write m[i, :] for a row." if len(given) == 1 else ""
+            raise TaichiIndexError(f"{len(given)} indices were given for {describe(self)}.{hint}")
         axes: list[list[Any]] = []
         shape = []
         for item, extent in zip(given, extents):
@@ -178,8 +194,11 @@ class Matrix(Algebra, Compound, Operand, HasElementType):
                 axes.append(list(range(extent)[item]))
                 shape.append(len(axes[-1]))
             else:
-                axes.append([_axis_index(item, extent)])
+                axes.append([self._axis_index(item, extent)])
         return tuple(shape), [_position(indices, extents) for indices in itertools.product(*axes)]
+
+    def _axis_index(self, item: Any, extent: int) -> int | Op:
+        return _axis_index(item, extent)
 
     def _at(self, position: int | Position) -> Any:
         if isinstance(position, int):
@@ -205,6 +224,8 @@ class Matrix(Algebra, Compound, Operand, HasElementType):
             # As in a NumPy array, the elements keep their kind.
             is_number = is_held and isinstance(scalar, NUMBERS) and not isinstance(self._entries[position], Expr)
             self._entries[position] = type(self._entries[position])(scalar) if is_number else load(scalar)
+            if is_number and self._dtype and self._dtype.is_int:
+                self._entries[position] = self._dtype.convert(scalar)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._store(*self._selection(index), value)
@@ -276,6 +297,16 @@ class Vector(Matrix):
     __slots__ = ()
 
 
+class _Clamped(Matrix):
+    """An element of an array with `boundary="clamp"`, whose own indices are clamped too."""
+
+    __slots__ = ()
+
+    def _axis_index(self, item: Any, extent: int) -> int | Op:
+        b = tracer().b
+        return _axis_index(Expr(b.op("min", b.op("max", index_op(item), 0), extent - 1)), extent)
+
+
 def _filled(dt: Any, shape: tuple[int, ...], element: Callable[[int], Any]) -> Matrix:
     dtype, shape = scalar_type(dt), tuple(map(operator.index, shape))
     if min(shape) < 1 or np.prod(shape, dtype=float) > MOST_ELEMENTS:
@@ -319,10 +350,12 @@ def _position(indices: Sequence[Any], extents: Sequence[int]) -> int | Position:
     return Position.of([index if isinstance(index, Op) else index_op(index) for index in indices], extents)
 
 
-def in_memory(shape: tuple[int, ...], locate: Callable[[Op], Ref]) -> Matrix:
+def in_memory(shape: tuple[int, ...], locate: Callable[[Op], Ref], clamps: bool = False) -> Matrix:
     b = tracer().b
     result = Matrix._of(shape, [locate(b.const(i32, position)) for position in range(shape[0] * [*shape, 1][1])])
     result._locate = locate
+    if clamps:
+        result.__class__ = _Clamped
     return result
 
 

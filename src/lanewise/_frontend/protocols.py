@@ -5,8 +5,10 @@ A struct's member hides any attribute of the same name, so call these methods th
 
 from __future__ import annotations
 
+import functools
+import itertools
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -66,6 +68,30 @@ class FieldLike(InTree):
         raise NotImplementedError
 
 
+class ArrayBundle:
+    """Several ndarrays that a kernel sees as one thing: a texture, or an ndarray of structs."""
+
+    #: What kernels are specialised on, besides the arrays.
+    _kind: Hashable
+    #: Ndarrays, or further bundles.
+    _arrays: dict[str, Any]
+
+    def _traced(self, arrays: dict[str, Any]) -> Any:
+        """What a kernel sees, from what it sees of each array."""
+        raise NotImplementedError
+
+
+class MemberFinder:
+    """Turns the ndarrays among the attributes of templates into arguments."""
+
+    def member(self, owner: Any, name: str, value: Any) -> Any:
+        """What the kernel sees of an attribute that has this value."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        raise NotImplementedError
+
+
 class TakesReferences:
     """A function of which some arguments are not read before the call, so that it may assign them."""
 
@@ -93,9 +119,17 @@ def takes_reference(function: object, position: int | None = None) -> bool:
     return isinstance(function, types.FunctionType) and function in _BY_REFERENCE
 
 
+_tree_numbers = itertools.count(1)
+
+
 class TreeOwner:
     """Holds a tree and its memory, for as long as any of its fields or nodes lives."""
 
     tree: Tree
     #: The fields that are placed in it and still alive.
     fields: Mapping[Leaf, Any]
+
+    @functools.cached_property
+    def address(self) -> int:
+        """Where `ti.get_addr` has it begin. No memory is there, but no other tree is near."""
+        return next(_tree_numbers) % (1 << 18) << 45

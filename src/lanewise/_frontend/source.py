@@ -18,6 +18,7 @@ from typing import Any
 
 from .._errors import TaichiCompilationError, TaichiNameError, TaichiSyntaxError
 from .._ir.nodes import Location
+from .shell_history import typed_lines
 
 #: From Python 3.15 on, what `lazy import` leaves among a module's names until Python itself first reads it.
 _LAZY_IMPORT = getattr(types, "LazyImportType", ())
@@ -107,6 +108,8 @@ class Source:
         self._lines = linecache.getlines(self.file, function.__globals__)
         if self.file in ("<timed exec>", "<magic-timeit>"):
             self._lines = _timed_cell()
+        if not self._lines and self.file == "<stdin>":
+            self._lines = typed_lines(function.__code__)
         if not self._lines:
             with contextlib.suppress(OSError):
                 self._lines = inspect.findsource(function)[0]
@@ -140,7 +143,7 @@ class Source:
             return _definitions("".join(self._lines))[code.co_firstlineno, code.co_name]
         raise TaichiCompilationError(
             f"Python has kept no source for {self.name}, so it cannot be compiled. Define it with def in a file, in "
-            "Jupyter or IPython, or in the shell of Python 3.13 or later, and not in a string for exec."
+            "Jupyter or IPython, or at a prompt that has a history, and not in a string for exec."
         )
 
     @property

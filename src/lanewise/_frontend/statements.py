@@ -14,7 +14,7 @@ from .._ir.dtypes import u1, void
 from .._ir.nodes import Loop, Op, Region, Variable
 from . import scalars
 from .annotations import CompoundType, adapted, converted
-from .expressions import Expressions, common_form, rebuilt
+from .expressions import Expressions, common_form, has_call, rebuilt
 from .matrix import Matrix, local_array
 from .ranges import Grouped, IterationDomain, NdRange, space_of
 from .source import Source
@@ -199,7 +199,9 @@ class Statements(Expressions):
             augment(_AUGMENTED[type(node.op)], target, value)
 
     def on_Assert(self, node: ast.Assert) -> None:
-        if not self.tracer.options.debug:
+        if not self.tracer.options.debug:  # nothing is checked, but what its calls do is still done
+            for part in filter(has_call, filter(None, (node.test, node.msg))):
+                self.visit(part)
             return
         condition = self.value(node.test)
         test = scalars.truth(condition if isinstance(condition, Expr | Compound) else bool(condition))
@@ -256,10 +258,11 @@ class Statements(Expressions):
         if node.orelse:
             raise TaichiSyntaxError("A loop cannot have an `else` in a kernel. Use a flag.")
         names = [inner.id for inner in ast.walk(node.target) if isinstance(inner, ast.Name)]
+        is_static = self.is_static_call(node.iter)
         for name in names:
-            if name != "_" and (self.find(name) is not None or names.count(name) > 1):
+            if name != "_" and ((self.find(name) is not None and not is_static) or names.count(name) > 1):
                 raise TaichiSyntaxError(f"The name {name!r} is in use already. Give the loop's variable another.")
-        if self.is_static_call(node.iter):
+        if is_static:
             return self._unroll(node)
         self._run_time_for(node)
         return None

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from .._errors import TaichiTypeError
+from .._errors import TaichiSyntaxError, TaichiTypeError
 from .matrix import Matrix
 from .values import Compound, Operand, Ref, describe, leaves, load
 from .variables import assign
@@ -28,6 +29,8 @@ class Struct(Compound, Operand):
     __slots__ = ("_members", "_type")
 
     def __init__(self, members: dict[str, Any] | None = None, /, **named: Any) -> None:
+        if not isinstance(members, Mapping | None):
+            raise TaichiSyntaxError(f"A ti.Struct is made from a dict or from keywords, not from {describe(members)}.")
         _set_members(self, {name: _member(value) for name, value in {**(members or {}), **named}.items()})
         _set_type(self, None)
 
@@ -101,7 +104,7 @@ class Struct(Compound, Operand):
         if name in (members := members_of(self)):
             return members[name]
         if name in (methods := methods_of(self)):
-            return methods[name].__get__(self, Struct) if hasattr(methods[name], "__get__") else methods[name]
+            return _bound(methods[name], self)
         if not hasattr(Struct, name):
             raise _no_member(self, name)
         return object.__getattribute__(self, name)
@@ -110,6 +113,12 @@ class Struct(Compound, Operand):
         if name not in members_of(self):
             raise _no_member(self, name)
         self[name] = value
+
+    def is_tensor(self) -> bool:
+        return False
+
+    def is_struct(self) -> bool:
+        return True
 
     def fill(self, val: Any) -> None:
         for name in members_of(self):
@@ -138,6 +147,17 @@ _set_members, _set_type = vars(Struct)["_members"].__set__, vars(Struct)["_type"
 
 def methods_of(struct: Struct) -> dict[str, Any]:
     return struct_type.methods if (struct_type := type_of(struct)) else {}
+
+
+def inherited(owner: type, struct: Struct) -> Any:
+    """`super()` in a method of a dataclass."""
+    order = type_of(struct)._classes
+    methods = {name: one for base in reversed(order[order.index(owner) + 1 :]) for name, one in vars(base).items()}
+    return SimpleNamespace(**{name: _bound(one, struct) for name, one in methods.items() if callable(one)})
+
+
+def _bound(method: Any, struct: Struct) -> Any:
+    return method.__get__(struct, Struct) if hasattr(method, "__get__") else method
 
 
 def _no_member(struct: Struct, name: str) -> AttributeError:

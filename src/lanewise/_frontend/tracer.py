@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from .._ir.dtypes import DType
 from .._ir.nodes import Function, Location, Loop, Message, Op, Place, Region, Slot
 from .._ir.target import Capabilities, Options
 from .._layout.tree import Leaf, Node
-from .protocols import TreeOwner
+from .protocols import MemberFinder, TreeOwner
 
 
 @dataclass
@@ -63,6 +64,8 @@ class Tracer:
     no_activate: dict[Node, None] = field(default_factory=dict)
     #: The trees of the fields and nodes that have been used.
     trees: dict[TreeOwner, None] = field(default_factory=dict)
+    #: None unless the kernel has a template.
+    members: MemberFinder | None = None
     #: Each with its template arguments, which are kept alive since the key holds their ids.
     real_functions: dict[Any, tuple[Function, Any]] = field(default_factory=dict)
 
@@ -157,3 +160,14 @@ def tracing(new: Tracer | None) -> Iterator[None]:
         yield
     finally:
         state.tracer = outer
+
+
+def warn(text: str) -> None:
+    """At the user's line, in a kernel or in Python."""
+    if state.tracer:
+        state.tracer.warn(text)
+        return
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "lanewise.").startswith("lanewise."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, stacklevel=level)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import TaichiTypeError
-from .._ir.dtypes import FROM_NUMPY, DType, u1
+from .._ir.dtypes import FROM_NUMPY, UNSIGNED, DType, u1
 from .._ir.nodes import Op
 from .protocols import Described, HasElementType
 from .tracer import default_fp, default_ip, state, tracer
@@ -35,6 +35,14 @@ class Expr(Operand):
 
     def __repr__(self) -> str:
         return f"<a run-time {self.dtype}>"
+
+    def element_type(self) -> DType:
+        return self.dtype
+
+    def is_tensor(self) -> bool:
+        return False
+
+    is_struct = is_tensor
 
     def _constant(self) -> Any:
         if type(self) is Expr and self.op.kind == "const":
@@ -148,9 +156,15 @@ def describe(value: Any) -> str:
     return f"the number {value}" if isinstance(value, NUMBERS) else f"a value of type {type(value).__name__}"
 
 
+class DefaultUnsigned:
+    """Stands for the unsigned type of `default_ip`'s size, as `int` stands for that type itself."""
+
+
 def scalar_type(annotation: Any) -> DType:
     if isinstance(annotation, DType):
         return annotation
+    if annotation is DefaultUnsigned:
+        return UNSIGNED[default_ip().bits]
     if annotation is float or annotation is int or annotation is bool:
         return default_fp() if annotation is float else default_ip() if annotation is int else u1
     is_numpy = isinstance(annotation, np.dtype) or (isinstance(annotation, type) and issubclass(annotation, np.generic))

@@ -39,6 +39,12 @@ class DType:
     def to_string(self) -> str:
         return self.name
 
+    def element_type(self) -> DType:
+        return self
+
+    def shape(self) -> list[int]:
+        return []
+
     def convert(self, value: Number) -> Number:
         """The value after a cast: integers wrap, and floats round or saturate."""
         if self.is_float:

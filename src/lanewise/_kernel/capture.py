@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import TaichiRuntimeError, TaichiRuntimeTypeError, TaichiSyntaxError
-from .._frontend.protocols import FieldLike
+from .._frontend.protocols import ArrayBundle, FieldLike
 from .._frontend.tracer import state
 from .._runtime.context import current
 from .._runtime.lock import LOCK
@@ -91,7 +91,7 @@ def _named_by(function: Any) -> dict[str, Any]:
 
 def _bindings(thing: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """The fields and ndarrays that are a few steps away, with the names on the way to each."""
-    if isinstance(thing, FieldLike | OwnArray):
+    if isinstance(thing, FieldLike | OwnArray | ArrayBundle):
         yield path, thing
     elif len(path) < 5 and not callable(thing) and not isinstance(thing, types.ModuleType):
         parts = dict(enumerate(thing[:64])) if isinstance(thing, list | tuple) else getattr(thing, "__dict__", thing)

@@ -28,7 +28,9 @@ import numpy as np
 from .._frontend.annotations import MatrixType, StructType
 from .._frontend.argpacks import ArgPack
 from .._frontend.matrix import Matrix, Vector
+from .._frontend.protocols import ArrayBundle
 from .._frontend.struct import Struct, members_of
+from .._frontend.texture_formats import Format
 from .._frontend.tracer import state
 from .._frontend.values import NUMBERS, scalar_type
 from .._ir.dtypes import FROM_NUMPY
@@ -36,7 +38,16 @@ from .._runtime.arrays import ArrayView, export_at, exports, form_of
 from .._runtime.commands import BoundArtifact
 from .._runtime.recording import recording
 from .._system.generated import generated_function
-from .parameters import ArrayParameter, PackParameter, Parameter, TemplateParameter, ValueParameter
+from .members import DEAD_ENDS, Path, Paths, identity
+from .parameters import (
+    ArrayParameter,
+    DataclassParameter,
+    PackParameter,
+    Parameter,
+    TemplateParameter,
+    TextureParameter,
+    ValueParameter,
+)
 from .protocols import OwnArray, form_number
 
 #: In place of an argument that was not given.
@@ -64,6 +75,7 @@ def write_entry(
     names = [f"a{position}" for position in range(len(parameters))]
     arguments, last = _tuple(names), f" or {names[-1]} is missing" if names else ""
     w.give_up = f"return kernel()._launch({arguments}, None)"
+    w.renew = f"return {w.name(partial(_renewed, parameters, kernel, routes))}()(*{arguments})"
     w.line(f"if named or extra{last}:")
     w.line("    rest = named.copy()")
     for name, one in zip(names, parameters):
@@ -91,13 +103,18 @@ def write_entry(
     return generated_function(source, w.scope)
 
 
+def _renewed(parameters: Sequence[Parameter], kernel: Callable[[], Any], routes: dict[Any, Route]) -> Any:
+    entry = kernel().__call__ = write_entry(parameters, kernel, routes)
+    return entry
+
+
 def _tuple(items: Sequence[str]) -> str:
     return f"({''.join(f'{item}, ' for item in items)})"
 
 
 class _Writer:
     def __init__(self, **scope: Any) -> None:
-        self.scope, self.lines, self.give_up = scope, list[str](), ""
+        self.scope, self.lines, self.give_up, self.renew = scope, list[str](), "", ""
         #: Expressions.
         self.key: list[str] = []
         self.values: list[str] = []
@@ -127,10 +144,23 @@ class _Writer:
         kind = type(one)
         if isinstance(one, ValueParameter):
             self._value(one, one.annotation, argument, is_whole=True)
-        elif kind is TemplateParameter:
-            self.key.append(f"id({argument})")
+        elif isinstance(one, TemplateParameter) and kind is TemplateParameter:
+            self._template(one.paths, argument)
+        elif kind is ArrayParameter and isinstance(one.annotation.dtype, StructType):
+            self._structs(one.annotation.dtype, argument)
         elif kind is ArrayParameter:
             self._array(len(one.annotation.element_shape), argument)
+        elif kind is TextureParameter:
+            self._unless(
+                f"isinstance({argument}, {self.name(ArrayBundle)}) and type({argument}._kind) is {self.name(Format)}"
+            )
+            self.key.append(f"id({argument}._kind)")
+            self._array(1, self._let(f"{argument}._arrays['texels']"))
+        elif isinstance(one, DataclassParameter):
+            self._unless(f"isinstance({argument}, {self.name(one.annotation)})")
+            self.key.append(f"type({argument})")
+            for name, member in one.members.items():
+                self.add(member, self._let(f"getattr({argument}, {self.name(name)})"))
         elif isinstance(one, PackParameter) and kind is PackParameter:
             self._unless(f"type({argument}) is {self.name(ArgPack)}")
             for member, variable in zip(one.members.values(), self._members(f"vars({argument})", one.members)):
@@ -140,6 +170,30 @@ class _Writer:
             self.values.append(f"*{self.name(one.values)}({argument})")
         else:
             self.line(self.give_up)
+
+    def _template(self, paths: Paths, template: str) -> None:
+        version, variables = paths.version, dict[Path, str]({(): template})
+        self.line(f"if {self.name(paths)}.version != {version}: {self.renew}")
+        self.key += [f"id({template})", *[str(version)] * bool(version)]
+        for path in paths.all:
+            (step, key), variable = path[-1], variables.setdefault(path, next(self._variables))
+            self.line(f"try: {variable} = {self.name(step)}({variables[path[:-1]]}, {self.name(key)})")
+            self.line(f"except {self.name(DEAD_ENDS)}: {self.give_up}")
+            if path in paths.to_arrays:
+                self._unless(f"isinstance({variable}, {self.name(OwnArray)})")
+                self._array(0, variable)
+                self.key += [f"{variable}.shape"] * (path in paths.to_shapes)
+            else:
+                self.key.append(f"{self.name(identity)}({variable})")
+
+    def _structs(self, struct_type: StructType, array: str) -> None:
+        self._unless(f"isinstance({array}, {self.name(ArrayBundle)}) and {array}._kind is {self.name(struct_type)}")
+        for name, member in struct_type.members.items():
+            variable = self._let(f"{array}._arrays[{self.name(name)}]")
+            if isinstance(member, StructType):
+                self._structs(member, variable)
+            else:
+                self._array(0, variable)
 
     def _members(self, mapping: str, names: Collection[str]) -> list[str]:
         members, variables = self._let(mapping), []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,6 +19,7 @@ from .._runtime.config import Arch, backend_name, cfg, served_by
 from .._runtime.context import current
 from .._runtime.lock import LOCK
 from .kernels import unbound
+from .members import MembersFound
 from .raw_kernels import RawKernel
 from .specialisation import warn_of
 
@@ -83,8 +85,11 @@ def inspect(kernel: Any, /, *args: Any, arch: Arch | None = None, **named: Any) 
         target = (
             context.device.target if arch is None or is_open else offline_target(backend_name(arch), context.options)
         )
-        key, prepared, call = kernel._prepare(list(kernel._bind((*bound, *args), named).values()))
-        traced = kernel._trace(prepared, call, target)
+        traced = None
+        while traced is None:
+            key, prepared, call = kernel._prepare(list(kernel._bind((*bound, *args), named).values()))
+            with contextlib.suppress(MembersFound):
+                traced = kernel._trace(prepared, call, target)
         for allocation in traced.allocations:
             allocation.lay_out()
 

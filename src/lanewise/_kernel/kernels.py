@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import types
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -13,7 +14,7 @@ from .._compiler.build import after_stages, compiling
 from .._compiler.target import Target
 from .._errors import ArrayArgumentError, TaichiCompilationError, TaichiRuntimeTypeError, TaichiSyntaxError
 from .._frontend.annotations import Template
-from .._frontend.functions import Decorated
+from .._frontend.functions import Decorated, checked
 from .._frontend.statements import Statements
 from .._frontend.tracer import state
 from .._ir.nodes import Mode
@@ -25,6 +26,7 @@ from .._runtime.recording import recording
 from .._runtime.staging import launch_with_arrays
 from .derivatives import derived, may_have_derivatives
 from .entry import MISSING, Route, is_storable, write_entry
+from .members import MembersFound, Paths
 from .parameters import Call, Parameter, TemplateParameter, ValueParameter, parameter
 from .protocols import TemplateIdentity
 from .specialisation import Specialisation
@@ -87,13 +89,13 @@ class Kernel(Decorated):
 
     @functools.cached_property
     def _parameters(self) -> list[Parameter]:
-        found = []
-        for name, declared in self._source.signature.parameters.items():
-            if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
-                raise TaichiSyntaxError(f"A kernel cannot take *{name}. Name each argument.")
-            found.append(parameter(name, Template if self._takes_self(name) else declared.annotation))
-            found[-1].default = declared.default
-        return found
+        if self._primal and (primal := self._primal()):  # so that both have their member arrays in one order
+            return primal._parameters
+        declared = self._source.signature.parameters.items()
+        return [_parameter(one, Template if self._takes_self(name) else one.annotation) for name, one in declared]
+
+    def _check_parameter(self, declared: inspect.Parameter) -> None:
+        _parameter(declared, declared.annotation)
 
     def _context(self) -> Context:
         return current()
@@ -103,8 +105,16 @@ class Kernel(Decorated):
         """Whether a tape records it. A gradient that the program calls is no step."""
         return self._is_recorded and not self._mode
 
-    @functools.cached_property
+    @property
     def _takes_arrays(self) -> bool:
+        return self._has_array_parameters or any(paths.all for paths in self._member_paths)
+
+    @functools.cached_property
+    def _member_paths(self) -> list[Paths]:
+        return [one.paths for one in self._parameters if isinstance(one, TemplateParameter)]
+
+    @functools.cached_property
+    def _has_array_parameters(self) -> bool:
         return not all(type(one) in (ValueParameter, TemplateParameter) or one.is_by_value for one in self._parameters)
 
     # What the entry calls
@@ -165,7 +175,11 @@ class Kernel(Decorated):
 
     def _find(self, args: Sequence[Any]) -> tuple[Specialisation, list[Any], Call]:
         key, prepared, call = self._prepare(args)
-        return self._specialisations.get(key) or self._specialise(key, prepared, call), prepared, call
+        try:
+            return self._specialisations.get(key) or self._specialise(key, prepared, call), prepared, call
+        except MembersFound:
+            pass
+        return self._find(args)
 
     @property
     def _name(self) -> str:
@@ -220,6 +234,14 @@ class Kernel(Decorated):
         if self._specialisations.get(found.key) is found:
             del self._specialisations[found.key]
             self._routes.clear()
+
+
+def _parameter(declared: inspect.Parameter, annotation: Any) -> Parameter:
+    if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):
+        raise TaichiSyntaxError(f"A kernel cannot take *{declared.name}. Name each argument.")
+    found = parameter(declared.name, annotation)
+    found.default = declared.default
+    return found
 
 
 def _first_call(reference: Callable[[], Any], /, *args: Any, **named: Any) -> Any:
@@ -278,7 +300,7 @@ _Class = TypeVar("_Class", bound=type)
 
 def kernel(fn: Callable[..., Any]) -> Kernel:
     """A function that Python calls and the device runs. Its outermost loops are parallel."""
-    return Kernel(fn)
+    return checked(Kernel(fn))
 
 
 def data_oriented(cls: _Class) -> _Class:

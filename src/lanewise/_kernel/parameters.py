@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import itertools
 import types
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,18 +18,21 @@ from .._errors import ArrayArgumentError, TaichiRuntimeTypeError, TaichiSyntaxEr
 from .._frontend.annotations import MatrixType, StructType, built, dtypes_of, is_template, is_value_type
 from .._frontend.argpacks import ArgPack, ArgPackType
 from .._frontend.arrays import NdarrayType, TracedArray
-from .._frontend.matrix import Matrix
-from .._frontend.protocols import FieldLike
+from .._frontend.matrix import Matrix, as_lists
+from .._frontend.protocols import ArrayBundle, FieldLike
 from .._frontend.struct import Struct, members_of, type_of
+from .._frontend.texture_formats import Format
+from .._frontend.textures import RWTextureType, TextureType
 from .._frontend.tracer import tracer
 from .._frontend.triplets import BUILDER_ARRAYS, HoldsTriplets, SparseMatrixBuilderType, TracedBuilder
-from .._frontend.values import Expr, leaves, scalar_type
+from .._frontend.values import Expr, leaves, mapped, scalar_type
 from .._ir.dtypes import DType, f16, f32, i32, i64, u32
 from .._ir.nodes import Array, Buffer, Op, Program
 from .._runtime.arrays import ArrayView, export_at, exports, form_of, short_axes, view_of_numpy
 from .._runtime.commands import BoundArtifact
 from .._runtime.foreign import view_of_foreign
 from .._runtime.sequences import Token
+from .members import Followed, MemberTrace, Path, Paths, Root, identity, name_of
 from .placeholders import CapturedNumber, Hole
 from .protocols import OwnArray, TemplateIdentity
 
@@ -101,6 +105,10 @@ class Parameter:
         """For each of those parameters."""
         return []
 
+    def snapshot(self, value: Any) -> Any:
+        """An argument for a later call, which has the arrays that this one has now."""
+        return value
+
     def refusal(self, wanted: object, value: Any) -> TaichiRuntimeTypeError:
         return TaichiRuntimeTypeError(f"The argument {self.name} must be {wanted}, not {type(value).__name__}.")
 
@@ -124,14 +132,24 @@ class ValueParameter(Parameter):
             for name, member in annotation.members.items():
                 yield from self._flattened(member, value[name])
         elif isinstance(annotation, MatrixType):
-            entries = value.ravel().tolist() if isinstance(value, np.ndarray) else list(leaves(value))
-            is_turned = isinstance(value, Matrix) and value.n != annotation.n
-            if len(entries) != annotation.n * annotation.m or is_turned:
-                raise self.refusal(annotation, value)
             dtype = annotation.dtype
-            yield from [self.scalar(dtype, entry) for entry in entries]
+            yield from [self.scalar(dtype, entry) for entry in self._entries(annotation, value)]
         else:
             yield self.scalar(scalar_type(annotation), value)
+
+    def _entries(self, annotation: MatrixType, value: Any) -> list[Any]:
+        rows = value.to_list() if isinstance(value, Matrix) else as_lists(value)
+        entries, n, m = list(leaves(rows)), annotation.n, annotation.m
+        if not isinstance(rows, list | tuple):
+            raise self.refusal(annotation, value)
+        if m == 1 and len(rows) == len(entries) > n:
+            return annotation._first_of(entries)
+        is_flat_list = isinstance(value, list | tuple) and len(rows) == len(entries)
+        if len(entries) != n * m or not (len(rows) == n or is_flat_list):
+            raise ArrayArgumentError(
+                f"The argument {self.name} must be {annotation}, not {len(entries)} numbers in {len(rows)} rows."
+            )
+        return entries
 
     def scalar(self, dtype: DType, value: Any) -> Any:
         if isinstance(value, (int, np.integer, np.bool_)) or (
@@ -171,18 +189,73 @@ def template_key(value: Any, objects: list[object]) -> Any:
 
 
 class TemplateParameter(Parameter):
+    def __init__(self, name: str, annotation: Any) -> None:
+        super().__init__(name, annotation)
+        #: To the ndarrays that the kernel reaches through it.
+        self.paths = Paths()
+
     def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
-        if isinstance(value, OwnArray):
+        if isinstance(value, OwnArray | ArrayBundle):
             raise TaichiRuntimeTypeError(
-                f"The argument {self.name} is an ndarray. Annotate it with ti.types.ndarray()."
+                f"The argument {self.name} is an ndarray or a texture. Annotate it with ti.types.ndarray(), "
+                "ti.types.texture() or ti.types.rw_texture()."
             )
-        key = template_key(value, call.objects)
+        followed = self.paths.follow(value) if self.paths.all or type(value) is Followed else None
+        key = template_key(followed.found[()] if followed else value, call.objects)
         # The entry goes by the id, which is safe if the object lasts, or while the specialisation watches it.
         call.is_repeatable &= id(value) in _LASTING or key == (object, id(value))
-        return key, value
+        if followed is None:
+            return key, value
+        return (key, *[self._member_key(path, followed, call) for path in self.paths.all]), followed
+
+    def _member_key(self, path: Path, followed: Followed, call: Call) -> Hashable:
+        found = followed.found.get(path)
+        if path in self.paths.to_arrays and isinstance(found, OwnArray):
+            key, followed.views[path] = self._member(path).prepare(found, call)
+            return key, path in self.paths.to_shapes and followed.views[path].shape
+        if (key := identity(found)) == id(found):
+            call.objects.append(found)
+        return key
+
+    def _member(self, path: Path) -> ArrayParameter:
+        return ArrayParameter(self.name + name_of(path), NdarrayType())
 
     def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
-        return value
+        followed, active = value if type(value) is Followed else Followed({(): value}), tracer()
+        declared = {path: self._member(path).declare(view, params) for path, view in followed.views.items()}
+        root = Root(self.paths, followed.found, declared, lambda path, one: self._member(path).declare(one._view(), []))
+        members = active.members = active.members if isinstance(active.members, MemberTrace) else MemberTrace()
+        return members.adopt(root, (), followed.found[()])
+
+    def values(self, value: Any) -> list[Any]:
+        return [one for view in value.views.values() for one in view.values] if type(value) is Followed else []
+
+    def snapshot(self, value: Any) -> Any:
+        return self.paths.follow(value) if self.paths.all else value
+
+
+class _Bundled(NamedTuple):
+    """A prepared `ArrayBundle`."""
+
+    bundle: ArrayBundle
+    parts: dict[str, tuple[ArrayParameter, Any]]
+
+    @classmethod
+    def prepare(cls, name: str, bundle: ArrayBundle, call: Call, boundary: str = "unsafe") -> tuple[Hashable, _Bundled]:
+        keys, parts = [], {}
+        for member, array in bundle._arrays.items():
+            one = ArrayParameter(f"{name}.{member}", NdarrayType(boundary=boundary))
+            key, prepared = one.prepare(array, call)
+            keys.append(key)
+            parts[member] = one, prepared
+        return (bundle._kind, *keys), cls(bundle, parts)
+
+    def declare(self, params: list[Op | Buffer]) -> Any:
+        return self.bundle._traced({name: one.declare(part, params) for name, (one, part) in self.parts.items()})
+
+    @property
+    def values(self) -> list[Any]:
+        return [value for _, part in self.parts.values() for value in part.values]
 
 
 class ArrayParameter(Parameter):
@@ -200,7 +273,11 @@ class ArrayParameter(Parameter):
         return view
 
     def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
+        if isinstance(value, ArrayBundle) and isinstance(value._kind, StructType):
+            return _Bundled.prepare(self.name, value, call, self.annotation.boundary)
         view, wanted = self._view(value, call.device), self.annotation
+        if isinstance(value, OwnArray) and wanted.element_shape and view.element_rank:
+            self._check_own_elements(view)
         if wanted.element_shape and view.element_rank != len(wanted.element_shape):
             view.element_rank = len(wanted.element_shape)
             call.is_repeatable &= not isinstance(value, OwnArray)
@@ -215,8 +292,17 @@ class ArrayParameter(Parameter):
             call.arrays.append((f"{self.name}.dual", view.dual))
         return (form_of(view), view.grad and form_of(view.grad), view.dual and form_of(view.dual)), view
 
+    def _check_own_elements(self, view: ArrayView) -> None:
+        """Vectors of ours are not taken for matrices, nor integers for floats."""
+        wanted, found = self.annotation, MatrixType(view.shape[-view.element_rank :], view.dtype)
+        scalar = wanted.dtype.dtype if isinstance(wanted.dtype, MatrixType) else None
+        if not wanted.takes(found) or (scalar and scalar.is_float != view.dtype.is_float):
+            raise self._mismatch(f"elements of {wanted.dtype}", f"elements of {found}")
+
     def _check(self, view: ArrayView) -> None:
         wanted, rank = self.annotation, len(view.shape) - view.element_rank
+        if isinstance(wanted.dtype, StructType):
+            raise self._mismatch(f"elements of {wanted.dtype}", f"numbers of {view.dtype}")
         if wanted.element_shape:
             if rank < 0 or any(size not in (None, own) for size, own in zip(wanted.element_shape, view.shape[rank:])):
                 raise self._mismatch(f"elements of {wanted.dtype}", f"the shape {view.shape}")
@@ -231,7 +317,14 @@ class ArrayParameter(Parameter):
     def _mismatch(self, wanted: str, found: str) -> ArrayArgumentError:
         return ArrayArgumentError(f"The array {self.name} must have {wanted}, and has {found}.")
 
-    def declare(self, value: ArrayView, params: list[Op | Buffer]) -> TracedArray:
+    def declare(self, value: ArrayView | _Bundled, params: list[Op | Buffer]) -> Any:
+        if isinstance(value, _Bundled):
+            structs = value.declare(params)
+            if problem := self.annotation.mismatch(structs):
+                raise ArrayArgumentError(f"The array {self.name} must {problem}.")
+            if self.annotation.needs_grad and not structs.get_type().needs_grad:
+                raise self._mismatch("a gradient", "none")
+            return structs
         self._check(value)
         array = self._traced(self.name, value, params)
         if value.grad:
@@ -254,7 +347,24 @@ class ArrayParameter(Parameter):
         place = Array(name, view.dtype, buffer, tuple(extents), tuple(strides) or None, dtype, clamps)
         return TracedArray(place, view.shape[rank:], None)
 
-    def values(self, value: ArrayView) -> list[Any]:
+    def values(self, value: ArrayView | _Bundled) -> list[Any]:
+        return value.values
+
+
+class TextureParameter(Parameter):
+    def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
+        if not (isinstance(value, ArrayBundle) and isinstance(value._kind, Format)):
+            raise self.refusal("a ti.Texture", value)
+        return _Bundled.prepare(self.name, value, call)
+
+    def declare(self, value: _Bundled, params: list[Op | Buffer]) -> Any:
+        texture = value.declare(params)
+        if problem := self.annotation.mismatch(texture):
+            raise TaichiRuntimeTypeError(f"The texture {self.name} must {problem}.")
+        texture._is_writable = isinstance(self.annotation, RWTextureType)
+        return texture
+
+    def values(self, value: _Bundled) -> list[Any]:
         return value.values
 
 
@@ -274,6 +384,55 @@ class PackParameter(Parameter):
 
     def values(self, value: Any) -> list[Any]:
         return [item for member, one in zip(self.members.values(), value) for item in member.values(one)]
+
+    def snapshot(self, value: Any) -> Any:
+        if not isinstance(value, ArgPack):
+            return value
+        return ArgPack(**{key: member.snapshot(value[key]) for key, member in self.members.items()})
+
+
+class DataclassParameter(PackParameter):
+    """One of Python's dataclasses. Each member is passed as its annotation says."""
+
+    def __init__(self, name: str, cls: type) -> None:
+        hints: dict[str, Any] = {}
+        for base in reversed(cls.__mro__):
+            hints |= inspect.get_annotations(base, eval_str=True)
+        members = {one.name: hints[one.name] for one in dataclasses.fields(cls)}
+        super().__init__(
+            name, ArgPackType({key: NdarrayType() if _is_array_class(one) else one for key, one in members.items()})
+        )
+        self.annotation = cls
+
+    def _pack(self, value: Any) -> ArgPack:
+        return ArgPack(**{key: getattr(value, key) for key in self.members})
+
+    def _instance(self, cls: type, members: ArgPack) -> Any:
+        """Without its `__init__`, and even if it is frozen."""
+        result: Any = object.__new__(cls)
+        for key, member in vars(members).items():
+            object.__setattr__(result, key, member)
+        return result
+
+    def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
+        if not isinstance(value, self.annotation):
+            raise self.refusal(f"a {self.annotation.__name__}", value)
+        key, prepared = super().prepare(self._pack(value), call)
+        return (type(value), key), (type(value), prepared)
+
+    def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
+        return self._instance(value[0], super().declare(value[1], params))
+
+    def values(self, value: Any) -> list[Any]:
+        return super().values(value[1])
+
+    def snapshot(self, value: Any) -> Any:
+        members = vars(super().snapshot(self._pack(value)))
+        return self._instance(type(value), ArgPack(**mapped(lambda leaf: leaf, dict(members))))
+
+
+def _is_array_class(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, OwnArray | np.ndarray)
 
 
 class BuilderParameter(PackParameter):
@@ -296,8 +455,12 @@ def parameter(name: str, annotation: Any) -> Parameter:
         return TemplateParameter(name, annotation)
     if isinstance(annotation, NdarrayType) or annotation is NdarrayType:
         return ArrayParameter(name, NdarrayType() if annotation is NdarrayType else annotation)
+    if isinstance(annotation, TextureType):
+        return TextureParameter(name, annotation)
     if isinstance(annotation, ArgPackType):
         return PackParameter(name, annotation)
+    if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+        return DataclassParameter(name, annotation)
     if isinstance(annotation, SparseMatrixBuilderType):
         return BuilderParameter(name)
     problem = "has no annotation" if annotation is inspect.Parameter.empty else f"is annotated with {annotation!r}"

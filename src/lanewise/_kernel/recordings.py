@@ -23,6 +23,7 @@ from .._runtime.queue import SLOW_LAUNCH
 from .._runtime.recording import recording
 from .._runtime.sequences import Token
 from .._runtime.stream import Stream
+from .members import Followed
 from .placeholders import CapturedNumber, Hole, refuse_use
 from .protocols import OwnArray
 
@@ -30,9 +31,11 @@ _LONGEST_BATCH = 512
 
 
 def each_leaf(function: Callable[[Any], Any], value: Any) -> Any:
-    """As `mapped`, and through argpacks too."""
+    """As `mapped`, and through argpacks and what templates lead to."""
 
     def leaf(part: Any) -> Any:
+        if type(part) is Followed:
+            return Followed({path: function(found) for path, found in part.found.items()})
         return ArgPack(**each_leaf(function, dict(vars(part)))) if isinstance(part, ArgPack) else function(part)
 
     return mapped(leaf, value)
@@ -155,12 +158,13 @@ class Recording:
     def launch(self, kernel: Any, arguments: Sequence[Any]) -> None:
         leaves: list[Any] = []
         each_leaf(leaves.append, tuple(arguments))
-        stored, actual = self._stored(tuple(arguments)), _filled(tuple(arguments), self._numbers)
+        actual = _filled(tuple(arguments), self._numbers)
         with self._capturing(None):
-            key, prepared, call = kernel._prepare(arguments)
-            if key != kernel._prepare(actual)[0]:  # a number was passed as a template
+            if kernel._prepare(arguments)[0] != kernel._prepare(actual)[0]:  # a number was passed as a template
                 refuse_use()
             found = kernel._find(actual)[0]
+            _, prepared, call = kernel._prepare(arguments)  # with the member arrays that a trace may have found
+            stored = self._stored(tuple([one.snapshot(arg) for one, arg in zip(kernel._parameters, arguments)]))
             self._refuse_results(kernel, found, [view.owner for _, view in call.arrays])
             begin = time.perf_counter()
             kernel._launch(actual, None)

@@ -83,6 +83,8 @@ def trace(
         results = [] if result is None else [to_op(leaf) for leaf in leaves(result)]
         for position, value in enumerate(results):
             b.write(Window("result", value.dtype, SCRATCH, 8 * position // value.dtype.size, 1), b.const(i32, 0), value)
+    if tracer.members:
+        tracer.members.finish()
     tracer.refuse_leaks(b.region, set())
     allocations = [owner for owner in tracer.trees if isinstance(owner, Allocation)]
     program = Program(

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._compat.options import IGNORED_OPTIONS
 from .._errors import TaichiRuntimeError
-from .._ir.dtypes import DType, f32, f64, i32, i64
+from .._ir.dtypes import UNSIGNED, DType, f32, f64, i32, i64
 from .._ir.target import Options
 
 Arch = enum.Enum("Arch", "x64 arm64 cuda metal vulkan opengl gles dx11 dx12 amdgpu")
@@ -69,6 +69,10 @@ class Config:
     offline_cache: bool = True
     offline_cache_file_path: str = ""
     offline_cache_max_size_of_files: int = 256 << 20
+
+    @property
+    def default_up(self) -> DType:
+        return UNSIGNED[self.default_ip.bits]
 
     @property
     def options(self) -> Options:

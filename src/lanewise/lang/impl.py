@@ -1,13 +1,30 @@
 """Taichi's ways to read the options. `ti.cfg` is the same object."""
 
-from .._runtime.config import Config, cfg
+from typing import Any
 
-__all__ = ["current_cfg", "get_runtime"]
+from .._runtime.config import Config, cfg
+from .._runtime.lifecycle import sync
+from .util import in_taichi_scope as inside_kernel
+
+__all__ = ["current_cfg", "default_cfg", "get_runtime", "inside_kernel"]
 
 
 def current_cfg() -> Config:
     return cfg
 
 
-#: Programs ask it for `default_fp` and `default_ip`.
-get_runtime = current_cfg
+def default_cfg() -> Config:
+    return Config()
+
+
+class _Runtime:
+    """Programs ask it for options such as `default_fp`, and to wait for the device."""
+
+    sync = staticmethod(sync)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cfg, name)
+
+
+def get_runtime() -> _Runtime:
+    return _Runtime()

@@ -1,5 +1,6 @@
 """Linear systems: matrix-free solvers that run on the device, and sparse matrices that SciPy holds on the host."""
 
+from .._compat.modules import offer_modules as _offer_modules
 from ._builder import SparseMatrixBuilder
 from ._matrix_free import LinearOperator, MatrixFreeBICGSTAB, MatrixFreeCG
 from ._solvers import SparseCG, SparseSolver
@@ -14,3 +15,5 @@ __all__ = [
     "SparseMatrixBuilder",
     "SparseSolver",
 ]
+
+_offer_modules(__name__)

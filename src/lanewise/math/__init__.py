@@ -3,6 +3,7 @@
 from math import e, inf, nan, pi
 
 from .. import types
+from .._compat.modules import offer_modules as _offer_modules
 from .._frontend.language import (
     acos,
     asin,
@@ -22,8 +23,8 @@ from .._frontend.language import (
     sqrt,
     tan,
     tanh,
-    u32,
 )  # fmt: skip
+from .._frontend.values import DefaultUnsigned as _DefaultUnsigned
 from ._complex import cconj, cdiv, cexp, cinv, clog, cmul, cpow, csqrt
 from ._shading import (
     clamp,
@@ -61,5 +62,7 @@ __all__ = [
 
 vec2, vec3, vec4 = (types.vector(n, float) for n in (2, 3, 4))
 ivec2, ivec3, ivec4 = (types.vector(n, int) for n in (2, 3, 4))
-uvec2, uvec3, uvec4 = (types.vector(n, u32) for n in (2, 3, 4))
+uvec2, uvec3, uvec4 = (types.vector(n, _DefaultUnsigned) for n in (2, 3, 4))
 mat2, mat3, mat4 = (types.matrix(n, n, float) for n in (2, 3, 4))
+
+_offer_modules(__name__)

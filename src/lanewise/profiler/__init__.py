@@ -1,5 +1,6 @@
 """Where the time and the memory go. Kernel times need `ti.init(kernel_profiler=True)`."""
 
+from .._compat.modules import offer_modules as _offer_modules
 from ._cupti import (
     CuptiMetric,
     collect_kernel_profiler_metrics,
@@ -31,3 +32,5 @@ __all__ = [
     "set_kernel_profiler_metrics",
     "set_kernel_profiler_toolkit",
 ]
+
+_offer_modules(__name__)

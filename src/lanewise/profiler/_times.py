@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .._errors import TaichiRuntimeError
+from .._frontend.tracer import warn
 from .._runtime.config import cfg
 from .._runtime.context import current
 from .._runtime.lock import LOCK
@@ -21,10 +21,9 @@ class KernelTimes:
 
 
 def _timings() -> Timings:
-    timings = current().timings
     if not cfg.kernel_profiler:
-        raise TaichiRuntimeError("No kernel has been timed. Start with ti.init(kernel_profiler=True).")
-    return timings
+        warn("No kernel has been timed. Start with ti.init(kernel_profiler=True).")
+    return current().timings
 
 
 def _milliseconds(*seconds: float) -> list[str]:

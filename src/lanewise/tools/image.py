@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._gui import GUI, pixels
+from . import _radiance
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
@@ -14,7 +15,8 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 def imread(filename: str | os.PathLike[str], channels: int = 0) -> np.ndarray:
     """An image file as u8 of the shape (width, height, channels). With `channels=0` the file decides how many.
 
-    Floats in [0, 1] and samples of up to 16 bits are scaled. Other depths raise ValueError.
+    Floats in [0, 1] and samples of up to 16 bits are scaled. A Radiance picture gets a gamma of 2.2. Other depths
+    raise ValueError.
     """
     from PIL import Image
 
@@ -22,8 +24,12 @@ def imread(filename: str | os.PathLike[str], channels: int = 0) -> np.ndarray:
 
     if channels and channels not in _MODES:
         raise ValueError(f"channels is 1 to 4, or 0 for those of the file, not {channels!r}.")
-    with Image.open(filename) as file:
-        picture = with_byte_channels(file, str(filename))
+    with open(filename, "rb") as stream:
+        if stream.peek(16).startswith(_radiance.SIGNATURES):
+            picture = Image.fromarray(_radiance.decode(stream.read(), str(filename)))
+        else:
+            with Image.open(filename) as file:
+                picture = with_byte_channels(file, str(filename))
     if not channels:
         channels = (1 if picture.mode in ("1", "L", "LA") else 3) + picture.has_transparency_data
     if picture.has_transparency_data:  # Pillow turns a transparent colour into alpha only on the way to this mode

@@ -16,6 +16,8 @@ from .. import coo
 from ..fields import Field, StructField
 from ..ndarrays import Ndarray
 from ..snodes import SNode
+from ..struct_ndarrays import StructNdarray
+from ..textures import Texture
 
 FORMAT, VERSION = "lanewise checkpoint", 2
 #: No field has such a name, since theirs are identifiers.
@@ -67,7 +69,7 @@ def parts_and_values(named: Mapping[str, Any], function: str) -> tuple[list[Part
     for name, thing in named.items():
         if not name.isidentifier():
             raise TaichiRuntimeTypeError(f"A name in a checkpoint must be an identifier, not {name!r}.")
-        if isinstance(thing, Field | Ndarray):
+        if isinstance(thing, Field | Ndarray | StructNdarray | Texture):
             parts += _divided(name, thing)
         elif kind_of(thing):
             values[name] = thing
@@ -85,6 +87,11 @@ def _divided(name: str, holder: Any) -> Iterator[Part]:
     if isinstance(holder, Ndarray):
         holder._placement()  # which raises if its memory is gone
         yield Part(name, holder, [])
+    elif isinstance(holder, Texture):
+        yield from _divided(name, holder._texels)
+    elif isinstance(holder, StructNdarray):
+        for key, member in holder._arrays.items():
+            yield from _divided(f"{name}.{key}", member)
     elif isinstance(holder, StructField):
         for key, member in unhidden(holder).field_dict.items():
             yield from _divided(f"{name}.{key}", member)

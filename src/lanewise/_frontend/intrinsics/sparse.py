@@ -10,7 +10,7 @@ from typing import Any
 from ..._errors import TaichiIndexError, TaichiTypeError
 from ..._ir.dtypes import DType, i32, u1, u64, void
 from ..._ir.nodes import Access, Loop, Op
-from ..._layout.tree import Node
+from ..._layout.tree import Leaf, Node, nodes_of
 from ..annotations import converted
 from ..matrix import Matrix, flat_indices
 from ..member_names import unhidden
@@ -138,10 +138,15 @@ def rescale_index(a: Any, b: Any, I: Any) -> Matrix:
 
 
 def get_addr(f: Any, indices: Any) -> Expr:
-    """An element's place in bytes. Only differences within one buffer mean anything."""
+    """An element's place in bytes. Each has its own, and only the distances within one tree mean anything."""
     if isinstance(f, InTree):
         f = unhidden(f)._as_field() or f  # `x.snode` stands for `x`
     first = next(leaves(f[indices])) if state.tracer else tracer()
     if not isinstance(first, PlaceRef):
         raise TaichiTypeError(f"ti.get_addr takes a field, not {describe(f)}.")
-    return Expr(tracer().b.emit("offset_of", u64, first.coordinates, Access(first.place)))
+    b, leaf, start = tracer().b, first.place, 0
+    if isinstance(leaf, Leaf):
+        tree, pools = leaf.node.tree, [node for node in leaf.node.path if node.is_pooled]
+        start = next(owner.address for owner in tracer().trees if owner.tree is tree)
+        start += nodes_of(tree).index(pools[-1]) << 40 if pools else 0  # a pool is a buffer of its own
+    return Expr(b.add(b.emit("offset_of", u64, first.coordinates, Access(leaf)), start))
