@@ -13,8 +13,8 @@ NAMES = Path(__file__).with_name("taichi_names.txt").read_text().split()
 PAGE = (Path(__file__).parents[2] / "docs" / "migrating.md").read_text(encoding="utf-8")
 NAMESPACES = ["aot", "ui", "types.quant"]
 REFUSED = """
-    BitpackedFields DeviceCapability Format Mesh MeshInstance Texture mesh_local mesh_patch_idx types.texture
-    types.rw_texture types.quant.int types.quant.fixed types.quant.float profiler.CuptiMetric
+    BitpackedFields DeviceCapability Mesh MeshInstance mesh_local mesh_patch_idx
+    types.quant.int types.quant.fixed types.quant.float profiler.CuptiMetric
     profiler.get_predefined_cupti_metrics profiler.set_kernel_profiler_metrics profiler.collect_kernel_profiler_metrics
 """.split()
 

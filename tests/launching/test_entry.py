@@ -63,7 +63,7 @@ def test_structs_matrices_keywords_and_defaults_are_quick(arch, looks):
         ((1,), {"a": 2}, ti.TaichiSyntaxError, "multiple values"),
         ((1,), {"missing": 2}, ti.TaichiSyntaxError, "unexpected keyword argument 'missing'"),
         ((1.5,), {}, ti.TaichiRuntimeTypeError, "a must be an integer"),
-        ((1, [1, 2, 3]), {}, ti.TaichiRuntimeTypeError, "rest must be"),
+        ((1, [1]), {}, ti.TaichiRuntimeTypeError, "rest must be"),
         ((1, [1, "2"]), {}, ti.TaichiRuntimeTypeError, "rest must be"),
     ],
 )

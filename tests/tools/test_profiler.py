@@ -79,8 +79,13 @@ def test_memory_follows_the_active_blocks(arch, capsys):
 
 def test_what_cannot_be_reported_names_the_cause():
     ti.init(ti.cpu)
-    with pytest.raises(ti.TaichiRuntimeError, match="kernel_profiler=True"):
+    with pytest.warns(UserWarning, match="kernel_profiler=True"):
         ti.profiler.print_kernel_profiler_info()
+        assert (
+            ti.profiler.query_kernel_profiler_info("absent").counter
+            == ti.profiler.get_kernel_profiler_total_time()
+            == 0
+        )
     with pytest.raises(ValueError, match="'count' or 'trace'"):
         ti.profiler.print_kernel_profiler_info("all")
     with pytest.raises(ti.TaichiRuntimeError, match="CUPTI"):

@@ -272,3 +272,21 @@ def test_a_2d_field_of_vectors_is_no_volume(tmp_path):
     assert np.array_equal(np.frombuffer(base64.b64decode(cells.text), "<f4", offset=8), values.swapaxes(0, 1).ravel())
     with pytest.raises(ValueError, match="real numbers"):
         tools.write_vtk(np.ones((2, 2), complex), tmp_path / "c")
+
+
+def test_a_radiance_picture_in_plain_rows_and_in_runs(tmp_path):
+    rgbe = np.random.default_rng(0).integers(120, 132, size=(2, 9, 4), dtype=np.uint8)
+    rgbe[:, 2:] = rgbe[:, 2:3]
+    runs = b"".join(
+        bytes([2, 2, 0, 9, *(byte for one in row.T for byte in (2, *one[:2], 128 + 7, one[2]))]) for row in rgbe
+    )
+    light = rgbe[..., :3] * 2.0 ** (rgbe[..., 3:] - 136.0)
+    wanted = np.rint(light.clip(0, 1) ** (1 / 2.2) * 255)[::-1].swapaxes(0, 1)
+    header, path = b"#?RADIANCE\n# made by hand\nFORMAT=32-bit_rle_rgbe\n\n-Y 2 +X 9\n", tmp_path / "sky.hdr"
+    for data in (rgbe.tobytes(), runs):
+        path.write_bytes(header + data)
+        assert np.array_equal(tools.imread(path), wanted)
+        assert tools.imread(path, 4).shape == (9, 2, 4)
+        path.write_bytes(header + data[:-1])
+        with pytest.raises(ValueError, match="cut short"):
+            tools.imread(path)

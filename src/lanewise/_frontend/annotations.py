@@ -66,8 +66,8 @@ class CompoundType(CastTarget):
 
 
 class MatrixType(CompoundType):
-    def __new__(cls, shape: tuple[int, ...] = (), dtype: Any = None) -> MatrixType:
-        return super().__new__(VectorType if len(shape) == 1 else cls)
+    def __new__(cls, shape: Any = (), dtype: Any = None) -> MatrixType:
+        return super().__new__(VectorType if cls is MatrixType and len(shape) == 1 else cls)
 
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
         self._shape, self._dtype = tuple(map(operator.index, shape)), dtype
@@ -144,6 +144,9 @@ class MatrixType(CompoundType):
 
 class VectorType(MatrixType):
     """Each `MatrixType` of one dimension is one."""
+
+    def __init__(self, shape: Any, dtype: Any) -> None:
+        super().__init__(tuple(shape) if hasattr(shape, "__len__") else (shape,), dtype)
 
 
 class StructType(CompoundType):

@@ -26,10 +26,10 @@ class NdarrayType:
         dtype: Any = None,
         ndim: int | None = None,
         element_dim: int | None = None,
-        needs_grad: bool | None = None,
-        boundary: str = "unsafe",
         element_shape: tuple[int, ...] | None = None,
         field_dim: None = None,
+        needs_grad: bool | None = None,
+        boundary: str = "unsafe",
     ) -> None:
         if field_dim is not None:
             raise ValueError("field_dim has become ndim.")
@@ -50,14 +50,11 @@ class NdarrayType:
         self.dtype, self.ndim, self.needs_grad, self.boundary = dtype, ndim, needs_grad, boundary
 
     def mismatch(self, value: Any) -> str | None:
-        """What an argument of a ti.func must be, and is not."""
+        """What an argument must be, and is not. As in Taichi, a ti.func takes any number of dimensions."""
         if not isinstance(value, TracedArray | TracedStructArray):
             return None if isinstance(value, IterationDomain) else f"be an array, not {describe(value)}"
         found = value.get_type().element_type
-        if not self.takes(found):
-            return f"have elements of {self.dtype}, not of {found}"
-        rank = len(value._extents)
-        return None if self.ndim in (None, rank) else f"have {self.ndim} dimensions, not {rank}"
+        return None if self.takes(found) else f"have elements of {self.dtype}, not of {found}"
 
     def takes(self, element: Any) -> bool:
         """Whether it is for such elements. The scalar type of a vector or a matrix may be another."""

@@ -154,7 +154,7 @@ class Matrix(Algebra, Compound, Operand, HasElementType):
 
     def to_numpy(self) -> np.ndarray:
         entries = [float(entry) if isinstance(entry, Expr) else entry for entry in self._entries]
-        return np.array(entries, self._dtype and self._dtype.numpy).reshape(self._shape)
+        return np.array(entries, self._dtype.numpy if self._dtype else None).reshape(self._shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.to_numpy(), dtype)

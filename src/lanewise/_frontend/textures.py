@@ -55,7 +55,7 @@ class RWTextureType(TextureType):
 class TracedTexture(Described, IterationDomain):
     def __init__(self, texels: TracedArray, fmt: Any) -> None:
         self._texels, self._encoding, self._is_writable = texels, encoding_of(fmt), True
-        self._extents = [Expr(extent) for extent in texels._extents]
+        self._extents: list[Any] = [Expr(extent) for extent in texels._extents]
         self.fmt, self.num_dims = fmt, len(self._extents)
 
     @property
@@ -76,7 +76,7 @@ class TracedTexture(Described, IterationDomain):
 
     def _index(self, given: Any) -> tuple[list[Expr], Any]:
         """With whether it is inside."""
-        index = [Expr(index_op(item)) for item in self._coordinates(given)]
+        index: list[Any] = [Expr(index_op(item)) for item in self._coordinates(given)]
         return index, functools.reduce(operator.and_, [(i >= 0) & (i < n) for i, n in zip(index, self._extents)])
 
     def _texel(self, index: Sequence[Any]) -> list[Any]:
@@ -121,7 +121,7 @@ class TracedTexture(Described, IterationDomain):
         return self._with_four_channels(blended([]))
 
 
-def _neighbours(u: Any, extent: Expr) -> tuple[Any, Any, Any]:
+def _neighbours(u: Any, extent: Any) -> tuple[Any, Any, Any]:
     """The texels on either side of a coordinate, and the second one's weight."""
     position = (u - scalars.unary("floor", u)) * scalars.cast(extent, f32) - scalars.cast(0.5, f32)
     whole = scalars.unary("floor", position)

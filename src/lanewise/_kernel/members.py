@@ -39,7 +39,7 @@ def _is_container(value: Any) -> bool:
     return type(value) in (list, tuple, dict) or (isinstance(value, tuple) and hasattr(value, "_make"))
 
 
-def identity(holder: Any) -> Hashable:
+def identity(holder: Any) -> Any:
     """Of what a path leads through. An object's other attributes are compiled in, so another needs its own code."""
     if isinstance(holder, ArrayBundle):
         return type(holder), holder._kind
@@ -76,13 +76,14 @@ class Paths:
 
     def follow(self, template: Any) -> Followed:
         """What an earlier `Followed` has found stays as it was."""
-        found = dict(template.found) if isinstance(template, Followed) else {(): template}
+        version = self.version
+        found: dict[Path, Any] = dict(template.found) if isinstance(template, Followed) else {(): template}
         for path in self.all:
             if path not in found:
                 with contextlib.suppress(*DEAD_ENDS):
                     step, key = path[-1]
                     found[path] = step(found[path[:-1]], key)
-        return Followed(found)
+        return Followed(found, version)
 
 
 @dataclass
@@ -90,6 +91,8 @@ class Followed:
     """A template, with where its paths led at one moment. A kernel takes it in place of the template."""
 
     found: dict[Path, Any]
+    #: That of the paths.
+    version: int = 0
     #: For those that led to arrays, once a call has prepared them.
     views: dict[Path, Any] = field(default_factory=dict)
 
@@ -113,7 +116,7 @@ class Root:
     """One template argument during a trace."""
 
     paths: Paths
-    found: dict[Path, Any]
+    followed: Followed
     declared: dict[Path, TracedArray]
     #: Gives a stand-in for an array that is not an argument yet.
     declare: Callable[[Path, OwnArray], TracedArray]
@@ -136,7 +139,7 @@ class MemberTrace(MemberFinder):
 
     def adopt(self, root: Root, path: Path, value: Any, enclosing: tuple[int, ...] = ()) -> Any:
         """What the kernel sees of the value at a path."""
-        if isinstance(value := root.found.get(path, value), _HOLD_NO_ARRAYS) or id(value) in enclosing:
+        if isinstance(value := root.followed.found.get(path, value), _HOLD_NO_ARRAYS) or id(value) in enclosing:
             return value
         if (root, path) in self._seen:
             first, seen = self._seen[root, path]
@@ -162,7 +165,8 @@ class MemberTrace(MemberFinder):
     def _array(self, root: Root, path: Path, array: Any) -> MemberArray:
         paths = root.paths
         self._arrays.append((root, path))
-        self._has_news |= paths.add(path, paths.to_arrays)
+        paths.add(path, paths.to_arrays)
+        self._has_news |= paths.version != root.followed.version  # another thread may have found it, too
         if path not in root.declared and not self._has_news:
             raise TaichiSyntaxError(f"{name_of(path)} is an ndarray only some of the time. Pass it as an argument.")
 

@@ -223,7 +223,7 @@ class TemplateParameter(Parameter):
     def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
         followed, active = value if type(value) is Followed else Followed({(): value}), tracer()
         declared = {path: self._member(path).declare(view, params) for path, view in followed.views.items()}
-        root = Root(self.paths, followed.found, declared, lambda path, one: self._member(path).declare(one._view(), []))
+        root = Root(self.paths, followed, declared, lambda path, one: self._member(path).declare(one._view(), []))
         members = active.members = active.members if isinstance(active.members, MemberTrace) else MemberTrace()
         return members.adopt(root, (), followed.found[()])
 
@@ -322,6 +322,8 @@ class ArrayParameter(Parameter):
             structs = value.declare(params)
             if problem := self.annotation.mismatch(structs):
                 raise ArrayArgumentError(f"The array {self.name} must {problem}.")
+            if self.annotation.ndim not in (None, rank := len(structs._extents)):
+                raise self._mismatch(f"{self.annotation.ndim} dimensions", str(rank))
             if self.annotation.needs_grad and not structs.get_type().needs_grad:
                 raise self._mismatch("a gradient", "none")
             return structs
@@ -414,7 +416,7 @@ class DataclassParameter(PackParameter):
             object.__setattr__(result, key, member)
         return result
 
-    def prepare(self, value: Any, call: Call) -> tuple[Hashable, Any]:
+    def prepare(self, value: Any, call: Call) -> tuple[Any, Any]:
         if not isinstance(value, self.annotation):
             raise self.refusal(f"a {self.annotation.__name__}", value)
         key, prepared = super().prepare(self._pack(value), call)

@@ -1,7 +1,9 @@
 """Taichi's ways to read the options. `ti.cfg` is the same object."""
 
+from types import SimpleNamespace
 from typing import Any
 
+from .._runtime import context
 from .._runtime.config import Config, cfg
 from .._runtime.lifecycle import sync
 from .util import in_taichi_scope as inside_kernel
@@ -21,6 +23,11 @@ class _Runtime:
     """Programs ask it for options such as `default_fp`, and to wait for the device."""
 
     sync = staticmethod(sync)
+
+    @property
+    def prog(self) -> Any:
+        """None until there is a device. Programs test that to learn whether to call `ti.init`."""
+        return context._context and SimpleNamespace(config=current_cfg, synchronize=sync)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(cfg, name)
