@@ -43,6 +43,14 @@ def test_methods_of_scalars_and_arrays_of_no_dimensions(arch):
     assert (wrapped(5.25), wrapped(1)) == ([-0.5, 2.5], [0, 1])
 
 
+def test_the_shape_of_an_element_equals_a_list(arch):
+    @ti.kernel
+    def compared(a: ti.types.ndarray()) -> ti.math.ivec3:
+        return [a.element_shape() == [2], a.element_shape() != [], a.element_shape() == (2,)]
+
+    assert [compared(ti.ndarray(one, 1)).to_list() for one in (vec2, vec3, float)] == [[1, 1, 1], [0, 1, 0], [0, 0, 0]]
+
+
 def test_a_result_annotation_does_not_stop_several_results(arch):
     @ti.func
     def around(centre: ti.f32) -> Span:

@@ -84,10 +84,18 @@ class ArrayDescription(NamedTuple):
 
 
 class _ElementShape(tuple):
-    """Taichi has an attribute for this in Python, and a method in a kernel. This is both."""
+    """Taichi has a tuple for this in Python, and in a kernel a method that gives a list. This passes for each."""
 
     def __call__(self) -> tuple[int, ...]:
-        return tuple(self)
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return tuple(self) == (tuple(other) if isinstance(other, list | tuple) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
 
 
 class TracedArray(Described, IterationDomain):
@@ -126,7 +134,7 @@ class TracedArray(Described, IterationDomain):
         return space
 
     def __getitem__(self, index: Any) -> Any:
-        b, indices, shape = tracer().b, flat_indices(index), self.element_shape()
+        b, indices, shape = tracer().b, flat_indices(index), tuple(self.element_shape)
         if any(isinstance(item, slice) for item in indices):
             raise TaichiSyntaxError("An array cannot be sliced in a kernel. Loop over the indices.")
         if len(indices) != len(self._extents):
