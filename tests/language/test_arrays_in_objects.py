@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import pickle
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -64,6 +65,15 @@ def test_calls_with_members_take_the_fast_path(monkeypatch):
     monkeypatch.setattr(Pair.square, "_launch", None)
     pair.step()
     assert pair.old[0] == 26
+
+
+def test_a_replaced_member_is_freed():
+    ti.init(ti.cpu)
+    pair = Pair(array_of([1]), array_of([0]))
+    pair.square()
+    ti.sync()
+    old, pair.old = weakref.ref(pair.old), None
+    assert old() is None
 
 
 @pytest.mark.parametrize("replay", [True, False])

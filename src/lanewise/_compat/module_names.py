@@ -147,6 +147,11 @@ MODULES = {
     ),
     "types.utils": Module("is_signed is_integral is_real is_tensor", sources="types"),
     "ui.gui": Module("GUI rgb_to_hex hex_to_rgb", internals="core_vec core_veci"),
+    "ui.scene": Module(
+        internals="gen_normals gen_normals_kernel gen_normals_kernel_indexed get_normals_field normals_field_cache"
+    ),
     "ui.staging_buffer": _INTERNAL,
     "ui.ui": Module(f"Camera Canvas Gui Scene Window ProjectionMode make_camera {_KEYS}", sources="ui"),
+    "ui.utils": Module(internals="get_field_info"),
+    "ui.window": Module(others="PRESS RELEASE", sources="ui"),
 }

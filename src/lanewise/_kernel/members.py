@@ -186,5 +186,6 @@ class MemberTrace(MemberFinder):
             others = {(root, path[:-1]), *self._ways.get(id(self._seen[root, path][0]), ())} - done
             pending += sorted(others, key=lambda way: name_of(way[1]))
             done |= others
+        self._seen.clear()  # or a cycle would keep the arrays until Python's garbage collector runs
         if self._has_news:
             raise MembersFound
