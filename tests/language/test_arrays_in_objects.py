@@ -89,11 +89,35 @@ def test_a_capture_keeps_the_members_of_each_launch(init, replay):
 def test_a_tape_keeps_the_members_of_each_launch(arch):
     first, second, loss = (array_of([value], needs_grad=True) for value in (3, 0, 0))
     pair = Pair(first, second)
+    for _ in range(2):  # the second time, the calls have a fast path
+        pair.old, pair.new = first, second
+        with ti.ad.Tape(loss):
+            pair.square()
+            pair.old, pair.new = second, loss
+            pair.square()
+        assert (loss[0], first.grad[0]) == (101, 2 * 10 * 2 * 3)
+    second.grad[0], loss.grad[0] = 0, 1
+    pair.square.grad()
+    assert second.grad[0] == 2 * 10
+
+
+def test_a_tape_goes_back_through_swapped_members_and_an_overwritten_texture(arch):
+    @ti.kernel
+    def paint(texture: ti.types.rw_texture(1, fmt=ti.Format.r32f), value: ti.f32):
+        texture.store([0], ti.math.vec4(value))
+
+    @ti.kernel
+    def weigh(pair: ti.template(), texture: ti.types.texture(1), loss: ti.types.ndarray()):
+        loss[0] += pair.old[0] * texture.fetch([0], 0).r
+
+    start, spare, loss = (array_of([value], needs_grad=True) for value in (1, 0, 0))
+    pair, texture = Pair(start, spare), ti.Texture(ti.Format.r32f, (1,))
     with ti.ad.Tape(loss):
-        pair.square()
-        pair.old, pair.new = second, loss
-        pair.square()
-    assert (loss[0], first.grad[0]) == (101, 2 * 10 * 2 * 3)
+        for weight in (1, 10, 100):
+            pair.step()
+            paint(texture, weight)
+            weigh(pair, texture, loss)
+    assert (loss[0], start.grad[0]) == (2 + 10 * 5 + 100 * 26, 2 + 10 * 2 * 4 + 100 * 2 * 4 * 10)
 
 
 def test_arrays_in_lists_and_other_objects(arch):
