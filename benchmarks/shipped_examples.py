@@ -37,7 +37,6 @@ OUT_OF_SCOPE = {
     "a download": r"\bimport wget\b",
     "textures": r"\bti\.Texture\b",
     "ti.aot": r"\bti\.aot\b",
-    "ti.graph": r"\bti\.graph\b",
     "ti.Mesh": r"\bti\.Mesh\b",
     "quantised types": r"\btypes\.quant\b",
 }

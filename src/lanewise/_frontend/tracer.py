@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -12,10 +13,10 @@ from typing import Any
 from .._errors import TaichiAssertionError, TaichiSyntaxError, located
 from .._ir.builder import Builder
 from .._ir.dtypes import DType
-from .._ir.nodes import Function, Loop, Message, Op, Place, Region, Slot
+from .._ir.nodes import Function, Location, Loop, Message, Op, Place, Region, Slot
 from .._ir.target import Capabilities, Options
-from .._layout.tree import Node
-from .protocols import TreeOwner
+from .._layout.tree import Leaf, Node
+from .protocols import MemberFinder, TreeOwner
 
 
 @dataclass
@@ -46,10 +47,12 @@ class Tracer:
     loop_config: LoopConfig = field(default_factory=LoopConfig)
     #: Within `ti.static(...)`.
     is_static: bool = False
-    #: "grad" or "dual", if the kernel is going to be differentiated.
-    derivative: str | None = None
-    #: Those of the fields and arrays that it has used.
-    derivatives: dict[Place, Place] = field(default_factory=dict)
+    #: Whether library code is to state its derivatives, and the lines at which it has asked.
+    is_differentiating: bool = False
+    askers: list[Location | None] = field(default_factory=list)
+    #: A scalar field of each leaf that has been used, and the "grad" and "dual" of each array that has them.
+    fields: dict[Leaf, Any] = field(default_factory=dict)
+    array_derivatives: dict[tuple[str, Place], Place] = field(default_factory=dict)
     inlining_depth: int = 0
     #: The real functions that are being inlined.
     inlined_real_functions: tuple[Any, ...] = ()
@@ -61,6 +64,8 @@ class Tracer:
     no_activate: dict[Node, None] = field(default_factory=dict)
     #: The trees of the fields and nodes that have been used.
     trees: dict[TreeOwner, None] = field(default_factory=dict)
+    #: None unless the kernel has a template.
+    members: MemberFinder | None = None
     #: Each with its template arguments, which are kept alive since the key holds their ids.
     real_functions: dict[Any, tuple[Function, Any]] = field(default_factory=dict)
 
@@ -155,3 +160,14 @@ def tracing(new: Tracer | None) -> Iterator[None]:
         yield
     finally:
         state.tracer = outer
+
+
+def warn(text: str) -> None:
+    """At the user's line, in a kernel or in Python."""
+    if state.tracer:
+        state.tracer.warn(text)
+        return
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "lanewise.").startswith("lanewise."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, stacklevel=level)

@@ -1,5 +1,6 @@
 """`ti.ui`: windows with a 2D canvas, 3D scenes and widgets, drawn by the GPU."""
 
+from .._compat.modules import offer_modules as _offer_modules
 from .._gui import GUI, hex_to_rgb, rgb_to_hex
 from . import utils
 from .camera import Camera, ProjectionMode, make_camera
@@ -34,3 +35,5 @@ __all__ = [
     "RIGHT", "RMB", "SHIFT", "SPACE", "TAB", "UP", "Camera", "Canvas", "Gui", "ProjectionMode", "Scene", "Window",
     "check_ggui_availability", "hex_to_rgb", "make_camera", "rgb_to_hex", "utils",
 ]  # fmt: skip
+
+_offer_modules(__name__)
