@@ -65,7 +65,8 @@ def _meetings(op: Op, loop: Op | None) -> Iterator[tuple[Lasting, tuple[Op, ...]
                 yield node, (), True
     elif op.kind == "deactivate":
         for node in op.node.subtree():
-            yield from [(one, (), True) for one in (*_sparse((node,)), *node.leaves)]
+            yield from [(leaf, (), True) for leaf in node.leaves]
+            yield from [(one, (), True) for one in _sparse((node,))]
 
 
 class Touches:

@@ -45,7 +45,7 @@ class Needs:
         if not uncovered:
             self._sides, self.top = [], 0
         elif len(uncovered) == 1:
-            _set(sides[uncovered[0]], *box[2 * uncovered[0] : 2 * uncovered[0] + 2], is_in=False)
+            _set(sides[uncovered[0]], box[2 * uncovered[0]], box[2 * uncovered[0] + 1], is_in=False)
         return tuple(met)
 
     def _alike(self, box: Box) -> Box:
@@ -59,7 +59,7 @@ class Needs:
                 continue
             box = self._alike(box)
             for axis, side in enumerate(self._sides):
-                _set(side, *box[2 * axis : 2 * axis + 2], is_in=True)
+                _set(side, box[2 * axis], box[2 * axis + 1], is_in=True)
         self.pending.clear()
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import lanewise
-from lanewise import argpack, field  # which hide the modules of these names, as in Taichi
+from .. import argpack, field  # which hide the modules of these names, as in Taichi
 
 from .._compat.modules import offer_modules
 from . import impl, matrix_ops, misc, util

@@ -78,13 +78,14 @@ class _DryRun(Rewriter):
         """Its slot and its value. Cells share a slot only in a field that is larger than the table, or in two."""
         b = self.b
         assert isinstance(place, Leaf | Array)
+        owner: object
         if isinstance(place, Leaf):
             owner, extents = place, [b.const(u32, extent) for extent in (*place.node.shape, place.components)]
         else:
             owner, extents = (
                 place.buffer.same_as or place.buffer,
                 [b.cast(self.value(one), u32) for one in place.extents],
-            )  # type: ignore[assignment]
+            )
         flat = b.const(u32, 0)
         for coordinate, extent in zip(cell, extents):
             flat = b.add(b.mul(flat, extent), b.cast(coordinate, u32))

@@ -90,7 +90,8 @@ class _Plan:
         loops = [op for op in walk(self.body) if op.kind in ("for", "loop")]
         logged |= {op for op in walk(loops) if EFFECT[op.kind] == "collective" and op.args}
         if contests := [op for op in walk(self.body) if is_contest(op) and not is_repeated_exactly(op.args[-1])]:
-            logged |= {op for op in find_varying(self.body, self._program.derivatives) if op in contests}  # type: ignore[misc]
+            varying = find_varying(self.body, self._program.derivatives)
+            logged |= {op for op in contests if op in varying}
         return logged
 
     def _try(self) -> set[Op]:
