@@ -38,7 +38,6 @@ OUT_OF_SCOPE = {
     "textures": r"\bti\.Texture\b",
     "ti.aot": r"\bti\.aot\b",
     "ti.Mesh": r"\bti\.Mesh\b",
-    "quantised types": r"\btypes\.quant\b",
 }
 # These use ti.ui only on request.
 ARGUMENTS = {"simulation/implicit_fem": "--gui ggui", "simulation/implicit_mass_spring": "--use-ggui"}

@@ -4,11 +4,12 @@ import importlib as _importlib
 from typing import Any as _Any
 
 from . import types
-from ._compat.unsupported import BitpackedFields, DeviceCapability, Mesh, MeshInstance, mesh_local, mesh_patch_idx
+from ._compat.unsupported import DeviceCapability, Mesh, MeshInstance, mesh_local, mesh_patch_idx
 from ._data import copies as _copies
 from ._data.declarations import Layout, field, ndarray
 from ._data.fields import Field, MatrixField, ScalarField, StructField
 from ._data.ndarrays import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
+from ._data.quantised import BitpackedFields
 from ._data.snodes import FieldsBuilder, SNode, axes, deactivate_all_snodes, root
 from ._data.struct_ndarrays import StructNdarray
 from ._errors import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ._compat.modules import offer_modules as _offer_modules
-from ._compat.unsupported import quant
+from ._data.quantised import quant_fixed, quant_float, quant_int
 from ._frontend.annotations import MatrixType, Reference, ShapePattern, StructType, Template
 from ._frontend.argpacks import ArgPackType
 from ._frontend.arrays import NdarrayType
@@ -62,6 +62,12 @@ uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
 template, ndarray, ref = Template, NdarrayType, Reference
 texture, rw_texture = TextureType, RWTextureType
 sparse_matrix_builder = SparseMatrixBuilderType
+
+
+class quant:
+    """Numbers of a few bits, for fields in `ti.BitpackedFields` or in a `quant_array`."""
+
+    int, fixed, float = staticmethod(quant_int), staticmethod(quant_fixed), staticmethod(quant_float)
 
 
 def vector(n: int | None = None, dtype: Any = None) -> Any:

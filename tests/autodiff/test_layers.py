@@ -120,6 +120,47 @@ def test_a_kernel_that_is_called_twice_through_a_field_and_one_that_works_in_pla
     assert weight.grad[None] == pytest.approx(12 * (push**8).sum().item(), rel=1e-5)
 
 
+@ti.kernel
+def add_square(x: array, total: array):
+    for i in x:
+        total[i] += x[i] ** 2
+
+
+def in_turns(add, x):
+    total = x.clone()
+    add(x, total)
+    early = 3 * total
+    add(early, total)
+    total[1:].mul_(2)
+    add(x[:2], total[1:])
+    spare = x.new_zeros(3).requires_grad_(add is add_square)
+    for _ in range(2):
+        add(total, spare)
+        early = early + spare
+        spare.zero_()
+    return early
+
+
+def test_kernels_and_pytorch_take_turns_on_one_tensor(arch):
+    torch, _, x = tensors(arch, "float32")
+    result, expected = (
+        ti.ad.torch_function(in_turns)(add_square, x),
+        in_turns(lambda x, total: total.add_(x.clone() ** 2), x),
+    )
+    ours, theirs = ((one, *torch.autograd.grad(one.sum(), x)) for one in (result, expected))
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
+def test_a_tensor_that_changes_behind_a_tape_is_refused():
+    ti.init(ti.cpu)
+    torch, _, x = tensors(ti.cpu, "float32")
+    total, loss = torch.zeros(3, requires_grad=True), torch.zeros(1, requires_grad=True)
+    with pytest.raises(ti.TaichiRuntimeError, match="PyTorch has changed"), ti.ad.Tape(loss):
+        for _ in range(2):
+            total.detach().zero_()
+            add_square(x, total)
+
+
 def test_what_a_layer_cannot_follow_is_named():
     ti.init(ti.cpu)
     (torch, x, push), beads = tensors(ti.cpu, "float32"), Beads(ti.f32)

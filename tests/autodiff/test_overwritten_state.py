@@ -1,5 +1,6 @@
 """A tape keeps what the program overwrites. Expected values are derived by hand, or come from NumPy."""
 
+import copy
 import io
 import sys
 
@@ -83,12 +84,18 @@ def test_memory_stays_within_the_budget_and_a_long_way_back_shows_its_progress(m
     assert "Gradient" in terminal.getvalue() and "/601" in terminal.getvalue()
 
 
-@pytest.mark.parametrize("axis", ["first", "last", "flat", "counter", "two arguments", "in the kernel", "ndarray"])
+@pytest.mark.parametrize(
+    "axis", ["first", "last", "flat", "counter", "two arguments", "in the kernel", "ndarray", "clamp"]
+)
 def test_a_time_axis_saves_no_state(axis):
     ti.init(ti.cpu)
     shape = {"last": (4, 7), "flat": 28}.get(axis, (7, 4))
-    x = (ti.ndarray if axis == "ndarray" else ti.field)(ti.f32, shape, needs_grad=True)
-    loss, now, annotation = field_of(0), ti.field(ti.i32, ()), array if axis == "ndarray" else ti.template()
+    x = (ti.ndarray if axis in ("ndarray", "clamp") else ti.field)(ti.f32, shape, needs_grad=True)
+    loss, now, annotation = (
+        field_of(0),
+        ti.field(ti.i32, ()),
+        {"ndarray": array, "clamp": ti.types.ndarray(boundary="clamp")}.get(axis, ti.template()),
+    )
 
     @ti.pyfunc
     def at(t, i):
@@ -380,6 +387,93 @@ def test_hidden_and_replaced_steps_overwrite_too(arch, budget):
     value, slope = bent(1)
     assert_close(x.grad, 4 * value**3 * slope)
     assert_close(x, np.full(4, 7))
+
+
+def test_a_sparse_time_axis_saves_no_state():
+    ti.init(ti.cpu)
+    x, loss = ti.field(ti.f32, needs_grad=True), field_of(0)
+    cells = ti.root.pointer(ti.ij, (6, 4))
+    cells.place(x, x.grad)
+    x[0, 1] = 1.1
+
+    @ti.kernel
+    def step(t: ti.i32):
+        for i in range(4):
+            if ti.is_active(cells, [t, i]):
+                x[t + 1, i] = x[t, i] ** 2
+                loss[None] += x[t + 1, i]
+
+    with ti.ad.Tape(loss) as tape:
+        for t in range(2):
+            step(t)
+    assert (tape.saved_bytes, x.grad[0, 1]) == (0, pytest.approx(2 * 1.1 + 4 * 1.1**3))
+
+
+@pytest.mark.parametrize("budget", [None, 0])
+def test_a_replaced_call_keeps_its_results_and_its_scratch_space(budget):
+    ti.init(ti.cpu)
+    x, hidden, scratch, loss = field_of([2, 0, 0]), field_of(np.zeros(2)), field_of(0), field_of(0)
+
+    @ti.kernel
+    def step(t: ti.i32):
+        for _ in range(2):
+            hidden[t] += x[t] / 2
+        for _ in range(1):
+            x[t + 1] = hidden[t] ** 2
+        loss[None] = x[t + 1]
+
+    @ti.ad.grad_replaced
+    def advance(t):
+        scratch.fill(t)
+        step(t)
+
+    @ti.ad.grad_for(advance)
+    def retreat(t):
+        scratch.fill(t)
+        assert x[t + 1] == x[t] ** 2
+        step.grad(t)
+
+    with ti.ad.Tape(loss, memory_budget=budget):
+        advance(0)
+        advance(1)
+    assert (x.grad[0], scratch[None]) == (32, 1)
+
+
+@pytest.mark.parametrize("budget", [None, 0])
+def test_a_replaced_call_may_compute_in_python_and_set_a_boundary_first(budget):
+    ti.init(ti.cpu)
+    x, loss = field_of([1, 2]), field_of(0)
+
+    @ti.ad.grad_replaced
+    def square():
+        x[0] = 0
+        x.from_numpy(x.to_numpy() ** 2)
+
+    ti.ad.grad_for(square)(lambda: x.grad.from_numpy(2 * x.to_numpy() * x.grad.to_numpy()))
+    with ti.ad.Tape(loss, memory_budget=budget):
+        square()
+        square()
+        add_up(x, loss)
+    assert x.grad.to_numpy().tolist() == [0, 32]
+
+
+def test_what_is_assigned_under_no_grad_is_a_constant_and_a_copy_is_not():
+    ti.init(ti.cpu)
+    x, y, loss, row = field_of(X), field_of(X), field_of(0), ti.ndarray(ti.f32, 1, needs_grad=True)
+
+    @ti.kernel
+    def add_first(row: array):
+        loss[None] += 5 * row[0]
+
+    with ti.ad.Tape(loss):
+        for overwrite in (lambda: y.fill(1), lambda: y.copy_from(x), lambda: bend(y)):
+            y.copy_from(x)
+            ti.ad.no_grad(overwrite)()
+            add_up(y, loss)
+        add_first(copy.deepcopy(row))
+        with pytest.warns(match=r"through add_up\.grad"):
+            add_up.grad(y, loss)
+    assert (x.grad.to_numpy().tolist(), row.grad[0]) == ([1] * 4, 5)
 
 
 def test_clear_gradients_covers_the_ndarrays_that_the_tape_uses(arch):

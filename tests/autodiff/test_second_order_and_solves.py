@@ -44,6 +44,19 @@ def test_a_hessian_s_product_through_steps_in_place(arch, kind):
         np.testing.assert_allclose(x.grad.to_numpy(), gradient(X), rtol=1e-4)
 
 
+def test_a_hessian_s_product_with_one_array_as_three_arguments():
+    ti.init(ti.cpu)
+    x, loss, array = ti.ndarray(ti.f32, 1, needs_grad=True), ti.field(ti.f32, (), needs_grad=True), ti.types.ndarray()
+    x[0] = 2
+
+    @ti.kernel
+    def run(a: array, b: array, c: array):
+        b[0] = c[0] ** 2
+        loss[None] = c[0] * a[0]
+
+    assert ti.ad.hessian_vector_product(lambda: run(x, x, x), loss, x, [1]).tolist() == [48]
+
+
 def test_what_has_only_a_first_derivative_is_refused():
     ti.init(ti.cpu)
     x, loss = ti.Matrix.field(2, 2, ti.f32, (), needs_grad=True), ti.field(ti.f32, (), needs_grad=True)

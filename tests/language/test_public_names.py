@@ -11,10 +11,10 @@ import lanewise as ti
 
 NAMES = Path(__file__).with_name("taichi_names.txt").read_text().split()
 PAGE = (Path(__file__).parents[2] / "docs" / "migrating.md").read_text(encoding="utf-8")
-NAMESPACES = ["aot", "types.quant"]
+NAMESPACES = ["aot"]
 REFUSED = """
-    BitpackedFields DeviceCapability Mesh MeshInstance mesh_local mesh_patch_idx
-    types.quant.int types.quant.fixed types.quant.float profiler.CuptiMetric
+    DeviceCapability Mesh MeshInstance mesh_local mesh_patch_idx
+    profiler.CuptiMetric
     profiler.get_predefined_cupti_metrics profiler.set_kernel_profiler_metrics profiler.collect_kernel_profiler_metrics
 """.split()
 
@@ -62,6 +62,6 @@ def test_the_types_of_ti_math_have_their_sizes():
 def test_extensions_tell_what_a_back_end_can_do():
     ti.init(ti.cpu)
     supported = ti.lang.misc.is_extension_supported
-    assert [supported(ti.cpu, getattr(ti.extension, name)) for name in ("sparse", "data64", "quant")] == [1, 1, 0]
+    assert [supported(ti.cpu, getattr(ti.extension, name)) for name in ("sparse", "data64", "mesh")] == [1, 1, 0]
     assert not supported(ti.metal, ti.extension.data64)
     assert ti.experimental.real_func is ti.real_func

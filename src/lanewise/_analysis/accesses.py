@@ -105,14 +105,14 @@ class PlaceAccesses:
     @property
     def is_owned(self) -> bool:
         """Whether no two iterations change the same cell."""
-        return self._keep_apart(self.writes)
+        return self.keeps_apart(self.writes)
 
     @property
     def is_independent(self) -> bool:
         """Whether no iteration even reads a cell that another one changes."""
-        return not self.writes or self._keep_apart(self.all_ops)
+        return not self.writes or self.keeps_apart(self.all_ops)
 
-    def _keep_apart(self, ops: list[Op]) -> bool:
+    def keeps_apart(self, ops: list[Op]) -> bool:
         places, loop = {touched(op) for op in ops}, self._whole.loop
         if loop is None or any(not are_identical(one, self.place) or is_clamped(one) for one in places):
             return False

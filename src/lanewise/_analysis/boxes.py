@@ -46,7 +46,7 @@ def rank_of(place: Lasting) -> int:
     """The axes of its boxes. Those of an element's components are left out."""
     if isinstance(place, Array):
         return max((axis + 1 for axis, extent in enumerate(place.extents) if extent.kind != "const"), default=0)
-    return 0 if isinstance(place, Node) else place.rank - 1
+    return len(place.shape) if isinstance(place, Node) else place.rank - 1
 
 
 class Boxes:
@@ -67,10 +67,16 @@ class Boxes:
             boxes, key = places.setdefault(place, {}), tuple(side[:2] for side in sides)
             boxes[key] = list(map(_joined, sides, boxes.get(key, sides)))
         return [
-            (place, tuple(text for one in sides for text in (f"{one.first}{one.low}", f"{one.last}{one.high + 1}")))
+            (place, tuple(text for axis, side in enumerate(sides) for text in self._texts(place, axis, side)))
             for place, boxes in places.items()
             for sides in (boxes.values() if len(boxes) <= _MOST_BOXES else [[_WHOLE] * rank_of(place)])
         ]
+
+    def _texts(self, place: Lasting, axis: int, side: _Side) -> tuple[str, str]:
+        begin, end = f"{side.first}{side.low}", f"{side.last}{side.high + 1}"
+        if isinstance(place, Array) and place.clamp and side is not _WHOLE:
+            return f"min({begin}, {self._expression(place.extents[axis])} - 1)", f"max({end}, 1)"
+        return begin, end
 
     def _side(self, coordinate: Op) -> _Side:
         form = linear_form(coordinate, may_wrap=True)
@@ -116,7 +122,7 @@ class Boxes:
     def _cell(self, read: Op) -> str | None:
         """Such as a counter of steps."""
         leaf = read.access.place
-        if not isinstance(leaf, Leaf) or leaf.is_sparse or self._touches.changes(self._reads[read]).before:
+        if not isinstance(leaf, Leaf) or not leaf.is_plain or self._touches.changes(self._reads[read]).before:
             return None
         extents = *leaf.node.shape, leaf.components
         if not all(arg.kind == "const" and 0 <= arg.integer < extent for arg, extent in zip(read.args, extents)):

@@ -46,23 +46,36 @@ def _sparse(nodes: tuple[Node, ...]) -> list[Node]:
     return [node for node in nodes if node.kind != "dense"]
 
 
+def _leading(node: Node, below: Node, cell: tuple[Op, ...]) -> tuple[Op, ...]:
+    """The first coordinates of a cell, as far as they are also those of the node above it. Time usually is."""
+    same = [
+        own == other and not (node.kind == "dynamic" and own[0] in node.sizes)
+        for own, other in zip(node.extents.items(), below.extents.items())
+    ]
+    return cell[: [*same, False].index(False)]
+
+
 def _meetings(op: Op, loop: Op | None) -> Iterator[tuple[Lasting, tuple[Op, ...], bool]]:
     """An atomic is both a read and a write."""
     if op.kind in ("read", "write", "update") and isinstance(place := op.access.place, Leaf | Array):
-        cell = () if is_clamped(place) else op.args[: place.rank]
+        cell = op.args[: place.rank]
+        memory = place.packing.words if place.packing else place
+        if isinstance(place, Leaf) and place.packing:
+            cell = cell[:-1] if place.node.shape == place.packing.words.node.shape else ()
         if op.kind != "write":
-            yield place, cell, False
+            yield memory, cell, False
         if op.kind != "read":
-            yield place, cell, True
+            yield memory, cell, True
         if op.kind != "read" and isinstance(place, Leaf):
             for node in _sparse(place.node.path[own_cell_depth(loop, place.node, op.args) :]):
-                yield node, (), True
+                yield node, _leading(node, place.node, op.args), True
     elif op.kind in ("cells", "is_active", "block_of", "length", "append", "activate"):
         for node in _sparse((op.loop.visited if op.kind == "cells" else op.node).path):
+            cell = () if op.kind == "cells" else _leading(node, op.node, op.args)
             if op.kind != "activate":
-                yield node, (), False
+                yield node, cell, False
             if op.kind in ("append", "activate"):
-                yield node, (), True
+                yield node, cell, True
     elif op.kind == "deactivate":
         for node in op.node.subtree():
             yield from [(leaf, (), True) for leaf in node.leaves]
@@ -110,7 +123,10 @@ class Touches:
 
     def order(self, access: Touch, write: Touch) -> Order:
         """Within one iteration of a parallel loop, since any other meeting there is a race."""
-        pairs = zip(access.coordinates, write.coordinates) if are_identical(access.place, write.place) else ()
+        is_alike = are_identical(access.place, write.place) and not (
+            is_clamped(access.place) or is_clamped(write.place)
+        )
+        pairs = zip(access.coordinates, write.coordinates) if is_alike else ()
         forms = ((self._form(own), self._form(other)) for own, other in pairs)
         alike = [(own.terms, own.constant - other.constant) for own, other in forms if own.terms == other.terms]
         for loop, _ in takewhile(lambda pair: pair[0] is pair[1], zip(access.loops, write.loops)):

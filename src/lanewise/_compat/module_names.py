@@ -138,7 +138,7 @@ MODULES = {
         "RefType=_frontend.annotations:Reference lang._type_lists",
     ),
     "types.quant": Module(
-        "int fixed float", sources=" ".join(f"{n}=_compat.unsupported:quant.{n}" for n in ("int", "fixed", "float"))
+        "int fixed float", sources=" ".join(f"{n}=types:quant.{n}" for n in ("int", "fixed", "float"))
     ),
     "types.texture_type": Module(
         "texture rw_texture",

@@ -24,7 +24,6 @@ class Unsupported:
 
 
 _NO_MESHES = "Keep the elements and their relations in fields of indices."
-_NO_QUANTISATION = "Use ti.f16 or a narrow integer type, or pack the bits yourself."
 NO_EXPORT = "Kernels are compiled when Python calls them, and the disk cache keeps the code."
 
 DeviceCapability = Unsupported("ti.DeviceCapability", NO_EXPORT)
@@ -32,6 +31,3 @@ Mesh, MeshInstance, mesh_local, mesh_patch_idx = (
     Unsupported(f"ti.{name}", _NO_MESHES) for name in ("Mesh", "MeshInstance", "mesh_local", "mesh_patch_idx")
 )
 to_paddle, from_paddle = (Unsupported(f"{way}_paddle", f"Use {way}_numpy.") for way in ("to", "from"))
-quant, BitpackedFields, quant_array = (
-    Unsupported(f"ti.{name}", _NO_QUANTISATION) for name in ("types.quant", "BitpackedFields", "SNode.quant_array")
-)

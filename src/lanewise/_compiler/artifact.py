@@ -31,6 +31,7 @@ class OwnBuffer(NamedTuple):
     """One that a stage has added, such as for partial sums. Each binding of the artifact gets its own."""
 
     size: int
+    is_pool: bool
 
 
 @dataclass(frozen=True)

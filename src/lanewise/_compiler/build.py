@@ -67,7 +67,9 @@ def build(traced: Program, target: Target[Code], cache: Cache) -> Artifact[Code]
 
     def buffer_slot(buffer: Buffer) -> BufferSlot:
         source = (
-            RUNTIME_BUFFERS.index(buffer) if buffer in RUNTIME_BUFFERS else parts.get(buffer, OwnBuffer(buffer.size))
+            RUNTIME_BUFFERS.index(buffer)
+            if buffer in RUNTIME_BUFFERS
+            else parts.get(buffer, OwnBuffer(buffer.size, buffer.is_pool))
         )
         return BufferSlot(buffer.name, source, buffer in written)
 

@@ -10,6 +10,7 @@ import copyreg
 from typing import Any
 
 from .._frontend.tracer import outside_kernels
+from .._layout.packing import Packing
 from .._layout.tree import Leaf, Node
 from .._runtime.allocation import Allocation
 from . import trees
@@ -22,14 +23,25 @@ def _declaration(node: Node) -> dict[str, Any]:
         "chunk": node.chunk,
         "capacity": node.capacity,
         "leaves": [(leaf.name, leaf.dtype, leaf.components) for leaf in node.leaves],
+        "word_bits": node.word_bits,
+        "packed": [(leaf.name, leaf.dtype, *_word_of(leaf), leaf.packing[1:]) for leaf in node.packed],
         "children": [_declaration(child) for child in node.children],
     }
+
+
+def _word_of(leaf: Leaf) -> tuple[bool, int]:
+    words = leaf.packing.words
+    return words.node is leaf.node, words.node.leaves.index(words)
 
 
 def _declare(node: Node, declaration: dict[str, Any]) -> None:
     node.chunk, node.capacity = declaration["chunk"], declaration["capacity"]
     for name, dtype, components in declaration["leaves"]:
         Leaf(name, dtype, components, node)
+    node.word_bits = declaration.get("word_bits", 0)
+    for name, dtype, is_own, number, rest in declaration.get("packed", ()):
+        words = (node if is_own else node.parent or node).leaves[number]
+        node.packed.append(Leaf(name, dtype, 1, node, Packing(words, *rest)))
     for child in declaration["children"]:
         _declare(Node(child["kind"], node, child["sizes"], node.tree), child)
 

@@ -13,7 +13,8 @@ from .._frontend.matrix import Matrix, Vector
 from .._frontend.member_names import unhidden
 from .._frontend.struct import Struct
 from .._frontend.tracer import state
-from .._frontend.values import scalar_type
+from .._frontend.values import leaves, scalar_type
+from .._layout.packing import QuantType
 from .._layout.tree import AXIS_NAMES
 from .fields import Field, MatrixField, MembersFirst, ScalarField, StructField
 from .ndarrays import Ndarray, new_ndarray
@@ -34,8 +35,8 @@ def _unplaced(dtype: Any, name: str) -> Field:
         return MembersFirst(StructField(dtype, members))
     if isinstance(dtype, MatrixType):
         fixed = MatrixType(dtype.get_shape(), scalar_type(dtype.dtype))
-        return MatrixField(fixed, [ScalarField(fixed.dtype, name) for _ in range(dtype.n * dtype.m)])
-    return ScalarField(scalar_type(dtype), name)
+        return MatrixField(fixed, [ScalarField(dtype._dtype, name) for _ in range(dtype.n * dtype.m)])
+    return ScalarField(dtype, name)
 
 
 def _add_derivative(primal: Field, kind: str) -> Field | None:
@@ -46,7 +47,7 @@ def _add_derivative(primal: Field, kind: str) -> Field | None:
         members = {key: found for key, member in primal.field_dict.items() if (found := _add_derivative(member, kind))}
         struct_type = StructType({key: unhidden(one)._type for key, one in members.items()})
         derivative = MembersFirst(StructField(struct_type, members)) if members else None
-    elif primal._scalars[0].dtype.is_float:
+    elif primal._scalars[0].dtype.is_float and not primal._scalars[0]._quant:
         derivative = _unplaced(primal._type, f"{primal._scalars[0]._name}.{kind}")
         for scalar, other in zip(primal._scalars, derivative._scalars):
             setattr(scalar, kind, other)
@@ -98,7 +99,7 @@ def field(
     grad, dual = _add_derivative(result, "grad"), _add_derivative(result, "dual")
     derivatives = [derivative for derivative, is_wanted in ((grad, needs_grad), (dual, needs_dual)) if is_wanted]
     if None in derivatives:
-        raise TaichiRuntimeError(f"A field of {dtype} cannot have derivatives. They need a floating-point type.")
+        raise TaichiRuntimeError(f"A field of {dtype} cannot have derivatives. They need ti.f16, ti.f32 or ti.f64.")
     for scalar in [scalar for derivative in derivatives if derivative for scalar in unhidden(derivative)._scalars]:
         scalar._is_needed = True
     if shape is None:
@@ -123,6 +124,8 @@ def ndarray(dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool =
     """An array of zeros, for kernels to take as an argument."""
     if isinstance(dtype, StructType):
         return _struct_ndarray(dtype, shape, needs_grad, needs_dual)
+    if isinstance(dtype._dtype if isinstance(dtype, MatrixType) else dtype, QuantType):
+        raise TaichiRuntimeError("An ndarray cannot be of a quantised type. Use a field.")
     result = new_ndarray(dtype, shape)
     if (needs_grad or needs_dual) and not result.dtype.is_float:
         raise TaichiRuntimeError(f"An ndarray of {dtype} cannot have derivatives. They need a floating-point type.")
@@ -147,11 +150,21 @@ def _struct_ndarray(struct_type: StructType, shape: Any, *needs: bool) -> Struct
 
 
 def _vector_field(n: int, dtype: Any, *args: Any, **options: Any) -> MatrixField:
-    return field(MatrixType((n,), dtype), *args, **options)
+    return _matrix_field(n, 1, dtype, *args, ndim=1, **options)
 
 
 def _matrix_field(n: int, m: int, dtype: Any, *args: Any, ndim: int = 2, **options: Any) -> MatrixField:
-    return field(MatrixType((n,) if (m, ndim) == (1, 1) else (n, m), dtype), *args, **options)
+    """Quantised components may each have a type of their own, in a list or in a list for each row."""
+    shape = (n,) if (m, ndim) == (1, 1) else (n, m)
+    if not isinstance(dtype, list | tuple):
+        return field(MatrixType(shape, dtype), *args, **options)
+    types = list(leaves(dtype))
+    if len(types) != n * m or len(set(map(scalar_type, types))) != 1 or len({type(one) for one in types}) != 1:
+        raise TaichiRuntimeError(f"This takes {n * m} types, all of which are computed with the same one, not {dtype}.")
+    result = field(MatrixType(shape, types[0]), *args, **options)
+    for scalar, own in zip(result._scalars, types):
+        scalar._quant = own if isinstance(own, QuantType) else None
+    return result
 
 
 def _struct_field(

@@ -236,6 +236,8 @@ class FieldExchange(_Exchange):
         leaf = first._placed()
         if leaf.is_sparse:
             raise BufferError("A sparse field cannot be shared. Copy its active cells with to_coo().")
+        if leaf.packing:
+            raise BufferError("A quantised field cannot be shared. Copy it with to_numpy().")
         found = flat_strides(leaf) if len(self._scalars) == 1 or self._is_whole_leaf() else None
         if found is None:
             raise BufferError(

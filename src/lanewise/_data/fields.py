@@ -20,13 +20,14 @@ from .._frontend.protocols import Described
 from .._frontend.ranges import IterationDomain, Space
 from .._frontend.struct import Struct
 from .._frontend.tracer import outside_kernels, state, tracer
-from .._frontend.values import PYTHON_NUMBERS, Expr, leaves, load
+from .._frontend.values import PYTHON_NUMBERS, Expr, leaves, load, scalar_type
 from .._frontend.variables import PlaceRef, assign, check_index, index_op
 from .._ir.dtypes import DType, i32, i64
 from .._ir.nodes import Op
 from .._kernel.placeholders import CapturedNumber
 from .._kernel.protocols import Borrowed
 from .._layout.offsets import byte_offset, flat_strides, split_strides
+from .._layout.packing import QuantType
 from .._layout.tree import Leaf, Node, leaves_of
 from .._runtime.allocation import Allocation
 from .._runtime.commands import Assignment, Command, Fill, Read, ReadScalars, Write, WriteScalars
@@ -101,11 +102,15 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         first = self._scalars[0]
         if any(scalar._leaf for scalar in self._scalars):
             raise TaichiRuntimeError("This field has been placed already.")
+        if first._quant:
+            raise TaichiRuntimeError(
+                f"A field of {first._quant} takes no shape. Place it in ti.BitpackedFields or in a quant_array."
+            )
         leaf = Leaf(first._name, first.dtype, len(self._scalars), node._node)
         for component, scalar in enumerate(self._scalars):
             scalar._leaf, scalar._component, scalar._offset = leaf, component, offset
             scalar._allocation = node._allocation
-        node._allocation.fields[leaf] = self
+        node._allocation.fields[leaf], leaf.origin = self, offset
 
     def _is_placed(self) -> bool:
         return all(scalar._leaf for scalar in self._scalars)
@@ -114,9 +119,14 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         leaf = self._scalars[0]._placed()
         return leaf.components == len(self._scalars) and self._scalars[-1]._leaf is leaf
 
+    def _is_packed_together(self) -> bool:
+        """Then one loop writes all of its scalars, so that a shared exponent is chosen for all at once."""
+        first, *others = self._leaves()
+        return self._members is None and bool(first.packing) and all(_is_beside(leaf, first) for leaf in others)
+
     def _pieces(self) -> Iterator[tuple[ScalarField, slice]]:
         """Each stretch of scalars that lie side by side: its first, and its place among the field's."""
-        if self._is_whole_leaf():
+        if self._is_whole_leaf() or self._is_packed_together():
             yield self._scalars[0], slice(0, len(self._scalars))
         else:
             yield from ((scalar, slice(k, k + 1)) for k, scalar in enumerate(self._scalars))
@@ -147,7 +157,7 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
     def _even_elements(self) -> EvenElements | None:
         first = self._scalars[0]
         leaf = first._placed()
-        if leaf.is_sparse or not (len(self._scalars) == 1 or self._is_whole_leaf()):
+        if not leaf.is_plain or not (len(self._scalars) == 1 or self._is_whole_leaf()):
             return None
         first._allocation.ensure()
         if (found := flat_strides(leaf)) is None:
@@ -164,6 +174,8 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         return tuple([item + start for item, start in zip(checked_index(index, shape, offset), offset)])
 
     def _read_scalars(self, index: Any) -> list[Any]:
+        if recording.recorder:
+            recording.recorder.note_read(self, checked_index(index, self.shape, self._scalars[0]._offset))
         if (elements := self._even_elements) and (offset := elements.offset(index)) is not None:
             allocation = self._scalars[0]._allocation
             memories = allocation.memories or allocation.ensure()
@@ -172,7 +184,7 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         for first, part in self._pieces():
             leaf, count, allocation = first._placed(), part.stop - part.start, first._allocation
             position = checked_index(index, leaf.node.shape, first._offset)
-            if leaf.is_sparse:
+            if not leaf.is_plain:
                 data = np.zeros(count, leaf.dtype.numpy)
                 kernels.read(self, part.start, np.array(position, leaf.node.coordinate_type.numpy), data)
                 values += (data.view(np.uint8) if leaf.dtype.bits == 1 else data).tolist()
@@ -202,7 +214,7 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
             leaf, allocation = first._placed(), first._allocation
             position = checked_index(index, leaf.node.shape, first._offset)
             scalars = list(map(leaf.dtype.convert, values[part]))
-            if leaf.is_sparse:
+            if not leaf.is_plain:
                 cell = np.array(position, leaf.node.coordinate_type.numpy)
                 kernels.write(self, part.start, cell, np.array(scalars, leaf.dtype.numpy))
             else:
@@ -250,7 +262,7 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         for first, part in self._pieces():
             leaf = first._placed()
             data = as_scalars(values[part], leaf.dtype)
-            if leaf.is_sparse:
+            if not leaf.is_plain:
                 kernels.fill(self, part.start, part.stop, data)
             else:
                 self._assign(Fill(first._slice(len(data)), data), part)
@@ -271,11 +283,18 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         self._use()
         return any(leaf.is_sparse for leaf in self._leaves())
 
+    def _needs_kernels(self) -> bool:
+        """To be read and written from Python."""
+        self._use()
+        return not all(leaf.is_plain for leaf in self._leaves())
+
     def _gather(self) -> np.ndarray:
         """With the scalars along the last axis."""
         outside_kernels("to_numpy")
+        if recording.recorder:
+            recording.recorder.note_read(self, ())
         shape, dtype, stream = (*self.shape, len(self._scalars)), self._scalars[0].dtype, self._scalars[0]._stream
-        if not self._is_sparse():
+        if not self._needs_kernels():
             result = np.empty(shape, dtype.numpy)
             for first, part in self._pieces():
                 source = first._slice(part.stop - part.start)
@@ -289,7 +308,7 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
 
     def _scatter(self, values: np.ndarray) -> None:
         outside_kernels("from_numpy")
-        if self._is_sparse():
+        if self._needs_kernels():
             kernels.from_array(self, np.ascontiguousarray(values))
             return
         for first, part in self._pieces():
@@ -343,6 +362,13 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         return f"<field of {self._type}>"
 
 
+def _is_beside(leaf: Leaf, other: Leaf) -> bool:
+    return bool(leaf.packing) and (leaf.packing.words.node, leaf.node.shape) == (
+        other.packing.words.node,
+        other.node.shape,
+    )
+
+
 def _as_dtype(array: np.ndarray, dtype: Any) -> np.ndarray:
     return array if dtype is None else array.astype(dtype.numpy if isinstance(dtype, DType) else dtype, copy=False)
 
@@ -350,8 +376,9 @@ def _as_dtype(array: np.ndarray, dtype: Any) -> np.ndarray:
 class ScalarField(Field):
     _allocation: Allocation
 
-    def __init__(self, dtype: DType, name: str) -> None:
-        self.dtype = self._type = dtype
+    def __init__(self, dtype: Any, name: str) -> None:
+        self.dtype = self._type = scalar_type(dtype)
+        self._quant: QuantType | None = dtype if isinstance(dtype, QuantType) else None
         self._name = str(name or "field")
         self._leaf: Leaf | None = None
         self._component = 0

@@ -186,6 +186,8 @@ def move_boxes(field: ti.template(), box: ti.template(), is_outward: ti.template
                 scalar[_index_in_box(scalar, corners, position)] = values[first + k]
 
 
+# Their coordinates have been checked, and are sorted afterwards.
+list_cells._is_trusted = move_boxes._is_trusted = True
 # What Python reads is no step of a simulation, and for dense fields it takes no kernel at all.
 to_array._is_recorded = read._is_recorded = False
 

@@ -127,15 +127,18 @@ class Ndarray(NdarrayExchange, OwnArray):
     def _store(self, offset: int, values: Sequence[Any]) -> None:
         scalars = list(map(self.dtype.convert, values))
         write = WriteScalars(self._memory, offset, layout_of(self.dtype, len(scalars)), scalars)
-        cell: tuple[int, ...] = ()
-        if recording.recorder:
-            cell = tuple(map(int, np.unravel_index(offset // self.dtype.size, self._whole_shape)))
+        cell = self._cell_at(offset) if recording.recorder else ()
         self._assign(write, cell if len(scalars) == 1 else cell[: len(self.shape)])
+
+    def _cell_at(self, offset: int) -> tuple[int, ...]:
+        return tuple(map(int, np.unravel_index(offset // self.dtype.size, self._whole_shape)))
 
     def _assign(self, write: Command, cell: tuple[int, ...] = ()) -> None:
         self._stream.submit(Assignment(write, self, cell) if recording.recorder else write)
 
     def _load(self, offset: int) -> list[Any]:
+        if recording.recorder:
+            recording.recorder.note_read(self, self._cell_at(offset)[: len(self.shape)])
         layout = layout_of(self.dtype, math.prod(self.element_shape))
         return self._stream.submit(ReadScalars(self._memory, offset, layout))
 
@@ -171,6 +174,8 @@ class Ndarray(NdarrayExchange, OwnArray):
 
     def to_numpy(self) -> np.ndarray:
         """A copy."""
+        if recording.recorder:
+            recording.recorder.note_read(self, ())
         self._stream.submit(Read(self._slice(), result := np.empty(self._whole_shape, self.dtype.numpy)))
         return result
 
@@ -201,8 +206,8 @@ class Ndarray(NdarrayExchange, OwnArray):
         """The numbers stay on the device."""
         result = memo[id(self)] = new_ndarray(self._type, self.shape)
         with paused():
-            result.copy_from(self)
-        result.__setstate__(copy.deepcopy(self._other_attributes(), memo))
+            result.__setstate__(copy.deepcopy(self._other_attributes(), memo))
+        result.copy_from(self)
         return result
 
     def __copy__(self) -> Ndarray:

@@ -7,7 +7,6 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
-from .._compat import unsupported as _unsupported
 from .._errors import TaichiRuntimeError, TaichiSyntaxError
 from .._frontend.intrinsics.sparse import Cells
 from .._frontend.member_names import unhidden
@@ -19,6 +18,7 @@ from .._layout.tree import AXIS_NAMES, MAX_AXES, Kind, Node, nodes_of
 from .._runtime.allocation import Allocation
 from .._runtime.context import current
 from . import kernels
+from .quantised import BitpackedFields, checked_word_bits, place_in_array
 
 #: Coordinates are i32, and a few more than the shape must fit. One dense level may be larger.
 _MOST_CELLS_ALONG_AN_AXIS = 2**31 - 1
@@ -87,8 +87,8 @@ class SNode(InTree, IterationDomain, TemplateIdentity):
     def _child(self, kind: Kind, given: Any, dimensions: Any) -> SNode:
         sizes, owner = _sizes(given, dimensions), self._growing()
         parent = owner._node
-        if parent.kind == "dynamic":
-            raise TaichiRuntimeError("A dynamic node holds only fields.")
+        if parent.kind == "dynamic" or parent.word_bits:
+            raise TaichiRuntimeError(f"A {'quant_array' if parent.word_bits else 'dynamic'} node holds only fields.")
         if kind == "dynamic" and (len(sizes) != 1 or sizes.keys() & parent.extents.keys()):
             raise TaichiRuntimeError("A dynamic node has one axis, which no node above it may have.")
         if kind == "hash" and parent.kind != "root":
@@ -134,7 +134,15 @@ class SNode(InTree, IterationDomain, TemplateIdentity):
         child._node.chunk = 1 << (min(max(int(chunk_size or 0), math.isqrt(cells), 16), cells) - 1).bit_length()
         return child
 
-    quant_array = _unsupported.quant_array
+    def quant_array(self, axes: Any, dimensions: Any, max_num_bits: int) -> SNode:
+        """Cells of a quantised type that lie side by side in one word."""
+        bits, owner = checked_word_bits(max_num_bits), self._growing()
+        # A word has a coordinate along each of its cells' axes, so that no cell out of range can reach it.
+        if new := [Axis(axis) for axis in _sizes(axes, dimensions) if axis not in owner._node.extents]:
+            owner = owner._child("dense", new, 1)
+        child = owner._child("dense", axes, dimensions)
+        child._node.word_bits = bits
+        return child
 
     def place(self, *args: Any, offset: Any = None) -> SNode:
         """Put one element of each field in each cell. `offset` is the index of the first cell."""
@@ -146,7 +154,9 @@ class SNode(InTree, IterationDomain, TemplateIdentity):
         for arg in map(unhidden, args):
             if isinstance(arg, list | tuple):
                 owner.place(*arg, offset=offset)
-            elif isinstance(arg, Placeable):
+            elif owner._node.word_bits:
+                place_in_array(arg, owner, tuple(map(operator.index, start)))
+            elif isinstance(arg, Placeable | BitpackedFields):
                 arg._place(owner, tuple(map(operator.index, start)))
             else:
                 raise TaichiRuntimeError(f"Only fields can be placed, not {arg!r}.")
@@ -349,6 +359,9 @@ class FieldsBuilder(_Root):
 
     def dynamic(self, index: Any, dimension: int, chunk_size: int | None = None) -> SNode:
         return super().dynamic(index, dimension, chunk_size)
+
+    def quant_array(self, indices: Any, dimensions: Any, max_num_bits: int) -> SNode:
+        return super().quant_array(indices, dimensions, max_num_bits)
 
     def finalize(self, raise_warning: bool = True) -> SNodeTree:
         if self.finalized:

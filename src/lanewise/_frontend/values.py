@@ -10,6 +10,7 @@ import numpy as np
 from .._errors import TaichiTypeError
 from .._ir.dtypes import FROM_NUMPY, UNSIGNED, DType, u1
 from .._ir.nodes import Op
+from .._layout.packing import QuantType
 from .protocols import Described, HasElementType
 from .tracer import default_fp, default_ip, state, tracer
 
@@ -163,6 +164,8 @@ class DefaultUnsigned:
 def scalar_type(annotation: Any) -> DType:
     if isinstance(annotation, DType):
         return annotation
+    if isinstance(annotation, QuantType):
+        return annotation.compute
     if annotation is DefaultUnsigned:
         return UNSIGNED[default_ip().bits]
     if annotation is float or annotation is int or annotation is bool:

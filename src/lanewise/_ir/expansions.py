@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._errors import OutOfRangeWarning
 from .builder import Builder
-from .dtypes import UNSIGNED, i32, i64
+from .dtypes import UNSIGNED, f32, i32, i64, u32
 from .nodes import Location, Message, Op
 
 
@@ -32,3 +32,15 @@ def updated_value(b: Builder, operator: str, old: Op, operands: tuple[Op, ...]) 
     if operator == "cas":
         return b.select(b.op("eq", old, operands[0]), operands[1], old)
     return b.op(operator, old, *operands)
+
+
+def leading_bits(b: Builder, value: Op) -> Op:
+    """Of an f32 or an f64: its first 32, without the sign."""
+    bits = b.bitcast(value, UNSIGNED[value.dtype.bits])
+    return b.op("and", b.cast(b.op("shr", bits, value.dtype.bits - 32), u32), i32.high)
+
+
+def is_finite_value(b: Builder, value: Op) -> Op:
+    """By its bits, which no compiler takes to be those of a finite number."""
+    value = b.cast(value, f32) if value.dtype.bits < 32 else value
+    return b.op("lt", leading_bits(b, value), 0x7FF00000 if value.dtype.bits == 64 else 0x7F800000)

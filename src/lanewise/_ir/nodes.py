@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .dtypes import DType, Number, i32, u32
 
@@ -127,6 +127,8 @@ class Place:
     dtype: DType
     rank: int
     is_sparse = False
+    #: For a quantised field: see `_layout.packing`.
+    packing: Any = None
 
 
 class Variable(Place):
@@ -176,6 +178,8 @@ class Array(Place):
     index_type: DType
     #: Whether coordinates outside the array go to its nearest edge.
     clamp: bool = False
+    #: A bound on its scalars, if the kernel is compiled for one.
+    most_elements: int = 0
 
     def __post_init__(self) -> None:
         self.rank = len(self.extents)
@@ -229,6 +233,12 @@ class Loop:
     is_declared_parallel: bool = False
     #: Whether an iteration may wait for another, so that each needs a thread of control of its own.
     waits: bool = False
+    #: Whether one CPU thread runs it. Unlike with `threads`, it keeps its vector lanes.
+    has_one_thread: bool = False
+
+    @property
+    def most_threads(self) -> int | None:
+        return 1 if self.has_one_thread else self.threads
 
     @property
     def visited(self) -> Node:
@@ -267,7 +277,7 @@ class Message:
 
     parts: tuple[str | Slot, ...]
     error: type[Exception] | None = None
-    #: The file and the line of a warning, which has no slots.
+    #: The file and the line of a warning. Only one that is printed has slots.
     line: tuple[str, int] | None = None
 
     @property

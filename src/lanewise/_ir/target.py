@@ -64,6 +64,9 @@ class Options:
     replay: bool = True
     #: Whether other ways to run a loop are offered, for the runtime to time.
     autotune: bool = True
+    deterministic: bool = False
+    check_finite: bool = False
+    checks_races: bool = False
     make_thread_local: bool = True
     subgroup_reduction: bool = True
     ad_stack_size: int = 0

@@ -215,7 +215,7 @@ RULES: dict[str, Rule] = {
     "read": Rule(lambda op: (_coordinates(op), op.access.place.dtype), _is_access("")),
     "write": Rule(lambda op: ((*_coordinates(op), op.access.place.dtype), void), _is_access("")),
     "update": Rule(_update, _is_access(*_ATOMIC), problem=_operator_problem),
-    "offset_of": Rule(lambda op: (_coordinates(op), (i64, u64)), _is_access("")),
+    "offset_of": Rule(lambda op: (_coordinates(op), (i32, i64, u64)), _is_access("")),
     # Sparse trees
     "cells": Rule(_fixed(void), _is_loop, regions=1, problem=_cells_problem),
     "is_active": Rule(_on_cell(u1), _is_any_node),

@@ -24,10 +24,13 @@ def bound_artifact(context: Context, traced: Trace, owner: Callable[[], Any] = l
     artifact = executable.artifact
     result = None if traced.result is None else _result_reader(context.memory(SCRATCH), traced.result)
     memories, launcher = context.bind(executable, traced.program.trees)
-    may_fuse, tuner = context.replays and is_fusable(traced.program), None
+    may_fuse, tuner = context.replays and context.options.replay and is_fusable(traced.program), None
     if artifact.offers and context.tunes:
         tuner = Tuner(context.device, context.bind, context.stream.queue.replays.forget, artifact)
-    kept, is_checked = traced.program if may_fuse or tuner else None, context.options.debug
+    kept, is_checked = (
+        traced.program if may_fuse or tuner else None,
+        context.options.debug or context.options.check_finite,
+    )
     return BoundArtifact(
         artifact, memories, launcher, owner, result, is_checked, context.replays, kept, may_fuse, tuner
     )

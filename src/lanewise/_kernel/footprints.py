@@ -64,3 +64,12 @@ def box_of(cell: tuple[int, ...]) -> Box:
 
 def meet(one: Box, other: Box) -> bool:
     return all(max(one[k], other[k]) < min(one[k + 1], other[k + 1]) for k in range(0, min(len(one), len(other)), 2))
+
+
+def contains(outer: Box, inner: Box, whole: Box) -> bool:
+    """As far as both lie within the third."""
+    for k in range(0, min(len(outer), len(whole)), 2):
+        begin, end = inner[k : k + 2] or WHOLE
+        if outer[k] > max(begin, whole[k]) or outer[k + 1] < min(end, whole[k + 1]):
+            return False
+    return True

@@ -234,6 +234,8 @@ class Kernel(Decorated):
         if self._specialisations.get(found.key) is found:
             del self._specialisations[found.key]
             self._routes.clear()
+            if found.context.is_closed:  # the entry's keys depend on the options
+                self.__call__ = functools.partial(_first_call, weakref.ref(self))
 
 
 def _parameter(declared: inspect.Parameter, annotation: Any) -> Parameter:

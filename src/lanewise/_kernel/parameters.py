@@ -28,7 +28,7 @@ from .._frontend.triplets import BUILDER_ARRAYS, HoldsTriplets, SparseMatrixBuil
 from .._frontend.values import Expr, leaves, mapped, scalar_type
 from .._ir.dtypes import DType, f16, f32, i32, i64, u32
 from .._ir.nodes import Array, Buffer, Op, Program
-from .._runtime.arrays import ArrayView, export_at, exports, form_of, short_axes, view_of_numpy
+from .._runtime.arrays import ArrayView, export_at, exports, form_of, short_axes, size_class, view_of_numpy
 from .._runtime.commands import BoundArtifact
 from .._runtime.foreign import view_of_foreign
 from .._runtime.sequences import Token
@@ -346,7 +346,7 @@ class ArrayParameter(Parameter):
         varying = rank - len(short_axes(view))
         extents[varying:] = [tracer().b.const(dtype, extent) for extent in view.shape[varying:]]
         clamps = self.annotation.boundary == "clamp"
-        place = Array(name, view.dtype, buffer, tuple(extents), tuple(strides) or None, dtype, clamps)
+        place = Array(name, view.dtype, buffer, tuple(extents), tuple(strides) or None, dtype, clamps, size_class(view))
         return TracedArray(place, view.shape[rank:], None)
 
     def values(self, value: ArrayView | _Bundled) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from .._ir.dtypes import DType, index_type
 from .._ir.nodes import Buffer, NodeBase, Span, Window
+from .packing import Packing
 
 Kind = Literal["root", "dense", "bitmasked", "pointer", "hash", "dynamic"]
 MAX_AXES = 8
@@ -51,6 +52,9 @@ class Node(NodeBase):
         self.is_sparse = any(node.kind != "dense" for node in self.path)
         self.children: list[Node] = []
         self.leaves: list[Leaf] = []
+        #: The leaves that take no memory of their own, and for a `quant_array` the bits of its words.
+        self.packed: list[Leaf] = []
+        self.word_bits = 0
         #: The cells in a block of the pool. Only a dynamic node has more than one.
         self.chunk = 1
         #: The most cells that a hash node may have active.
@@ -97,14 +101,20 @@ class Leaf(Span):
     # Set when the tree is frozen, like `start` and `length`.
     offset: int  # in bytes, in the cell
 
-    def __init__(self, name: str, dtype: DType, components: int, node: Node) -> None:
-        self.name = name
+    def __init__(self, name: str, dtype: DType, components: int, node: Node, packing: Packing | None = None) -> None:
+        """The caller adds a packed one to its node, unless it is only another view of some bits."""
+        self.name, self.packing = name, packing
         self.dtype = dtype
         self.components = components
         self.node = node
+        #: The program's index of its first cell, for messages.
+        self.origin = (0,) * len(node.shape)
         self.rank = len(node.shape) + 1
         self.is_sparse = node.is_sparse
-        node.leaves.append(self)
+        #: Whether each scalar has bytes of its own, at a place that the host can work out.
+        self.is_plain = not (self.is_sparse or packing)
+        if packing is None:
+            node.leaves.append(self)
 
 
 @dataclass(eq=False)
@@ -166,7 +176,7 @@ def nodes_of(tree: Tree) -> list[Node]:
 
 
 def leaves_of(tree: Tree) -> list[Leaf]:
-    return [leaf for node in tree.root.subtree() for leaf in node.leaves]
+    return [leaf for node in tree.root.subtree() for leaf in (*node.leaves, *node.packed)]
 
 
 def sparse_branch(node: Node) -> Node | None:

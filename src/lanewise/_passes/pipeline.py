@@ -11,7 +11,10 @@ from .._hardware.profiles import Profile
 from .._ir.analysis import walk_calls
 from .._ir.nodes import Program, Region, Task
 from .autodiff import differentiate
+from .checks.finite import check_finite
+from .checks.races import check_races
 from .cpu import schedule as cpu
+from .deterministic.choice import make_deterministic
 from .fusion.schedule import fuse
 from .gpu import schedule as gpu
 from .gpu.cuda import CudaModel
@@ -21,6 +24,7 @@ from .lower.divergent_barriers import refuse_divergent_barriers
 from .lower.guard_removal import remove_guards
 from .lower.lowering import lower
 from .lower.support import refuse_unsupported
+from .packed.unpack import has_packed_fields, unpack
 from .parallel.dependences import has_contention, resolve_dependences
 from .parallel.ordering import order_accesses
 from .parallel.ownership import drop_needless_atomics
@@ -65,6 +69,23 @@ def _differentiate(program: Program, compilation: Compilation) -> Program:
         return program
     program, compilation.footprint = differentiate(program, compilation.options.ad_stack_size)
     return with_body(program, prune(simplify(program.ops)))
+
+
+def _races(program: Program, compilation: Compilation) -> Program:
+    is_wanted = compilation.options.checks_races and not (program.is_trusted or program.mode)
+    return with_body(program, check_races(program.ops)) if is_wanted else program
+
+
+def _finite(task: Task, compilation: Compilation) -> Task:
+    is_wanted = compilation.options.check_finite and not compilation.traced.is_trusted
+    return replace(task, body=prune(check_finite(task.body))) if is_wanted else task
+
+
+def _unpack(program: Program, compilation: Compilation) -> Program:
+    if not has_packed_fields(program.ops):
+        return program
+    # Simplifying once more turns the branches whose writes were joined into selects.
+    return with_body(program, prune(simplify(unpack(prune(simplify(program.ops))))))
 
 
 def _ownership(program: Program, compilation: Compilation) -> Program:
@@ -121,11 +142,15 @@ COMMON = [
     Stage("prune", _prune),
     Stage("differentiate", _differentiate),
     Stage("ownership", _ownership),
+    Stage("races", _races),
+    Stage("unpack", _unpack),
     Stage("split", _split),
     each_task("ordering", _ordering, "symbolic"),
-    Stage("reductions", _reductions),
-    each_task("contract", _contract, "symbolic"),
     Stage("random_streams", _random_streams),
+    Stage("determinism", make_deterministic),
+    Stage("reductions", _reductions),
+    each_task("check_finite", _finite, "symbolic"),
+    each_task("contract", _contract, "symbolic"),
     Stage("fuse", fuse),
     Stage("choices", apply_choices),
     Stage("topology", add_upkeep),

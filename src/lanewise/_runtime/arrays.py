@@ -12,6 +12,7 @@ import numpy as np
 
 from .._devices.interface import Device, Memory
 from .._errors import ArrayArgumentError
+from .._frontend.tracer import PythonScope
 from .._ir.dtypes import FROM_NUMPY, INDEX_MARGIN, DType, i32
 from .._ir.nodes import Buffer
 
@@ -44,6 +45,8 @@ class ArrayView:
     stream: int | None = None
     #: Tells the array's library that a kernel writes to it.
     on_write: Callable[[], None] | None = None
+    #: The tensor of PyTorch that it is a view of.
+    tensor: Any = None
     #: That of its memory, if it is the whole of one of our own.
     serial: int | None = None
     is_large: bool = field(init=False)
@@ -163,4 +166,10 @@ def short_axes(view: ArrayView) -> tuple[int, ...]:
 def form_of(view: ArrayView) -> Hashable:
     """What a kernel is specialised on."""
     element = view.shape[len(view.shape) - view.element_rank :] if view.element_rank else ()
-    return view.dtype, len(view.shape), element, view.strides is None, view.is_large, short_axes(view)
+    return view.dtype, len(view.shape), element, view.strides is None, view.is_large, short_axes(view), size_class(view)
+
+
+def size_class(view: ArrayView) -> int:
+    """A bound on its scalars where a kernel may need a table beside them, and else 0."""
+    is_needed = PythonScope.options.deterministic and view.dtype.is_float
+    return 1 << max(math.prod(view.shape) - 1, 0xFFFF).bit_length() if is_needed else 0

@@ -47,6 +47,8 @@ class Config:
     debug: bool = False
     #: None keeps accesses in range, True raises where they are not, and False trusts the program.
     check_out_of_bound: bool | None = None
+    check_finite: bool = False
+    deterministic: bool = False
     fast_math: bool = True
     replay: bool = True
     autotune: bool = True
@@ -76,11 +78,14 @@ class Config:
 
     @property
     def options(self) -> Options:
-        names = [field.name for field in dataclasses.fields(Options) if field.name != "guards"]
+        names = [field.name for field in dataclasses.fields(Options) if field.name not in ("guards", "checks_races")]
         values: dict[str, Any] = {name: getattr(self, name) for name in names}
         values["debug"] = self.debug or bool(self.check_out_of_bound)
         values["guards"] = self.check_out_of_bound is None and not self.debug
         values |= {name: values[name] or None for name in ("cpu_lanes", "cpu_max_num_threads")}
+        values["checks_races"] = self.debug and self.cpu_max_num_threads != 1
+        if self.deterministic:  # timings must not change the code, nor the number of threads the order of a loop
+            values |= {"replay": False, "autotune": False, "cpu_max_num_threads": None}
         return Options(**values)
 
 

@@ -46,6 +46,7 @@ class Context:
         #: Of captured functions.
         self.recordings: weakref.WeakSet[Dependent] = weakref.WeakSet()
         self._own: list[Memory] = []
+        self.is_closed = False
 
     def memory(self, buffer: Buffer) -> Memory:
         memory = self.memories.get(buffer)
@@ -78,6 +79,7 @@ class Context:
             one.release("")
 
     def close(self) -> None:
+        self.is_closed = True
         try:
             if not self.device.is_lost:
                 self.stream.synchronize()
@@ -94,7 +96,11 @@ def _buffer_for(slot: BufferSlot, trees: Sequence[Tree]) -> Buffer:
     source = slot.source
     if isinstance(source, TreePart):
         return trees[source.tree].buffers[source.number]
-    return Buffer(slot.name, source.size) if isinstance(source, OwnBuffer) else RUNTIME_BUFFERS[source]
+    return (
+        Buffer(slot.name, source.size, is_pool=source.is_pool)
+        if isinstance(source, OwnBuffer)
+        else RUNTIME_BUFFERS[source]
+    )
 
 
 _context: Context | None = None
@@ -151,9 +157,8 @@ def _open(choices: list[Arch], config: Config) -> tuple[Arch, Device]:
     if config.offline_cache:
         cache = DiskCache(config.offline_cache_file_path, config.offline_cache_max_size_of_files)
     allow_software = not set(GPU) <= set(choices)
-    request = DeviceRequest(
-        config.options, cache, config.device, config.device_profile, allow_software, config.cpu_num_threads
-    )
+    threads = min(filter(None, (config.cpu_num_threads, config.cpu_max_num_threads)), default=0)
+    request = DeviceRequest(config.options, cache, config.device, config.device_profile, allow_software, threads)
     causes = []
     for arch in dict.fromkeys(map(served_by, choices)):
         try:

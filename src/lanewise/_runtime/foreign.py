@@ -75,6 +75,7 @@ def _view_of_tensor(tensor: Any, device: Device) -> ArrayView:
         view = _RemoteTensor(array, tensor).view()
     # Otherwise autograd would go on with a tensor that it had saved, and give a wrong gradient.
     view.on_write = lambda: torch.autograd.graph.increment_version(tensor)
+    view.tensor = tensor
     return view
 
 

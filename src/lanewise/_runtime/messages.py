@@ -43,7 +43,11 @@ def _print(words: Iterator[int], messages: dict[int, Message]) -> None:
     for number in words:
         if number not in messages:
             break
-        sys.stdout.write(_text(messages[number], words))
+        message, text = messages[number], _text(messages[number], words)
+        if message.line:
+            warnings.warn_explicit(text, message.error, *message.line, registry=_shown)  # type: ignore[arg-type]
+        else:
+            sys.stdout.write(text)
 
 
 def _clear(memory: Memory, start: int, count: int = 1) -> None:

@@ -20,6 +20,9 @@ class Recorder(Protocol):
     def take(self, command: Launch | Assignment) -> Any:
         """Runs it, and gives its result. Meanwhile the thread has no recorder."""
 
+    def note_read(self, target: Any, cell: tuple[int, ...]) -> None:
+        """Python reads a field or an ndarray: one cell, counted from 0, or else all."""
+
     def watch(self, viewed: Any) -> None:
         """A field or an ndarray has got a view, through which it may be written."""
 

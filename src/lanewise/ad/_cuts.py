@@ -69,7 +69,9 @@ class Cuts:
 def program_frame() -> FrameType:
     """The innermost that is outside this package and the library that has called it back."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("lanewise.ad.", "torch.", "jax.")):
+    while frame.f_back and frame.f_globals.get("__name__", "lanewise._kernel.entry").startswith(
+        ("lanewise.ad.", "lanewise._kernel.", "torch.", "jax.")
+    ):
         frame = frame.f_back
     return frame
 

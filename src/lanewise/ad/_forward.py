@@ -52,8 +52,6 @@ class FwdMode(RecorderBase):
         """What Python writes is a constant."""
         stream, target, cell = self._context.stream, command.target, command.cell
         stream.submit(command.write)
-        if recording.is_paused:
-            return
         if isinstance(target, Ndarray):
             if target.dual:
                 stream.submit(zeroing(array_slice(target.dual._own_view(), box_of(cell))))

@@ -190,6 +190,11 @@ class Journal:
                     self._keep().saves.append(saved := place.save(needed, self.store))
                     self._saved += saved.size
 
+    @property
+    def saves(self) -> Sequence[Saved]:
+        """Those of the step that is running."""
+        return self._kept.saves if self._kept else ()
+
     def _keep(self) -> Kept:
         self._kept = self._kept or Kept()
         return self._kept

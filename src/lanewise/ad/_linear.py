@@ -9,9 +9,10 @@ from typing import Any
 from .._data.fields import Field
 from .._layout.tree import Leaf
 from .._runtime.context import current
+from ._calls import CallStep, ReadStep
 from ._journal import Journal, Sweep
 from ._places import Store
-from ._steps import CallStep, LaunchStep, WriteStep
+from ._steps import LaunchStep, WriteStep
 from ._variants import Wanted, variants_of
 
 
@@ -22,7 +23,7 @@ class Transpose:
         written = {place for step in call.steps for place, _ in step.accesses()[1]}
         leaves = {place.key for place in written if isinstance(place.key, Leaf)} | {*source._leaves()}
         self._steps: list[LaunchStep | WriteStep] = []
-        for step in call.steps:
+        for step in [one for one in call.steps if not isinstance(one, ReadStep)]:
             if isinstance(step, LaunchStep):
                 only = frozenset(leaves | {number for number, array in enumerate(step.arrays) if array in written})
                 found = step.variants.owner()

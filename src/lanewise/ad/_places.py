@@ -68,6 +68,9 @@ class Store:
 
 
 class Saved:
+    #: Whether a gradient that is given by hand is to see it.
+    is_input = False
+
     def __init__(self, place: Place, box: Box, store: Store, sources: Sequence[Slice]) -> None:
         self.place, self.box = place, box
         self._parts = [(source, *store.copy_of(source)) for source in sources if source.nbytes]
@@ -92,6 +95,9 @@ class Place:
     key: Any = None
     #: For a leaf: gives its field, while that lives.
     field: Callable[[], Any] = type(None)
+
+    #: Its extents, as a box.
+    whole: Box = WHOLE
 
     def slice(self, box: Box) -> Slice:
         raise NotImplementedError
@@ -244,11 +250,17 @@ def place_in_tree(part: Leaf | Node, allocation: Allocation) -> Place:
             first._derivative_kind == "grad" and not top,
             has_derivative(first, "grad"),
         )
+    place.whole = _box_around((part.node if isinstance(part, Leaf) else part).shape)
     return place
+
+
+def _box_around(shape: Sequence[int]) -> Box:
+    return tuple([end for extent in shape for end in (0, extent)]) or (0, 1)
 
 
 def place_of_array(view: ArrayView) -> Place:
     """For one of our own."""
     place = _known(view.owner, lambda: _Array(view))
     place.has_gradient |= view.grad is not None
+    place.whole = _box_around(view.shape)
     return place

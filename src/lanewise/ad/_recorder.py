@@ -104,6 +104,9 @@ class RecorderBase:
             for viewed in watched:
                 self._watched[viewed] = viewed.to_numpy()
 
+    def note_read(self, target: Any, cell: tuple[int, ...]) -> None:
+        pass
+
     # Writes through views
 
     def watch(self, viewed: Any) -> None:

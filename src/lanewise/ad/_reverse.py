@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Real
@@ -23,12 +25,13 @@ from .._runtime.context import current
 from .._runtime.foreign import view_of_foreign
 from .._runtime.lock import LOCK
 from .._runtime.recording import paused, recorded_by, recording
-from ._cuts import Cuts
+from ._calls import CallStep, ReadStep
+from ._cuts import Cuts, program_frame, warn_once
 from ._foreign import ForeignArray
 from ._journal import Checkpoint, Journal, Sweep
 from ._places import Place, Store, array_slice, components_slice, place_in_tree, place_of_array, zeroing
 from ._recorder import RecorderBase
-from ._steps import CallStep, LaunchStep, WriteStep
+from ._steps import LaunchStep, WriteStep
 from ._twins import Twin, needs_twin, twin_of
 from ._variants import NO_GRADIENT, Variants, Wanted, variants_of
 
@@ -58,6 +61,9 @@ class Reverse(RecorderBase):
         #: Each kernel with its arrays, once.
         self._launched: dict[tuple[Variants, tuple[Any, ...]], None] = {}
         self._assigned: set[Place] = set()
+        self._rewritten: Counter[tuple[Place, Box]] = Counter()
+        #: By the storage of each gradient: the version that a kernel has left its tensor in.
+        self._versions: dict[int, int] = {}
         self.calls = []
 
     def _let_go(self) -> None:
@@ -71,6 +77,8 @@ class Reverse(RecorderBase):
     def _launch(self, found: Specialisation, command: Launch, views: Sequence[ArrayView]) -> Any:
         wanted = NO_GRADIENT if recording.is_paused else self._wanted
         variants = found.variants.get(wanted) or variants_of(found, wanted)
+        if recording.is_paused and variants.assigned and not self._call and self._wanted.order:
+            variants = variants_of(found, Wanted(self._wanted.order, variants.assigned))  # it assigns constants
         if not recording.is_paused:
             self.calls.append((found.kernel(), command.arguments[: len(command.arguments) - len(views)]))
         values, arrays = command.values, ()
@@ -83,7 +91,40 @@ class Reverse(RecorderBase):
             self._twins |= dict.fromkeys(variants.twins)
         if not recording.is_paused or self._call:
             self._cuts.follow(variants, arrays, recording.is_paused)
-        return self._run(LaunchStep(variants, values, views, arrays))
+        step = LaunchStep(variants, values, views, arrays)
+        if not step.has_foreign:
+            return self._run(step)
+        tensors = [
+            (view.tensor, writes)
+            for view, writes in zip(views, found.bound.writes)
+            if view.tensor is not None and view.grad
+        ]
+        for tensor, is_written in tensors:
+            self._check_version(tensor, is_written)
+        return self._run(step)
+
+    def _check_version(self, tensor: Any, is_written: bool) -> None:
+        """A launch has added one to the version of what it writes."""
+        key = tensor.grad.untyped_storage().data_ptr()
+        if tensor._version > self._versions.get(key, math.inf) + is_written:
+            raise TaichiRuntimeError(
+                "PyTorch has changed a tensor that a kernel wrote earlier, where no derivative can follow. Change it "
+                "in a kernel, or use a field or an ndarray."
+            )
+        if is_written or key in self._versions:
+            self._versions[key] = tensor._version
+
+    def stand_in(self, kernel: Any) -> Callable[..., Any] | None:
+        if kernel._mode and not recording.is_paused:
+            text = f"No derivative passes through {kernel._name}, called under a tape. If that is meant, use no_grad."
+            warn_once(self._context, program_frame(), text)
+        return super().stand_in(kernel)
+
+    def note_read(self, target: Any, cell: tuple[int, ...]) -> None:
+        if self._call:
+            parts = [target] if isinstance(target, Ndarray) else target._scalars
+            areas = [(place, box_of(cell)) for place in dict.fromkeys(map(self._place_of, parts))]
+            self._call.run_part(ReadStep(areas), self._journal)
 
     def _with_hidden_arrays(
         self, variants: Variants, values: Values, views: Sequence[ArrayView]
@@ -103,7 +144,8 @@ class Reverse(RecorderBase):
     def _place_of(self, thing: Any) -> Any:
         """Of an ndarray, a tensor, or a field's first scalar."""
         if isinstance(thing, Field):
-            return place_in_tree(thing._scalars[0]._placed(), thing._scalars[0]._allocation)
+            leaf = thing._scalars[0]._placed()
+            return place_in_tree(leaf.packing.words if leaf.packing else leaf, thing._scalars[0]._allocation)
         view = thing._view() if isinstance(thing, OwnArray) else view_of_foreign(thing, self._context.device, False)
         assert view is not None
         return self._array(view)
@@ -137,14 +179,14 @@ class Reverse(RecorderBase):
                 self._twins[twin := twin_of(target[0]._placed(), target[0]._allocation, "grad")] = None
                 leaf, allocation = twin.leaves[target[0]._placed()], twin.allocation
             cuts.append(components_slice(target, leaf, allocation, box))
-        return WriteStep([command.write], areas, [] if recording.is_paused else list(map(zeroing, cuts)))
+        return WriteStep([command.write], areas, [] if self._call else list(map(zeroing, cuts)))
 
     @contextmanager
     def one_step(self, gradient: Callable[[], Any], is_ours: bool = False) -> Iterator[CallStep]:
         """What is launched meanwhile has this gradient."""
         with LOCK:
             self._journal.begin()
-        call = self._call = CallStep(gradient, is_ours)
+        call = self._call = CallStep(gradient, self._rewritten, is_ours)
         try:
             with paused():
                 yield call
@@ -155,7 +197,7 @@ class Reverse(RecorderBase):
 
     # The way back
 
-    def _places(self, kind: Literal["reads", "writes"]) -> set[Place]:
+    def _places(self, kind: Literal["reads", "writes", "inputs"]) -> set[Place]:
         found = (
             variants.place(area.part, arrays)
             for variants, arrays in self._launched
@@ -198,7 +240,10 @@ class Reverse(RecorderBase):
                 twin.give_gradients()
 
     def _refuse_changing_inputs(self) -> None:
-        if needed := self._journal.needed_adjoints:
+        needed = self._journal.needed_adjoints
+        if self._journal.may_repeat:
+            needed = needed | {place for place in self._places("inputs") if place.is_adjoint}
+        if needed:
             changing = {one for variants, _ in self._launched for one in variants.gradient_leaves}
             changing |= {place.key for place in self._arrays.values() if place.is_adjoint}
             if any(place.key in changing for place in needed):

@@ -17,7 +17,6 @@ from .._frontend.member_names import unhidden
 from .._kernel.footprints import Box, box_of
 from .._runtime.arrays import ArrayView
 from .._runtime.commands import Assignment
-from .._runtime.recording import recording
 from . import _kernels
 from ._places import Place, array_slice, components_slice, place_in_tree, zeroing
 from ._recorder import derivative_of
@@ -63,7 +62,7 @@ class _SecondOrder(Tape):
 
     def _write_step(self, command: Assignment, areas: list[tuple[Place, Box]]) -> WriteStep:
         step, target, box = super()._write_step(command, areas), command.target, box_of(command.cell)
-        if recording.is_paused or not has_derivative(target if isinstance(target, Ndarray) else target[0], "grad"):
+        if not has_derivative(target if isinstance(target, Ndarray) else target[0], "grad"):
             return step
         if isinstance(target, Ndarray):
             views = [array._view() for array in self.hidden_for(target._view())]

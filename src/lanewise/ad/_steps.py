@@ -1,23 +1,22 @@
-"""The steps of a tape: a launch, a write from Python, and a call whose gradient is given."""
+"""The plain steps of a tape: a launch, and a write from Python."""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._devices.interface import Values
 from .._errors import TaichiRuntimeError
-from .._kernel.footprints import WHOLE, Box, meet
 from .._passes.autodiff.logs import MOST_WORDS
 from .._runtime.arrays import ArrayView
 from .._runtime.commands import BoundArtifact, Command, ReadScalars, Write
 from .._runtime.staging import launch_with_arrays
 from .._runtime.stream import Stream
 from ._foreign import ForeignArray, Piece
-from ._journal import Checkpoint, Journal, Kept, Step, Sweep
+from ._journal import Journal, Kept, Step, Sweep
 from ._places import Place
 from ._variants import Areas, Variants
 
@@ -36,6 +35,9 @@ class LaunchStep(Step):
     def accesses(self) -> tuple[Areas, ...]:
         """What it reads, and what it writes."""
         return self.variants.accesses(self.arrays, *self.values)
+
+    def inputs(self) -> Areas:
+        return self.variants.inputs(self.arrays, *self.values)[0]
 
     def forward(self, journal: Journal) -> Any:
         variants = self.variants
@@ -137,6 +139,9 @@ class WriteStep(Step):
     def accesses(self) -> tuple[Areas, ...]:
         return (), self._areas
 
+    def inputs(self) -> Areas:
+        return ()
+
     def forward(self, journal: Journal) -> None:
         journal.overwrite(self._areas)
         for write in self._writes:
@@ -148,65 +153,4 @@ class WriteStep(Step):
     def backward(self, kept: Kept, sweep: Sweep) -> None:
         for cut in self.cuts:
             sweep.stream.submit(cut)
-        sweep.restore(kept.saves)
-
-
-class CallStep(Step):
-    """The gradient finds what the call read as it was before the call, and its results as they were after.
-
-    What the call wrote and then read itself is taken for scratch space, which the gradient fills again if it needs it.
-    """
-
-    def __init__(self, gradient: Callable[[], Any], is_ours: bool) -> None:
-        """A gradient that `is_ours` may repeat the call's writes, and must leave no trace of that."""
-        self._gradient, self._is_ours = gradient, is_ours
-        self.steps: list[LaunchStep | WriteStep] = []
-        self._inputs: set[Place] = set()
-        self._written: dict[Place, list[Box]] = {}
-        self._results: dict[Place, list[Box]] = {}
-
-    def run_part(self, step: LaunchStep | WriteStep, journal: Journal) -> Any:
-        self.steps.append(step)
-        reads, writes = step.accesses()
-        changed = {place for place, _ in writes}
-        for place, box in own_areas(reads):
-            if any(meet(box, other) for other in self._written.get(place, ())):
-                if place not in changed:
-                    self._results.pop(place, None)
-            elif not place.is_adjoint:
-                self._inputs.add(place.branch or place)
-                journal.need([(place, box)])
-        for place, box in own_areas(writes):
-            for boxes in (self._written.setdefault(place, []), self._results.setdefault(place, [])):
-                boxes += [box] * (box not in boxes)
-        result = step.forward(journal)
-        journal.need_foreign(pieces_of(reads))
-        return result
-
-    def finish(self, journal: Journal) -> None:
-        journal.need([(place, box) for place, boxes in self._results.items() for box in boxes if not place.is_adjoint])
-        self._written, self._results = {}, {}
-
-    def forward(self, journal: Journal) -> None:
-        steps, self.steps = self.steps, []
-        for step in steps:
-            self.run_part(step, journal)
-        self.finish(journal)
-
-    def backward(self, kept: Kept, sweep: Sweep) -> None:
-        sweep.show(kept.snapshots[::-1])
-        sweep.restore([saved for saved in kept.saves if saved.place in self._inputs])
-        for step in self.steps if self._is_ours else ():
-            sweep.protect(own_areas(step.accesses()[1]))
-        # The program's own gradient knows only each field's `grad`.
-        branches = Checkpoint(sweep.store)
-        for twin in sweep.twins:
-            for place in twin.gradient_places():
-                branches.cover(place, WHOLE)
-                sweep.protect([(place, WHOLE)])
-            twin.give_gradients(replaces=True)
-        self._gradient()
-        for twin in sweep.twins:
-            twin.take_gradients()
-        sweep.restore(branches.saves.values())
         sweep.restore(kept.saves)

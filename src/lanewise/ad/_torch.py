@@ -91,35 +91,40 @@ def torch_function(
         def forward(ctx: Any, *operands: Any) -> Any:
             *tensors, _, (places, arguments, is_differentiated, shape) = operands
             ctx.layer = layer = TorchLayer(title, memory_budget, is_differentiated)
-            ctx.inputs = [
-                layer.argument(
-                    name,
-                    tensor,
-                    name in wanted,
-                    tensor.is_floating_point()
-                    and (name in asking or (is_differentiated and (needs or name in wanted))),
+            ctx.inputs = []
+            for (name, _), tensor, needs in zip(places, tensors, ctx.needs_input_grad):
+                has_gradient = name in asking or (is_differentiated and (needs or name in wanted))
+                ctx.inputs.append(
+                    layer.argument(name, tensor, name in wanted, has_gradient and tensor.is_floating_point())
                 )
-                for (name, _), tensor, needs in zip(places, tensors, ctx.needs_input_grad)
-            ]
-            own, device = dict(zip(places, ctx.inputs)), tensors[0].device if tensors else None
+            own, device = (
+                {place: one for place, (one, _) in zip(places, ctx.inputs)},
+                tensors[0].device if tensors else None,
+            )
             given = {
                 name: _with_leaves(value, lambda number, leaf: own.get((name, number), leaf))
                 for name, value in arguments.items()
             }
             versions = [tensor._version for tensor in tensors[len(wanted) :]]
+
+            def run() -> Any:
+                returned = results_of(given, device)
+                ctx.seeds = list(map(layer.gradient_of, filter(is_tensor, _leaves(returned))))
+                return returned
+
             with torch.set_grad_enabled(is_differentiated):
-                returned = layer.call(lambda: results_of(given, device))
+                returned = layer.call(run)
             if versions != [tensor._version for tensor in tensors[len(wanted) :]] and not wanted:
                 raise TaichiRuntimeError(
                     f"{title} changes a tensor among its arguments in place. Change a clone of it."
                 )
-            ctx.results = list(filter(is_tensor, _leaves(returned)))
+            results = list(filter(is_tensor, _leaves(returned)))
             shape.append(returned)
             if is_differentiated:
-                layer.warn_of_cuts(result for result in ctx.results if result.is_leaf and result.is_floating_point())
+                layer.warn_of_cuts(result for result in results if result.is_leaf and result.is_floating_point())
             ctx.mark_dirty(*tensors[: len(wanted)])
             ctx.save_for_backward(*tensors[len(wanted) :])
-            return tuple(tensors[: len(wanted)] or [result.detach() for result in ctx.results])
+            return tuple(tensors[: len(wanted)] or [result.detach() for result in results])
 
         @staticmethod
         @torch.autograd.function.once_differentiable
@@ -128,16 +133,14 @@ def torch_function(
 
             def seed() -> None:
                 ctx.layer.clear_gradients()
-                for result, gradient in zip(ctx.results, seeds):
-                    if result.is_leaf and result.grad is not None:
-                        result.grad += gradient
-                    elif result.requires_grad:
-                        result.backward(gradient, retain_graph=True)
+                for own, gradient in zip(ctx.seeds, seeds):
+                    if own is not None:
+                        own += gradient
 
             ctx.layer.backward(seed)
             sync()
             return (
-                *[one.grad.clone() if needs else None for one, needs in zip(ctx.inputs, ctx.needs_input_grad)],
+                *[_total(*one) if needs else None for one, needs in zip(ctx.inputs, ctx.needs_input_grad)],
                 None,
                 None,
             )
@@ -164,6 +167,11 @@ def torch_function(
         return returned[0] if isinstance(outputs, str) else tuple(returned) if wanted else returned
 
     return function
+
+
+def _total(tensor: Any, gradient: Any) -> Any:
+    """What kernels and PyTorch have sent back to an argument."""
+    return gradient.clone() if tensor.grad is gradient else gradient + tensor.grad
 
 
 def _leaves(value: Any) -> list[Any]:

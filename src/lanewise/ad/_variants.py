@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -67,12 +67,24 @@ class Variants:
         self.accesses = box_function(
             (footprint.reads, footprint.writes), footprint, program, self._context, self._place
         )
+        self.inputs = box_function((footprint.inputs,), footprint, program, self._context, self._place)
+        #: What it assigns without looking, of that which has a gradient, as for `Wanted.only`.
+        self.assigned = frozenset(self._assigned(found.source))
         for part, box in (*footprint.writes, *footprint.reads):
             times = [position for position in range(0, len(box), 2) if not box[position].lstrip("-").isdigit()]
             if part in self.places and times:
                 self.places[part].time = times[0]
         for allocation in self._traced.allocations:
             allocation.users.add(found)
+
+    def _assigned(self, traced: Trace) -> Iterator[Leaf | int]:
+        buffers = [param for param in traced.program.params if isinstance(param, Buffer)]
+        arrays = {
+            buffers.index(array.buffer) for array in array_derivatives(traced, "grad") if isinstance(array, Array)
+        }
+        for part in {area.part for area in self.footprint.writes} - {area.part for area in self.footprint.reads}:
+            if part.number in arrays if part.kind == "array" else self.places[part].has_gradient:
+                yield part.number if part.kind == "array" else self.places[part].key
 
     def bound(self, mode: Mode) -> BoundArtifact:
         if mode not in self._bounds:
@@ -132,9 +144,10 @@ class Variants:
                 assert isinstance(place, Array)
                 self.differentiated.append(buffers.index(place.buffer))
                 dual, second = (replace(place, buffer=Buffer(place.name, 0, "argument")) for _ in range(2))  # type: ignore[assignment]
-                if same := next((one for one in duals if are_identical(one, place)), None):
-                    for own, other in ((dual, duals[same]), (second, derivatives[same])):
-                        own.buffer.overlaps, own.buffer.same_as = frozenset({other.buffer}), other.buffer  # type: ignore[attr-defined]
+                for earlier in [one for one in duals if are_identical(one, place)]:
+                    for own, other in ((dual, duals[earlier]), (second, derivatives[earlier])):
+                        own.buffer.overlaps |= {other.buffer}  # type: ignore[attr-defined]
+                        own.buffer.same_as = other.buffer.same_as or other.buffer  # type: ignore[attr-defined]
                 params += [dual.buffer, second.buffer]  # type: ignore[attr-defined]
             duals[place], derivatives[place], derivatives[dual] = dual, second, gradient
         allocations = [twin.allocation for twin in self.spares]

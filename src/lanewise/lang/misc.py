@@ -21,7 +21,7 @@ def is_extension_supported(arch: Arch, ext: Extension) -> bool:
     if arch not in (CPU, *GPU):
         return False
     if ext.name != "data64":
-        return ext.name in ("sparse", "adstack", "bls", "assertion")
+        return ext.name in ("sparse", "quant", "quant_basic", "adstack", "bls", "assertion")
     context, name = current(), backend_name(arch)
     target = context.device.target if arch is cfg.arch else offline_target(name, context.options)
     return {f64, i64} <= target.capabilities.dtypes

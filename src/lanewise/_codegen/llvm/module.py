@@ -76,7 +76,7 @@ def _launch_task(w: Writer, module: Module, task: CpuTask, scale_position: int) 
         workers = w(f"call i64 @llvm.smin(i64 {workers}, i64 {threads})")
         scaled = w(f"mul i64 {workers}, {_load_extra(w, module, scale_position, 'i64')}")
         workers = w(f"udiv i64 {w(f'add i64 {scaled}, {SCALE_UNIT - 1}')}, {SCALE_UNIT}")
-        for limit in (units, threads, *([loop.loop.threads] if loop.loop.threads else [])):
+        for limit in (units, threads, *([loop.loop.most_threads] if loop.loop.most_threads else [])):
             workers = w(f"call i64 @llvm.smin(i64 {workers}, i64 {limit})")
         if task.has_own_threads:
             workers = w(f"select i1 {w(f'icmp ule i64 {units}, {MOST_WAITING}')}, i64 {units}, i64 {workers}")

@@ -88,4 +88,5 @@ def _entry(task: CpuTask, program: Program) -> CpuEntry:
     extents = extents_in_python(task.tiling.loop, parameter_names(program))
     units = " * ".join(f"-(-{extent} // {axis.tile})" for extent, axis in zip(extents, task.tiling.outer))
     has_atomics = any(op.kind == "atomic" for op in walk_calls(task.body))
-    return CpuEntry(task.lanes, units, task.work, task.tiling.loop.loop.threads, task.has_own_threads, has_atomics)
+    loop = task.tiling.loop.loop
+    return CpuEntry(task.lanes, units, task.work, loop.most_threads, task.has_own_threads, has_atomics)

@@ -13,8 +13,9 @@ from ..._errors import TaichiRuntimeTypeError, TaichiSyntaxError
 from ..._frontend.member_names import unhidden
 from ..._frontend.tracer import state
 from .. import coo
-from ..fields import Field, StructField
+from ..fields import Field, ScalarField, StructField
 from ..ndarrays import Ndarray
+from ..quantised import stored_bits
 from ..snodes import SNode
 from ..struct_ndarrays import StructNdarray
 from ..textures import Texture
@@ -37,8 +38,9 @@ class Part:
         holder = self.holder
         is_field = isinstance(holder, Field)
         axes = list(holder._scalars[0]._placed().node.extents) if is_field else []
+        quant = holder._scalars[0]._quant if is_field else None
         return {
-            "dtype": holder.dtype.name,
+            "dtype": repr(quant) if quant else holder.dtype.name,
             "shape": list(holder.shape),
             "element": list(holder._array_shape()[len(holder.shape) :]),
             "offset": list(holder._scalars[0]._offset) if is_field else [0] * len(holder.shape),
@@ -95,7 +97,10 @@ def _divided(name: str, holder: Any) -> Iterator[Part]:
     elif isinstance(holder, StructField):
         for key, member in unhidden(holder).field_dict.items():
             yield from _divided(f"{name}.{key}", member)
-    elif coo.is_uniform(holder):
+    elif isinstance(holder, ScalarField) and holder._quant:
+        holder._use()
+        yield from [Part(name + suffix, bits, coo.sparse_nodes(holder)) for suffix, bits in stored_bits(holder).items()]
+    elif coo.is_uniform(holder) and not holder._scalars[0]._quant:
         holder._use()
         yield Part(name, holder, coo.sparse_nodes(holder._scalars[0]))
     else:

@@ -30,6 +30,8 @@ def loop_config(
 ) -> None:
     """Applies to the next loop. `parallelize` is the most CPU threads; the last two options do nothing.
 
+    A loop over one-bit cells takes a word at a time wherever it can, with or without `bit_vectorize`.
+
     `serialize=True` gives Python's order. `serialize=False`, or more than one thread, keeps a loop parallel even if an
     iteration reads what another one writes.
     """

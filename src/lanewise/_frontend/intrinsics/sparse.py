@@ -110,7 +110,10 @@ def length(node: Any, indices: Any) -> Expr:
 def append(node: Any, indices: Any, val: Any) -> Expr:
     """Add to a dynamic node's list, and give its old length. The value goes to the fields in the order of placing."""
     found = node_of(node)
-    places = [(leaf, component) for leaf in found.leaves for component in range(leaf.components)]
+    placed = [
+        one for leaf in found.leaves for one in [own for own in found.packed if own.packing.words is leaf] or [leaf]
+    ]
+    places = [(leaf, component) for leaf in placed for component in range(leaf.components)]
     values = list(leaves(load(val)))
     if found.kind == "dynamic" and len(values) != len(places):
         raise TaichiTypeError(f"A cell of {found.name} holds {len(places)} numbers, and {len(values)} were given.")

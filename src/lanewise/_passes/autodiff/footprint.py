@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from ..._analysis.boxes import Boxes
 from ..._analysis.touches import Lasting, Touch, Touches
 from ..._ir.nodes import Array, Buffer, Location, Program, Region
-from ..._layout.tree import Leaf, leaves_of, nodes_of
+from ..._layout.tree import Leaf, Node, leaves_of, nodes_of
 from .activity import find_flows
 
 
@@ -39,6 +39,8 @@ class Flow(NamedTuple):
 class Footprint:
     reads: tuple[Area, ...]
     writes: tuple[Area, ...]
+    #: The values that it computes with, and has not written itself.
+    inputs: tuple[Area, ...]
     #: What the way back needs as the launch found it, and as the launch left it.
     needs_before: tuple[Area, ...]
     needs_after: tuple[Area, ...]
@@ -71,10 +73,14 @@ class Surveyor:
     def _areas(self, touches: Iterable[Touch]) -> tuple[Area, ...]:
         return tuple(Area(self._part(place), box) for place, box in self._boxes.around(touches))
 
+    def _is_input(self, read: Touch) -> bool:
+        return read.op.kind != "update" and not isinstance(read.place, Node) and not self._touches.changes(read).before
+
     def footprint(
         self, before: Iterable[Touch] = (), after: Iterable[Touch] = (), at_entry: Iterable[Lasting] = ()
     ) -> Footprint:
         reads, writes, first, last = map(self._areas, (self._touches.reads, self._touches.writes, before, after))
+        inputs = self._areas(filter(self._is_input, self._touches.reads))
         flows = [
             Flow(self._part(target), tuple(map(self._part, sources)), where)
             for target, (sources, where) in find_flows(self._body).items()
@@ -83,6 +89,7 @@ class Surveyor:
         return Footprint(
             reads,
             writes,
+            inputs,
             first,
             last,
             frozenset(map(self._part, at_entry)),

@@ -62,7 +62,7 @@ class CpuTask(Task):
             return f"blocks of {self.block_size} in subgroups of {self.lanes} lanes"
         tile = "x".join(str(axis.tile) for axis in Tiling(loop, self.lanes).axes)
         lanes = f"{self.lanes} lanes as a tile of {tile}" if self.lanes > 1 else "one iteration at a time"
-        return f"{lanes}, on up to {loop.loop.threads or 'all'} threads"
+        return f"{lanes}, on up to {loop.loop.most_threads or 'all'} threads"
 
 
 def _is_ordered(task: Task, loop: Op, options: Options) -> bool:

@@ -11,7 +11,7 @@ from ..._device_library import elementary, output, remainder
 from ..._errors import TaichiRuntimeError
 from ..._frontend.functions import Func
 from ..._ir.analysis import is_private, may_recurse, walk, walk_calls
-from ..._ir.dtypes import f16, f32, i32, i64, u32, void
+from ..._ir.dtypes import f16, f32, i32, u32, void
 from ..._ir.expansions import dropped_write, is_in_range
 from ..._ir.nodes import Address, Array, Function, Message, Op, Place, Program, Region, Task, Variable, Window
 from ..._ir.operations import EFFECT, TRANSCENDENTAL
@@ -278,7 +278,7 @@ class _Lowerer(Rewriter):
         has_guards, self._has_guards = self._has_guards, False  # nothing is touched
         address, index, _ = self._locate(op.access.place, args, "read")
         self._has_guards = has_guards
-        return self.b.cast(self.b.mul(self.b.cast(index, i64), address.dtype.size), op.dtype)
+        return self.b.mul(self.b.cast(index, op.dtype), address.dtype.size)
 
     # Trees
 

@@ -102,9 +102,9 @@ def _runs_in_order(loop: Op, dependence: Dependence, compilation: Compilation) -
     capabilities, options = compilation.capabilities, compilation.options
     if loop.loop.in_order or (options.cpu_max_num_threads == 1 and not capabilities.is_gpu):
         return True
-    if loop.loop.is_declared_parallel and not dependence.is_carried:
+    if loop.loop.is_declared_parallel and not (dependence.is_carried or options.deterministic):
         return False
-    in_order, where = dependence.is_carried or not capabilities.is_gpu, dependence.write.where
+    in_order, where = dependence.is_carried or options.deterministic or not capabilities.is_gpu, dependence.write.where
     compilation.warnings.append(CompileWarning(_advice(dependence, in_order), *(where[:2] if where else ("", 0))))
     return in_order
 

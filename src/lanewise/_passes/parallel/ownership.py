@@ -21,7 +21,7 @@ def without_atomics(body: Region, needless: set[Op]) -> Region:
 def needless_atomics(body: Region) -> set[Op]:
     needless: set[Op] = set()
     for op in body:
-        updates = [inner for inner in walk([op]) if inner.kind == "update"]
+        updates = [inner for inner in walk([op]) if inner.kind == "update" and not _is_fixed_point(inner)]
         if op.kind not in PARALLEL_LOOPS or op.loop.in_order:
             needless.update(updates)
         elif updates:
@@ -30,6 +30,11 @@ def needless_atomics(body: Region) -> set[Op]:
             owned = {place for place in found.owned if not _may_signal(found, place)}
             needless.update(update for update in updates if update.access.place in owned)
     return needless
+
+
+def _is_fixed_point(update: Op) -> bool:
+    """Its additions are made on the digits, of which a float could lose some."""
+    return bool(packing := update.access.place.packing) and packing.member.type.kind == "fixed"
 
 
 def _may_signal(found: Accesses, place: object) -> bool:

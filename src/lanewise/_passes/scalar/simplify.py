@@ -183,7 +183,7 @@ class _Simplifier(Rewriter):
         else:
             self._forget((place, component))
             self._forget((place, None))
-        if not (place.is_sparse or self._keeps_accesses):  # a sparse write may be dropped
+        if not (place.is_sparse or place.packing or self._keeps_accesses):  # it may be dropped, or rounded
             self.b.remember(self._key(place, args[:-1]), self._as_stored(place, args[-1]))
 
     def _as_stored(self, place: Place, value: Op) -> Op:

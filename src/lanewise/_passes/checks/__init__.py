@@ -1,0 +1,1 @@
+"""Checks that options add to a kernel, to find where it goes wrong."""

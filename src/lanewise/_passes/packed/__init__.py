@@ -1,0 +1,1 @@
+"""Turns the accesses to quantised fields into accesses to the words that hold them."""

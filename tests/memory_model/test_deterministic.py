@@ -1,0 +1,131 @@
+"""`deterministic=True`: the same bits in every run and with any number of threads, and the right ones."""
+
+import math
+
+import numpy as np
+import pytest
+
+import lanewise as ti
+
+COUNT = 40_000
+RANDOM = np.random.default_rng(0)
+TERMS = (RANDOM.normal(size=COUNT) * 10.0 ** RANDOM.uniform(-3, 3, COUNT)).astype(np.float32)
+BINS = RANDOM.integers(0, 64, COUNT, dtype=np.int32)
+array = ti.types.ndarray()
+
+
+def simulate(path=None, first=0, last=3):
+    """It has each kind of loop whose order could show."""
+    x, bins, packed, count = (
+        ti.field(ti.f32, COUNT),
+        ti.field(ti.i32, COUNT),
+        ti.field(ti.f32, COUNT),
+        ti.field(ti.i32, ()),
+    )
+    grid, listed, latest = ti.Vector.field(2, ti.f32), ti.field(ti.f32), ti.field(ti.f32, 64)
+    blocks = ti.root.pointer(ti.i, 512)
+    blocks.dense(ti.i, 8).place(grid)
+    ti.root.dynamic(ti.i, 4096).place(listed)
+    x.from_numpy(np.tanh(TERMS))
+    bins.from_numpy(BINS)
+
+    @ti.kernel
+    def step() -> ti.f32:
+        total, energy, count[None] = 0.0, 0.0, 0
+        listed.deactivate()
+        for p in x:
+            grid[int(2000 * (1 + x[p]))] += x[p] * ti.Vector([1.0, ti.random()])
+        for i in grid:
+            total += grid[i].y
+        for i in grid:
+            if grid[i].x > 1:
+                listed.append(grid[i].y)
+        for p in x:
+            packed[ti.atomic_add(count[None], 1)] = x[p]
+            latest[bins[p]] = x[p]
+        for p in x:
+            for k in range(3):
+                energy += ti.sin(k * packed[p])
+        for p in x:
+            x[p] = ti.sin(packed[p] + total + energy + listed[p % 50] + latest[p % 64])
+        return total
+
+    state = {"x": x, "grid": grid, "listed": listed, "latest": latest}
+    if first:
+        ti.load(path, **state)
+    for _ in range(first, last):
+        step()
+    if path and not first:
+        ti.save(path, **state)
+    return [field.to_numpy().tobytes() for field in state.values()]
+
+
+def test_every_run_gives_the_same_bits_and_so_does_one_that_resumes(init, tmp_path):
+    def run(*args, **options):
+        init(deterministic=True, offline_cache=True, offline_cache_file_path=tmp_path, **options)
+        return simulate(*args)
+
+    expected, path = run(cpu_num_threads=3), tmp_path / "state.npz"
+    assert run(cpu_max_num_threads=1) == expected
+    run(path, 0, 1)
+    assert run(path, 1, 3, cpu_num_threads=5) == expected
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse", "array"])
+def test_sums_of_terms_of_many_sizes_are_those_of_exact_arithmetic(init, kind):
+    init(deterministic=True)
+    # A loop over a sparse field takes the way of a GPU on the CPU too.
+    terms, sums = ti.field(ti.f32), np.zeros((64, 2), np.float32) if kind == "array" else ti.field(ti.f32)
+    ti.root.bitmasked(ti.i, COUNT // 8).dense(ti.i, 8).place(terms)
+    if kind != "array":
+        (ti.root.pointer if kind == "sparse" else ti.root.dense)(ti.i, 16).dense(ti.ij, (4, 2)).place(sums)
+    values = np.where(BINS == 7, 1e-9 * TERMS, TERMS).astype(np.float32)
+    terms.from_coo(np.arange(COUNT)[:, None], values)
+
+    @ti.kernel
+    def add_up(sums: array if kind == "array" else ti.template(), bins: array, odd: ti.f32) -> ti.f32:
+        total = 0.0
+        for p in terms:
+            sums[bins[p], 0] += terms[p]
+            sums[bins[p], 1] += odd if p == 0 else 1
+            total += terms[p]
+        return total
+
+    assert add_up(sums, BINS, 1) == np.float32(math.fsum(values))
+    found = np.array(sums)
+    np.testing.assert_allclose(found[:, 0], [math.fsum(values[BINS == k]) for k in range(64)], rtol=3e-7)
+    np.testing.assert_array_equal(found[:, 1], np.bincount(BINS))
+    if ti.cfg.arch != ti.vulkan:  # WGSL may assume that there is no infinity
+        add_up(sums, BINS, np.inf)
+        np.testing.assert_array_equal(np.array(sums)[:, 1], np.where(np.arange(64) == BINS[0], np.inf, 2 * found[:, 1]))
+
+
+def test_an_array_that_outgrows_its_table_gets_a_new_one(init):
+    init(deterministic=True)
+
+    @ti.kernel
+    def spread(out: array):
+        for p in range(1000):
+            out[out.shape[0] - 1 - p % 10] += 0.5
+
+    for size in (10, 300_000, 20):
+        spread(out := np.zeros(size, np.float32))
+        assert out[-10:].tolist() == [50] * 10 and out.sum() == 500
+
+
+def test_a_gradient_through_a_gather_is_the_same_each_time(init):
+    init(deterministic=True)
+    table, loss = ti.field(ti.f32, 64, needs_grad=True), ti.field(ti.f32, (), needs_grad=True)
+
+    @ti.kernel
+    def gather(bins: array, weights: array):
+        for p in bins:
+            loss[None] += weights[p] * table[bins[p]]
+
+    gradients = set()
+    for _ in range(3):
+        with ti.ad.Tape(loss):
+            gather(BINS, TERMS)
+        gradients.add(table.grad.to_numpy().tobytes())
+    assert len(gradients) == 1
+    np.testing.assert_allclose(table.grad.to_numpy(), np.bincount(BINS, TERMS), rtol=1e-4, atol=1e-2)
