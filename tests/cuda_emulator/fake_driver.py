@@ -83,6 +83,9 @@ class Gpu:
         #: Set it to the name of a status, and all work fails with that, as it does on a GPU after a fault.
         self.lasting_fault = None
         self.events = {}
+        #: Work has ended when its call returns, but an event says so only after a wait, or after so many later ones.
+        self.event_lag = 100
+        self._recorded, self._passed, self._event_numbers = 0, 0, {}
         self.allocations = {}
         self.modules = {}
         self.graphs, self.graph_launches = {}, 0
@@ -178,6 +181,7 @@ class Gpu:
     def cuCtxSynchronize(self):
         """Launches have ended when they return."""
         self.synchronisations += 1
+        self._passed = self._recorded
 
     @_entry_point(POINTER(c_size_t), c_int)
     def cuCtxGetLimit(self, value, limit):
@@ -204,6 +208,7 @@ class Gpu:
     @_entry_point(c_void_p)
     def cuStreamSynchronize(self, stream):
         self._use_stream(stream)
+        self._passed = self._recorded
 
     # Events
 
@@ -216,6 +221,13 @@ class Gpu:
     def cuEventRecord(self, event, stream):
         _require(event in self.events, "INVALID_HANDLE", "there is no such event")
         self.events[event] = stream, time.perf_counter()
+        self._event_numbers[event] = self._recorded = self._recorded + 1
+
+    @_entry_point(c_void_p)
+    def cuEventQuery(self, event):
+        _require(event in self.events, "INVALID_HANDLE", "there is no such event")
+        passed = max(self._passed, self._recorded - self.event_lag)
+        _require(self._event_numbers.get(event, 0) <= passed, "NOT_READY", "the event has not been reached")
 
     @_entry_point(c_void_p, c_void_p, c_uint)
     def cuStreamWaitEvent(self, stream, event, flags):
@@ -224,14 +236,19 @@ class Gpu:
     @_entry_point(c_void_p)
     def cuEventSynchronize(self, event):
         _require(event in self.events, "INVALID_HANDLE", "there is no such event")
+        self._passed = max(self._passed, self._event_numbers.get(event, 0))
 
     @_entry_point(POINTER(ctypes.c_float), c_void_p, c_void_p)
     def cuEventElapsedTime(self, milliseconds, begin, end):
+        for event in (begin, end):
+            _require(self.events.get(event), "INVALID_HANDLE", "the event has not been recorded")
+            self.cuEventQuery(event)
         milliseconds[0] = 1e3 * (self.events[end][1] - self.events[begin][1])
 
     @_entry_point(c_void_p)
     def cuEventDestroy(self, event):
         del self.events[event]
+        self._event_numbers.pop(event, None)
 
     # Memory
 

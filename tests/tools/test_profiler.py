@@ -3,7 +3,7 @@ import re
 import pytest
 
 import lanewise as ti
-from lanewise._runtime import timings
+from lanewise._runtime import profile
 
 
 @ti.kernel
@@ -18,8 +18,8 @@ def first(x: ti.template()) -> ti.f32:
 
 
 def rows_of(capsys):
-    """Those beneath the title and the headings."""
-    return [re.split(r"  +", line.strip()) for line in capsys.readouterr().out.splitlines()[2:]]
+    """Those of the first table, beneath its title and headings."""
+    return [re.split(r"  +", line.strip()) for line in capsys.readouterr().out.split("\n\n")[0].splitlines()[2:]]
 
 
 def test_launches_are_counted_and_their_times_add_up(init, capsys):
@@ -42,7 +42,7 @@ def test_launches_are_counted_and_their_times_add_up(init, capsys):
 
 
 def test_a_long_run_keeps_its_counts_and_only_the_end_of_its_trace(monkeypatch, capsys):
-    monkeypatch.setattr(timings, "MOST_TRACED", 5)
+    monkeypatch.setattr(profile, "MOST_TRACED", 5)
     ti.init(ti.cpu, kernel_profiler=True)
     x = ti.field(ti.f32, 4)
     for _ in range(9):
@@ -77,7 +77,7 @@ def test_memory_follows_the_active_blocks(arch, capsys):
     assert used_by("mass") == 0
 
 
-def test_what_cannot_be_reported_names_the_cause():
+def test_what_cannot_be_reported_names_the_cause(tmp_path):
     ti.init(ti.cpu)
     with pytest.warns(UserWarning, match="kernel_profiler=True"):
         ti.profiler.print_kernel_profiler_info()
@@ -86,6 +86,11 @@ def test_what_cannot_be_reported_names_the_cause():
             == ti.profiler.get_kernel_profiler_total_time()
             == 0
         )
+        assert ti.profiler.query_loop_profiler_info() == []
+    with pytest.raises(ti.TaichiRuntimeError, match="kernel_profiler=True"):
+        ti.profiler.export_trace(tmp_path / "trace.json")
+    with pytest.raises(TypeError, match="as a string"):
+        ti.profiler.query_loop_profiler_info(bump)
     with pytest.raises(ValueError, match="'count' or 'trace'"):
         ti.profiler.print_kernel_profiler_info("all")
     with pytest.raises(ti.TaichiRuntimeError, match="CUPTI"):

@@ -13,6 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 from .._ir.dtypes import DType
 from .._ir.nodes import OUTPUT, SCRATCH, STATUS, Buffer, Message, Program
 from .._passes.autodiff.footprint import Footprint
+from .._passes.profiling.descriptions import TaskDescription
 from .._passes.stages import CompileWarning, Offer
 
 #: What the source of a `BufferSlot` counts, if it is a number.
@@ -84,6 +85,9 @@ class Artifact(Generic[Code]):
     operations: int
     #: Of the kernel that it is the gradient of.
     footprint: Footprint | None
+    #: For the profiler only: the position of the meter among the buffers, and a description of each task.
+    meter: int | None = None
+    descriptions: tuple[TaskDescription, ...] = ()
 
     def writes(self, buffer: Buffer) -> bool:
         """For one of `RUNTIME_BUFFERS`."""

@@ -12,6 +12,7 @@ from .._ir.analysis import device_buffers, is_global_access, walk_calls
 from .._ir.nodes import OUTPUT, Buffer, Op, Program, Task
 from .._layout.tree import Tree, nodes_of
 from .._passes.lower.messages import most_printed
+from .._passes.profiling.descriptions import describe
 from .._passes.stages import Compilation, run_stages
 from .artifact import (
     RUNTIME_BUFFERS,
@@ -84,6 +85,8 @@ def build(traced: Program, target: Target[Code], cache: Cache) -> Artifact[Code]
         offers=tuple(compilation.offers),
         operations=sum(1 for _ in walk_calls(ops)),
         footprint=compilation.footprint,
+        meter=device_buffers(program).index(program.meter) if program.meter else None,
+        descriptions=describe(program, compilation) if program.meter else (),
     )
 
 

@@ -25,6 +25,7 @@ from .._compiler.keys import key_of
 from .._compiler.target import Target
 from .._ir.nodes import Program
 from .._ir.target import Options
+from .timeline import Timeline
 
 #: DLPack's numbers: for the host as a device, for two kinds of GPU, and for CUDA's legacy default stream.
 HOST, CUDA, WEBGPU, DEFAULT_STREAM = (1, 0), 2, 15, 1
@@ -195,6 +196,10 @@ class Device(ABC):
         launch()
         self.synchronize()
         return time.perf_counter() - begin
+
+    @abstractmethod
+    def open_timeline(self) -> Timeline:
+        """For the profiler. It is called once, before any artifact that has a meter is loaded."""
 
     @property
     def is_lost(self) -> bool:

@@ -109,8 +109,9 @@ def operator_of(op: Op) -> str:
 
 
 def device_buffers(program: Program) -> list[Buffer]:
-    """Of a lowered program, in order of first use."""
-    return [buffer for buffer in resources(program.ops)[0] if buffer.space == "device"]
+    """Of a lowered program, in order of first use. The meter is last, since no operation need name it."""
+    used = [one for one in resources(program.ops)[0] if one.space == "device" and one is not program.meter]
+    return [*used, program.meter] if program.meter else used
 
 
 def shared_buffers(region: Iterable[Op]) -> list[Buffer]:

@@ -363,6 +363,8 @@ class Program:
     messages: tuple[Message, ...] = ()
     #: Whether a launch supplies a u32 random seed. From lowering on, that is the last parameter.
     is_seeded: bool = False
+    #: For the profiler, from the stage `meter` on: where its tasks count their work.
+    meter: Buffer | None = None
 
     @property
     def ops(self) -> Region:

@@ -64,6 +64,8 @@ class Options:
     replay: bool = True
     #: Whether other ways to run a loop are offered, for the runtime to time.
     autotune: bool = True
+    #: Whether tasks count their work, and are described for the profiler.
+    kernel_profiler: bool = False
     make_thread_local: bool = True
     subgroup_reduction: bool = True
     ad_stack_size: int = 0

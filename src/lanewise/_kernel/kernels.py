@@ -26,6 +26,7 @@ from .._runtime.recording import recording
 from .._runtime.staging import launch_with_arrays
 from .derivatives import derived, may_have_derivatives
 from .entry import MISSING, Route, is_storable, write_entry
+from .labels import label_of
 from .members import MembersFound, Paths
 from .parameters import Call, Parameter, TemplateParameter, ValueParameter, parameter
 from .protocols import TemplateIdentity
@@ -220,6 +221,8 @@ class Kernel(Decorated):
                 found = self._specialisations[key] = Specialisation(context, weakref.ref(self), key, traced, call)
                 found.source = source
                 times.compilations += device.compilations - before
+            if context.profile:
+                found.arguments = label_of(self._parameters, prepared, traced.program)
             if context.prints_ir:
                 print(format_program(after_stages(traced.program, device.target)[0]))
             return found

@@ -18,6 +18,9 @@ from .tracing import Trace
 class Specialisation:
     """It is dropped when one of its template arguments is garbage collected, or its memory is freed."""
 
+    #: What it is specialised for, in words. Only the profiler asks for that.
+    arguments = ""
+
     def __init__(self, context: Context, kernel: weakref.ref[Any], key: Hashable, traced: Trace, call: Call) -> None:
         self.context, self.kernel, self.key, own = context, kernel, key, weakref.ref(self)
         self.bound = bound_artifact(context, traced, own)

@@ -26,6 +26,7 @@ from .parallel.ordering import order_accesses
 from .parallel.ownership import drop_needless_atomics
 from .parallel.reductions import privatise_reductions
 from .parallel.split import split
+from .profiling.meter import add_meter
 from .scalar.contract import contract
 from .scalar.prune import prune
 from .scalar.simplify import simplify
@@ -146,6 +147,7 @@ def cpu_stages(processor: Processor) -> list[Stage]:
         each_task("subgroups", cpu.cut_at_barriers),
         each_task("hoist_guards", cpu.hoist_guards),
         each_task("schedule", cpu.share_out),
+        Stage("meter", add_meter, "target"),
     ]
 
 
@@ -167,6 +169,7 @@ def _gpu_stages(model: GpuModel, *own: Stage) -> list[Stage]:
         *own,
         each_task("vectorise", model.vectorise),
         each_task("schedule", model.schedule),
+        Stage("meter", add_meter, "target"),
     ]
 
 

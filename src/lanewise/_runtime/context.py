@@ -21,6 +21,7 @@ from .._ir.nodes import Buffer
 from .._layout.tree import Tree, nodes_of
 from .config import CPU, GPU, Arch, Config, backend_name, cfg, is_enabled, named_arch, parse, served_by
 from .lock import LOCK
+from .profile import Profile
 from .starter import stop_starters
 from .stream import Stream
 from .timings import Timings
@@ -39,7 +40,8 @@ class Context:
         #: The profiler times each launch by itself.
         self.replays = config.replay and not config.kernel_profiler
         self.tunes = config.autotune and not config.kernel_profiler
-        self.stream = Stream(device, config.random_seed, self.timings if config.kernel_profiler else None, self.bind)
+        self.profile = Profile(device) if config.kernel_profiler else None
+        self.stream = Stream(device, config.random_seed, self.profile, self.bind)
         #: Whoever owns a memory keeps it alive.
         self.memories: weakref.WeakValueDictionary[Buffer, Memory] = weakref.WeakValueDictionary()
         self.dependents: weakref.WeakSet[Dependent] = weakref.WeakSet()
@@ -86,6 +88,7 @@ class Context:
             for dependent in list(self.dependents):
                 dependent.release("was made before the last ti.init or ti.reset")
             self._own.clear()
+            self.profile = None
             self.stream.close()
             self.device.close()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -13,17 +12,17 @@ from .commands import Assignment, BoundArtifact, Command, Launch, RandomSeeds
 from .fusions import Binder, Fusions
 from .lock import LOCK
 from .messages import Reports
+from .profile import Profile
 from .queue import LaunchQueue
 from .recording import recording
 from .replays import Replays
 from .sequences import Token
-from .timings import Timings
 
 
 class Stream:
     """Each command takes effect in the order in which it was submitted."""
 
-    def __init__(self, device: Device, seed: int, profiler: Timings | None, bind: Binder) -> None:
+    def __init__(self, device: Device, seed: int, profiler: Profile | None, bind: Binder) -> None:
         self.device, self._profiler = device, profiler
         self.mover, self.reports, self.random = Mover(device), Reports(device), RandomSeeds(seed)
         self.queue = LaunchQueue(device, self.reports, Replays(device, self.reports, Fusions(device, bind)))
@@ -47,7 +46,7 @@ class Stream:
             if self._profiler is None:
                 return command.run(self)
             command.prepare(self)
-            self._profiler.add(command, self.device.timed(functools.partial(command.execute, self)))
+            self._profiler.execute(command, self)
             return command.finish(self)
 
     def launch(self, bound: BoundArtifact, values: Values, arguments: Sequence[Any], token: Token) -> Any:
@@ -107,5 +106,5 @@ class Stream:
     def close(self) -> None:
         """Lets go of the memory that it keeps for itself."""
         self.queue.close()
-        self.mover = Mover(self.device)
+        self.mover, self._profiler = Mover(self.device), None
         self.reports.close()

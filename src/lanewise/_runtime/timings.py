@@ -1,18 +1,16 @@
-"""What `ti.profiler` reports: the times of commands, under `kernel_profiler=True`, and those of compilations."""
+"""Sums of times, and the times of compilations, which are always measured. `profile.py` has those of commands."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from .commands import Command, Launch
-
-#: The launches that are remembered one by one, so that a long run stays in flat memory.
-MOST_TRACED = 100_000
+#: The latest compilations of each kernel that a trace can show.
+_MOST_SPANS = 64
 
 
 @dataclass
@@ -28,18 +26,28 @@ class Tally:
         self.count, self.total = self.count + 1, self.total + seconds
         self.least, self.most = min(self.least, seconds), max(self.most, seconds)
 
+
+@dataclass
+class Phase(Tally):
+    """A part of compiling."""
+
+    #: When the latest began and ended.
+    spans: list[tuple[float, float]] = field(default_factory=list)
+
     @contextmanager
     def timing(self) -> Iterator[None]:
         begin = time.perf_counter()
         yield
-        self.add(time.perf_counter() - begin)
+        self.spans.append((begin, end := time.perf_counter()))
+        del self.spans[:-_MOST_SPANS]
+        self.add(end - begin)
 
 
 @dataclass
 class CompileTimes:
-    tracing: Tally = field(default_factory=Tally)
+    tracing: Phase = field(default_factory=Phase)
     #: From the trace to code that is ready to run.
-    loading: Tally = field(default_factory=Tally)
+    loading: Phase = field(default_factory=Phase)
     #: How often no cache had that code.
     compilations: int = 0
 
@@ -47,17 +55,4 @@ class CompileTimes:
 class Timings:
     def __init__(self) -> None:
         #: By the kernel's name.
-        self.launches: dict[str, Tally] = defaultdict(Tally)
-        self.trace: deque[tuple[str, float]] = deque(maxlen=MOST_TRACED)
-        #: By the kind of command.
-        self.transfers: dict[str, Tally] = defaultdict(Tally)
-        #: By the kernel's name.
         self.compilations: dict[str, CompileTimes] = defaultdict(CompileTimes)
-
-    def add(self, command: Command, seconds: float) -> None:
-        if isinstance(command, Launch):
-            name = command.bound.artifact.name
-            self.launches[name].add(seconds)
-            self.trace.append((name, seconds))
-        else:
-            self.transfers[type(command).__name__.removesuffix("Scalars").lower()].add(seconds)

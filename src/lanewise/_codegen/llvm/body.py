@@ -18,6 +18,7 @@ from .collectives import collective
 from .division import divide
 from .lanes import Lanes, Module, argument_type
 from .memory import Memory
+from .meter import Counters
 from .private_additions import add_privately
 from .private_copies import OwnCopy
 from .private_extremes import update_privately
@@ -54,6 +55,8 @@ class Body(Lanes):
         self._loops: list[_Loop] = []
         #: The additions that go to a private copy.
         self.private: dict[Op, OwnCopy] = {}
+        #: For the profiler.
+        self.counters: Counters | None = None
         self.share_out: Callable[[Op], None] | None = None
         self.result = "void"
         self.is_function = False
@@ -66,6 +69,8 @@ class Body(Lanes):
         for op in region:
             kind = op.kind
             self.w.split_long_basic_block()
+            if self.counters and op in self.counters.stretches:
+                self.counters.count(self.counters.stretches[op])
             if EFFECT[kind] == "pure" and op.args and kind != "pick":
                 self._arithmetic(op)
             elif kind in ("load", "store", "atomic"):

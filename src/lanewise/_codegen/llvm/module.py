@@ -16,9 +16,11 @@ from ..._ir.nodes import Buffer, Op, Program, Task
 from ..._ir.target import Options
 from ..._passes.cpu.schedule import GRAIN, MOST_WAITING, SCALE_UNIT, CpuTask
 from ..._passes.cpu.tiles import Tiling
+from ..._passes.profiling.meter import BEGIN, END
 from . import private_copies
 from .body import Body
 from .lanes import Module, argument_type
+from .meter import Counters, read_clock
 from .subnormals import flushed
 from .text import Writer, type_of
 from .tiling import TileWalk
@@ -35,7 +37,9 @@ def print_module(program: Program, options: Options, machine: Processor) -> str:
         with ExitStack() as scope:
             if stop_flag and not task.is_library:  # the sparse trees are put in order even after Ctrl-C
                 scope.enter_context(w.when(w(f"icmp eq i32 {w(f'load volatile i32, ptr {stop_flag}')}, 0")))
+            read_clock(w, module, task, BEGIN)
             _launch_task(w, module, task, scale_position)
+            read_clock(w, module, task, END)
     launch = w.function("void @launch(ptr %args) nounwind")
     return "\n".join([DECLARATIONS, *(text for _, text in module.definitions.values()), launch])
 
@@ -113,7 +117,10 @@ def _worker_function(module: Module, name: str, task: CpuTask) -> str:
         body.private.update(dict.fromkeys(target.additions, copy))
     if tiling:
         body.share_out = lambda _: TileWalk(tiling).emit(body, task.has_two_bodies)
+    body.counters = Counters(body, task) if module.program.meter else None
     body.region(task.body)
+    if body.counters:
+        body.counters.report()
 
     common = "ptr %args, i64 %worker"
     signature = "".join(

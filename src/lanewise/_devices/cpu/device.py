@@ -14,11 +14,13 @@ from ..._errors import TaichiRuntimeError
 from ..._ir.nodes import OUTPUT
 from ..._passes.cpu.schedule import MOST_WAITING
 from ..interface import Batch, Device, DeviceRequest, Executable, Memory
+from ..timeline import Timeline
 from . import address_space
 from .arenas import Arena
 from .batch import CpuBatch
 from .executable import CpuExecutable
 from .memory import HostMemory
+from .timeline import CpuTimeline
 from .workers import MOST_WORKERS, Pool
 
 #: Only address space, and little enough for 32-bit indices.
@@ -74,6 +76,9 @@ class CpuDevice(Device):
 
     def batch(self, launchers: Sequence[Any]) -> Batch:
         return CpuBatch(launchers)
+
+    def open_timeline(self) -> Timeline:
+        return CpuTimeline()
 
     def synchronize(self) -> None:
         """A launch has ended when it returns."""

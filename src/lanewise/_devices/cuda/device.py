@@ -14,12 +14,14 @@ from ..._compiler.cuda.nvrtc import nvrtc_version
 from ..._compiler.cuda.target import CudaCode, CudaTarget
 from ..._errors import TaichiRuntimeError, UnavailableError
 from ..interface import CUDA, Batch, Device, DeviceRequest, Executable, Memory
+from ..timeline import Timeline
 from .driver import checked, raised_faults
 from .executable import CudaExecutable
 from .graphs import GraphBatch
 from .mailbox import MOST_BYTES, Mailbox
 from .memory import CudaMemory
 from .queue import Queue
+from .timeline import CudaTimeline
 
 #: The mailbox's kernel has to be compiled, which a program that reads only a few values would not get back.
 PEEKS_BEFORE_MAILBOX = 128
@@ -40,6 +42,7 @@ def _find_gpu(index: int) -> Any:
 class CudaDevice(Device):
     target: CudaTarget
     _mailbox: Mailbox | None = None
+    _timeline: CudaTimeline | None = None
 
     def __init__(self, request: DeviceRequest) -> None:
         super().__init__(request)
@@ -75,7 +78,11 @@ class CudaDevice(Device):
         return CudaMemory(self, self._queue, size)
 
     def load(self, artifact: Artifact[CudaCode]) -> Executable:
-        return CudaExecutable(artifact, self._queue, self._multiprocessors, self.target.options.saturating_grid_dim)
+        most_blocks, timeline = (
+            self.target.options.saturating_grid_dim,
+            self._timeline if artifact.descriptions else None,
+        )
+        return CudaExecutable(artifact, self._queue, self._multiprocessors, most_blocks, timeline)
 
     def batch(self, launchers: Sequence[Any]) -> Batch:
         return GraphBatch(launchers, self._queue) if any(launcher.tasks for launcher in launchers) else lambda _: None
@@ -108,6 +115,10 @@ class CudaDevice(Device):
             checked(driver.cuEventSynchronize(end))
             return checked(driver.cuEventElapsedTime(begin, end)) / 1e3
 
+    def open_timeline(self) -> Timeline:
+        self._timeline = CudaTimeline(self._queue)
+        return self._timeline
+
     @property
     def dlpack_device(self) -> tuple[int, int]:
         return CUDA, self._ordinal
@@ -129,6 +140,8 @@ class CudaDevice(Device):
     def close(self) -> None:
         super().close()
         self._mailbox = None
+        if self._timeline:
+            self._timeline.close()
         self.forget_lists()
 
     def forget_lists(self) -> None:

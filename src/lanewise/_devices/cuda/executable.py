@@ -20,6 +20,7 @@ from ..._system.interrupts import uninterrupted
 from ..interface import Executable, Launcher, Memory, TaskLaunch
 from .driver import SUCCESS, checked, failure, release_with
 from .queue import Queue
+from .timeline import CudaTimeline
 
 #: More shared memory than this has to be asked for.
 _PLAIN_SHARED_MEMORY = 48 << 10
@@ -61,9 +62,16 @@ class _LoadedTask(NamedTuple):
 class CudaExecutable(Executable):
     artifact: Artifact[CudaCode]
 
-    def __init__(self, artifact: Artifact[CudaCode], queue: Queue, multiprocessors: int, most_blocks: int) -> None:
+    def __init__(
+        self,
+        artifact: Artifact[CudaCode],
+        queue: Queue,
+        multiprocessors: int,
+        most_blocks: int,
+        timeline: CudaTimeline | None,
+    ) -> None:
         """`most_blocks` is 0, unless the user has set a limit."""
-        self.artifact, self._queue = artifact, queue
+        self.artifact, self._queue, self.timeline = artifact, queue, timeline
         queue.enter()
         limit = driver.CUlimit.CU_LIMIT_STACK_SIZE
         if artifact.code.recurses and checked(driver.cuCtxGetLimit(limit)) < _RECURSION_STACK:
@@ -131,8 +139,10 @@ class BoundTask:
         scope[f"pointers{number}"] = self.pointers
         return [
             *([f"fresh.difference_update(dirties{number})"] if self.dirties else []),
+            *(["timeline.begin_task()"] if scope["timeline"] else []),
             f"status, = launch(function{number}, {shape}, stream, pointers{number}, 0)",
             "if status is not SUCCESS: raise failure(status)",
+            *([f"timeline.end_task({number})"] if scope["timeline"] else []),
         ]
 
 
@@ -165,6 +175,7 @@ class CudaLauncher(Launcher):
             "SUCCESS": SUCCESS,
             "failure": failure,
             "fresh": queue.fresh_lists,
+            "timeline": executable.timeline,
         }
         lines = ["enter(queue.context)", "stream = queue.stream"]
         if count:

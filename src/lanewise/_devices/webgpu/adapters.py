@@ -68,7 +68,7 @@ class Adapter:
         return self._opened[has_watchdog]
 
     def _request_device(self) -> Any:
-        features = _REQUIRED_FEATURES.union(*_OPTIONAL_FEATURES.values()) & self._adapter.features
+        features = _REQUIRED_FEATURES.union(*_OPTIONAL_FEATURES.values(), {"timestamp-query"}) & self._adapter.features
         try:
             return self._adapter.request_device_sync(required_features=sorted(features))
         except RuntimeError as error:

@@ -13,9 +13,11 @@ from ..._errors import TaichiRuntimeError
 from ..._hardware.profiles import PROFILES
 from ..._logging import logger
 from ..interface import Batch, Device, DeviceRequest, Executable, Memory, Values
+from ..timeline import Timeline
 from .adapters import choose_adapter
 from .executable import Queue, WgpuExecutable
 from .memory import WgpuMemory
+from .timeline import WaitingTimeline, WgpuTimeline
 
 
 class WgpuDevice(Device):
@@ -58,6 +60,11 @@ class WgpuDevice(Device):
 
         return run
 
+    def open_timeline(self) -> Timeline:
+        has_timestamps = "timestamp-query" in self.gpu.device.features
+        self._queue.timeline = timeline = WgpuTimeline(self.gpu) if has_timestamps else WaitingTimeline(self.gpu)
+        return timeline
+
     def keep_pace(self) -> None:
         if self.gpu.is_far_ahead:
             self.gpu.synchronize()
@@ -88,6 +95,7 @@ class WgpuDevice(Device):
         if not self.is_lost:
             self.synchronize()
         super().close()
+        self._queue.timeline = None
         self.forget_lists()
 
     def forget_lists(self) -> None:

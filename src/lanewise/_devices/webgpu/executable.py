@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 import weakref
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ from ..interface import Executable, Launcher, Memory, TaskLaunch, Values
 from .gpu import Gpu, Pipeline
 from .memory import Slab, Stretch, merge
 from .pacing import Cost
+from .timeline import WaitingTimeline, WgpuTimeline
 from .watched import WatchedGpu
 
 #: Sets of array arguments whose bind groups are kept.
@@ -32,6 +34,7 @@ class Queue:
         self.gpu, self.profile, self.name = gpu, profile, name
         #: The lists of active cells that no task has dirtied since they were brought up to date.
         self.fresh_lists: set[object] = set()
+        self.timeline: WgpuTimeline | WaitingTimeline | None = None
         self.launchers: weakref.WeakSet[WgpuLauncher] = weakref.WeakSet()
 
     @uninterrupted
@@ -53,6 +56,8 @@ class _Step:
         self._argument_buffer = None if entry.shader.has_immediates else queue.gpu.create_buffer(self._arguments.size)
         self._pipelines: dict[tuple[Site, ...], tuple[Pipeline, list[Binding]]] = {}
         self._last_arguments, self._blocks = b"", 1
+        timeline = queue.timeline if artifact.descriptions else None
+        self._dispatch = functools.partial(timeline.dispatch, number) if timeline else queue.gpu.dispatch
         #: The arguments on which its time may depend, where a wrong estimate would lose a batch.
         seed = len(artifact.parameters) - 1 if artifact.is_seeded else None
         self._sizes = [
@@ -126,7 +131,7 @@ class _Step:
         if self._sizes:
             cost.resize([abs(values[position]) for position in self._sizes])
         immediates = b"" if self._argument_buffer else arguments
-        self._queue.gpu.dispatch(pipeline, bind_group, immediates, self._blocks, cost)
+        self._dispatch(pipeline, bind_group, immediates, self._blocks, cost)
 
 
 def _goes_on_refreshing(tasks: Sequence[Dispatch], number: int) -> bool:

@@ -117,6 +117,19 @@ class Gpu:
         if self._commands >= _BATCH:
             self.submit()
 
+    def make_time_for(self, cost: Cost) -> None:
+        """Submits now if `dispatch` would."""
+        if self._seconds + cost.seconds > self.batch_seconds and self._seconds:
+            self.submit()
+
+    def begin_timed_pass(self, query_set: Any, first: int) -> None:
+        self.complete_pass()
+        self._begin_pass((query_set, first))
+
+    def complete_pass(self) -> None:
+        """Ends the open pass, if there is one, within a batch that goes on."""
+        self._end_pass()
+
     def copy(self, source: Any, source_offset: int, target: Any, target_offset: int, size: int) -> None:
         self._end_pass()
         self._open_encoder().copy_buffer_to_buffer(source, source_offset, target, target_offset, size)
@@ -214,6 +227,11 @@ class Gpu:
         """None, unless some commands have yet to be submitted."""
         return self._encoder
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing has been asked of it since the last wait."""
+        return not (self._commands or self._encoder or self._batches)
+
     def submit(self) -> None:
         self._submit(())
         if self._batches >= 2 * _MAX_BATCHES:  # within one launch
@@ -292,8 +310,9 @@ class Gpu:
             self._encoder = self.device.create_command_encoder()
         return self._encoder
 
-    def _begin_pass(self) -> None:
-        self._pass = native.begin_pass(self._open_encoder())
+    def _begin_pass(self, queries: tuple[Any, int] | None = None) -> None:
+        encoder = self._open_encoder()
+        self._pass = native.begin_timed_pass(encoder, *queries) if queries else native.begin_pass(encoder)
 
     def _end_pass(self) -> None:
         ended, self._pass = self._pass, None

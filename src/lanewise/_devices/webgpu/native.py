@@ -26,6 +26,19 @@ def begin_pass(command_encoder: Any) -> Any:
     return lib.wgpuCommandEncoderBeginComputePass(command_encoder._internal, _NULL)
 
 
+def begin_timed_pass(command_encoder: Any, query_set: Any, first: int) -> Any:
+    """The GPU writes the times of its start and its end to the queries `first` and `first + 1`."""
+    writes, descriptor = ffi.new("WGPUPassTimestampWrites *"), ffi.new("WGPUComputePassDescriptor *")
+    writes.querySet, writes.beginningOfPassWriteIndex = query_set._internal, first
+    writes.endOfPassWriteIndex, descriptor.timestampWrites = first + 1, writes
+    return lib.wgpuCommandEncoderBeginComputePass(command_encoder._internal, descriptor)
+
+
+def timestamp_period(device: Any) -> float:
+    """In seconds."""
+    return lib.wgpuQueueGetTimestampPeriod(device.queue._internal) / 1e9
+
+
 def end_pass(encoder: Any) -> None:
     lib.wgpuComputePassEncoderEnd(encoder)
     lib.wgpuComputePassEncoderRelease(encoder)

@@ -48,10 +48,10 @@ class WatchedGpu(Gpu):
         self._stamp = self.pipeline(_STAMP, (True,), _NUMBERS.size)
         self._stamp_bindings = self.bind_group(self._stamp, [self._seen])
         self._sequence = self._last_transfer = 0
-        self._has_transfers = False
+        self._has_transfers = self._has_passes = False
 
     def copy(self, source: Any, source_offset: int, target: Any, target_offset: int, size: int) -> None:
-        if self._pass is not None:
+        if self._has_passes:
             self.submit()
         self._has_transfers = True
         super().copy(source, source_offset, target, target_offset, size)
@@ -60,19 +60,26 @@ class WatchedGpu(Gpu):
         self._has_transfers = True
         super()._write_piece(buffer, offset, piece)
 
-    def _begin_pass(self) -> None:
-        self._sequence = (self._sequence + 1) % 2**32
+    def _begin_pass(self, queries: tuple[Any, int] | None = None) -> None:
+        self._sequence, self._has_passes = (self._sequence + 1) % 2**32, True
         if self._has_transfers:
             self._has_transfers, self._last_transfer = False, self._sequence
             super()._write_piece(self._ticket, 0, np.array([self._sequence], np.uint32))
             self._open_encoder().copy_buffer_to_buffer(self._ticket, 0, self._seen, 4, 4)
-        super()._begin_pass()
+        super()._begin_pass(queries)
+
+    def complete_pass(self) -> None:
+        """The profiler makes several passes in a batch, and each hands the number on."""
+        if self._pass is not None:
+            numbers = _NUMBERS.pack(self._sequence, self._last_transfer)
+            native.dispatch(self._pass, self._stamp.pipeline, self._stamp_bindings, numbers, 1, 1)
+            self._end_pass()
 
     def _end_batch(self, copies: Sequence[StagedCopy]) -> None:
         if self._pass is None:
             self._begin_pass()
-        numbers = _NUMBERS.pack(self._sequence, self._last_transfer)
-        native.dispatch(self._pass, self._stamp.pipeline, self._stamp_bindings, numbers, 1, 1)
+        self.complete_pass()
+        self._has_passes = False
         super()._end_batch(copies)
         if copies:
             self._encoder.copy_buffer_to_buffer(self._seen, 0, self._staging.buffer, 0, 4)

@@ -40,6 +40,8 @@ MOST_WAITING = 256
 @dataclass(eq=False)
 class CpuTask(Task):
     lanes: int = 1
+    #: For the profiler only.
+    why_one_lane: str = ""
     #: The threads of a block, in a `simt` task.
     block_size: int = 0
     tiling: Tiling | None = None
@@ -106,21 +108,29 @@ def _fits_stack(task: Task, lanes: int) -> bool:
     return lanes * sum(buffer.size for buffer in buffers if buffer.space == "local") <= _STACK
 
 
-def _lanes(task: Task, options: Options, processor: Processor) -> int:
-    loop = task.loop
-    if loop is None or loop.loop.waits:
-        return 1
-    if task.simt:
-        return options.cpu_lanes or 32
-    if options.cpu_lanes:
-        return options.cpu_lanes
-    width = _width(processor)
+def _why_one_lane(task: Task, loop: Op, options: Options, width: int) -> str:
+    """The cause, as `profiling/notes.py` names it. It is empty for a loop that gets vectors."""
+    if loop.loop.waits:
+        return "waits"
+    if task.simt or options.cpu_lanes:
+        return "cpu_lanes" if options.cpu_lanes == 1 else ""
     extents = [axis.extent for axis in Tiling(loop, 1).axes]
-    is_short = None not in extents and math.prod(extent or 0 for extent in extents) < width
-    if is_short or not _fits_stack(task, width) or _is_ordered(task, loop, options):
+    if None not in extents and math.prod(extent or 0 for extent in extents) < width:
+        return "short"
+    if not _fits_stack(task, width):
+        return "stack"
+    if _is_ordered(task, loop, options):
+        return "one thread" if 1 in (loop.loop.threads, options.cpu_max_num_threads) else "prints"
+    return "rows" if is_scalar_faster(task.body, loop, Tiling(loop, width).varying[-1], width) else ""
+
+
+def _lanes(task: Task, options: Options, processor: Processor) -> int:
+    loop, width = task.loop, _width(processor)
+    if loop is None or _why_one_lane(task, loop, options, width):
         return 1
-    if is_scalar_faster(task.body, loop, Tiling(loop, width).varying[-1], width):
-        return 1
+    if task.simt or options.cpu_lanes:
+        return options.cpu_lanes or 32
+    extents = [axis.extent for axis in Tiling(loop, 1).axes]
     is_long = None in extents or math.prod(extent or 0 for extent in extents) >= 1 << 14
     return 2 * width if is_long and _waits_on_itself(task, loop) else width
 
@@ -147,7 +157,9 @@ def offer(processor: Processor, task: Task, compilation: Compilation) -> Task:
 def choose_lanes(processor: Processor, task: Task, compilation: Compilation) -> CpuTask:
     loop, options = task.loop, compilation.options
     block_size = (loop.loop.block_dim or options.default_cpu_block_dim) if loop and task.simt else 0
-    return CpuTask(**vars(task), lanes=task.choice.lanes or _lanes(task, options, processor), block_size=block_size)
+    lanes = task.choice.lanes or _lanes(task, options, processor)
+    cause = _why_one_lane(task, loop, options, _width(processor)) if loop and options.kernel_profiler else ""
+    return CpuTask(**vars(task), lanes=lanes, why_one_lane=cause, block_size=block_size)
 
 
 def refill(task: CpuTask, compilation: Compilation) -> CpuTask:
