@@ -40,7 +40,7 @@ def test_each_loop_and_specialisation_has_its_line_and_its_bytes(profiled):
         for j in range(count):
             found = 0.0
             for k in ti.static(range(terms)):
-                found += field[j + k]
+                found += field[j + 1000 * k]
             out[j] = int(found)
 
     step(x, 2, total, 1000), step(x, 2, total, 7), step(x, 3, total, 100)

@@ -180,10 +180,10 @@ def _divergence(task: Task, loop: Op, loops: UserLoops) -> Iterator[_Finding]:
     divergent = Uniformity(task.body, varying).divergent
     remedy = "Order the work so that neighbouring iterations do alike."
     for op in walk(loop.regions[0]):
-        # The stages' own branches, such as those for the edges of a field, have the line of the loop.
+        # The stages' own branches, such as those for the edges of a field, have the line of a loop.
         if op in divergent and loops.holds(op):
             yield DIVERGENCE[0], "Lanes leave an inner loop at different times, and wait for the last. " + remedy, op
-        elif op in divergent and op.kind == "if" and op.where != loop.where and _is_long(op):
+        elif op in divergent and op.kind == "if" and op.where not in loops.everywhere and _is_long(op):
             yield DIVERGENCE[1], "Lanes take different sides of a branch, and wait while the others run. " + remedy, op
 
 
