@@ -9,7 +9,9 @@ BRANCHING = """
       %x: f32 = load x %i, 1
       %positive: u1 = lt 0.0, %x
       if %positive
-        store y %i, 1, %x
+        %square: f32 = mul %x, %x
+        %cube: f32 = mul %square, %x
+        store y %i, 1, %cube
 """
 
 

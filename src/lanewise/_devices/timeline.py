@@ -48,7 +48,8 @@ class GpuTimeline(Timeline, Generic[Mark]):
 
     def launch(self, run: Callable[[], None], meter: np.ndarray | None, report: Report) -> None:
         self._collect_if_cheap()
-        self._marks = marks = []
+        marks: list[tuple[int, Mark, Mark]] = []
+        self._marks = marks
         try:
             run()
         except BaseException:

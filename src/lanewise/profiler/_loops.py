@@ -76,7 +76,7 @@ def loops_of(profile: Profile, name: str | None = None) -> list[LoopTimes]:
 
 def rows_of(record: KernelRecord) -> dict[int, LoopTimes]:
     """For each task that has run. The sparse runtime's tasks share a row, where they serve the same end."""
-    descriptions, counts, rows = record.descriptions, record.counts(), {}
+    descriptions, counts, rows = record.descriptions, record.counts(), dict[int, LoopTimes]()
 
     def purpose(task: int) -> object:
         return descriptions[task][:2] if descriptions[task].is_library else task
