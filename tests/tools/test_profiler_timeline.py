@@ -4,10 +4,13 @@ import itertools
 import json
 import threading
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 import lanewise as ti
+from lanewise._codegen.llvm.module import print_module
+from lanewise._hardware.processors import Processor
 from lanewise._runtime.context import current
 
 
@@ -119,3 +122,15 @@ def test_a_kernel_with_nothing_to_do_and_one_that_is_gone_keep_their_counts(init
     ti.profiler.export_trace(tmp_path / "trace.json")
     assert ti.profiler.query_kernel_profiler_info("nothing").counter == 1
     assert sorted(row.bytes for row in ti.profiler.query_loop_profiler_info()) == [56, 128]
+
+
+@pytest.mark.parametrize(
+    ("triple", "clock"),
+    [("x86_64-pc-windows-msvc", "QueryPerformanceCounter"), ("arm64-apple-darwin", "clock_gettime(i32 8")],
+)
+def test_other_systems_read_their_own_clocks(triple, clock):
+    ti.init(ti.cpu, kernel_profiler=True)
+    program, options = ti.inspect(twice, ti.field(ti.i32, 16))._program, current().options
+    source = print_module(program, options, Processor(triple, "generic", ""))
+    llvm.parse_assembly(source).verify()
+    assert f"call i32 @{clock}" in source
