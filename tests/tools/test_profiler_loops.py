@@ -304,3 +304,27 @@ def test_descriptions_come_from_the_cache_and_plain_code_stays_apart(tmp_path):
 
     assert [run(), run(kernel_profiler=True), run(kernel_profiler=True)] == [(1, False), (1, True), (0, True)]
     assert [(row.lines[0].text, row.bytes) for row in loops()] == [("for i in x:", 8 * N)]
+
+
+@pytest.mark.needs("f64")
+def test_notes_that_depend_on_the_kind_of_device(profiled):
+    places = filled(np.random.default_rng(0).integers(0, N, 256), "places")
+    sums, wide = ti.field(ti.i32, N, name="sums"), ti.field(ti.f64, 256)
+    wide.fill(1)
+
+    @ti.kernel
+    def count():
+        for i in places:
+            sums[places[i]] += 1
+
+    @ti.kernel
+    def power(times: ti.i32):
+        for i in wide:
+            for _ in range(times):
+                wide[i] *= 3
+
+    count(), power(2)
+    assert (sums.to_numpy().sum(), wide[7]) == (256, 9)
+    on_cpu = [{"scatter", "private copies"}, set()]
+    on_gpu = [{"scatter", "atomics"}, {"few iterations", "f64"}]
+    assert [set(notes(row)) for row in loops()] == (on_cpu if profiled == ti.cpu else on_gpu)
