@@ -67,6 +67,8 @@ class Options:
     deterministic: bool = False
     check_finite: bool = False
     checks_races: bool = False
+    #: Whether tasks count their work, and are described for the profiler.
+    kernel_profiler: bool = False
     make_thread_local: bool = True
     subgroup_reduction: bool = True
     ad_stack_size: int = 0
