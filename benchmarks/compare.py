@@ -24,7 +24,7 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-SUITES = ["workloads", "applications", "idioms", "irregular", "frames", "more_frames", "transfers"]
+SUITES = ["workloads", "applications", "idioms", "irregular", "frames", "more_frames", "transfers", "quantised"]
 NUMBA_SUITE = "numba_workloads"
 START_UP_RUNS = 5
 
