@@ -25,6 +25,7 @@ from ._frontend.language import (
     random, raw_div, raw_mod, real_func, rescale_index, round, rsqrt, select, sin, sqrt, static, static_assert,
     static_print, stop_grad, tan, tanh, zero,
 )  # fmt: skip
+from ._frontend.source_texts import keep_running_files as _keep_running_files
 from ._frontend.texture_formats import Format
 from ._kernel.inspection import inspect
 from ._kernel.kernels import data_oriented, kernel
@@ -40,6 +41,7 @@ from .types import (
 )  # fmt: skip
 
 __version__ = (0, 1, 0)
+_keep_running_files()
 
 x64, arm64, cuda, metal, vulkan, opengl, gles, dx11, dx12, amdgpu = _Arch
 x86_64 = x64

@@ -5,23 +5,24 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .._compat import unsupported as _unsupported
 from .._devices.transfers import Slice
-from .._errors import TaichiIndexError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
+from .._errors import OutOfRangeError, TaichiIndexError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
 from .._frontend.annotations import MatrixType, StructType, converted
 from .._frontend.intrinsics import sparse as sparse_ops
 from .._frontend.matrix import Matrix, flat_indices, in_memory
 from .._frontend.member_names import MemberNames, unhidden
+from .._frontend.names import find_name, name_of
 from .._frontend.protocols import Described
 from .._frontend.ranges import IterationDomain, Space
 from .._frontend.struct import Struct
 from .._frontend.tracer import outside_kernels, state, tracer
 from .._frontend.values import PYTHON_NUMBERS, Expr, leaves, load
-from .._frontend.variables import PlaceRef, assign, check_index, index_op
+from .._frontend.variables import PlaceRef, as_written, assign, check_index, index_op, not_indexed
 from .._ir.dtypes import DType, i32, i64
 from .._ir.nodes import Op
 from .._kernel.placeholders import CapturedNumber
@@ -32,6 +33,7 @@ from .._runtime.allocation import Allocation
 from .._runtime.commands import Assignment, Command, Fill, Read, ReadScalars, Write, WriteScalars
 from .._runtime.recording import recording
 from . import kernels
+from .display import field_summary
 from .exchange import FieldExchange
 from .host_access import (
     EvenElements,
@@ -82,6 +84,8 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
     def _use(self) -> Node:
         for scalar in self._scalars:
             leaf = scalar._placed()
+            if scalar._allocation.tree.ended:
+                scalar._allocation.check_alive(self._title())
             use(scalar._allocation)
             if state.tracer:
                 state.tracer.fields[leaf] = scalar
@@ -94,13 +98,29 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         return sparse_ops.Cells(self._use(), self._scalars[0]._offset)
 
     def _description(self) -> str:
-        return "a field"
+        return f"the field {name}" if (name := name_of(self)) else "a field"
+
+    def _declared_name(self) -> str | None:
+        name = self._scalars[0]._name
+        return None if self._members is not None or name.partition(".")[0] == "field" else name
+
+    def _named_parts(self) -> list[tuple[str, Any]]:
+        members = [(f".{name}", member) for name, member in (self._members or {}).items()]
+        return members + super()._named_parts()
+
+    def _is_part_of(self, other: object) -> bool:
+        return isinstance(other, Field) and other._members is None and any(one is self for one in other._scalars)
+
+    def _title(self) -> str:
+        """How a message starts. One scalar of a vector goes by the vector's name."""
+        name = name_of(self) or find_name(self._is_part_of)
+        return f"The field {name}" if name else "This field"
 
     def _place(self, node: SNode, offset: tuple[int, ...]) -> None:
         """The scalars of one type go side by side, where a run-time index can choose between them."""
         first = self._scalars[0]
         if any(scalar._leaf for scalar in self._scalars):
-            raise TaichiRuntimeError("This field has been placed already.")
+            raise TaichiRuntimeError(f"{self._title()} has been placed already.")
         leaf = Leaf(first._name, first.dtype, len(self._scalars), node._node)
         for component, scalar in enumerate(self._scalars):
             scalar._leaf, scalar._component, scalar._offset = leaf, component, offset
@@ -125,7 +145,10 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
 
     def __getitem__(self, index: Any) -> Any:
         if state.tracer is None:
-            return self._read(index)
+            try:
+                return self._read(index)
+            except OutOfRangeError as error:
+                raise type(error)(f"{self._title()}: {error}") from None
         node, indices = self._use(), flat_indices(index)
         if node.kind == "dynamic" and len(indices) == len(node.shape) - 1:
             return _List(self, node, indices)
@@ -133,7 +156,10 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if state.tracer is None:
-            self._write(index, value)
+            try:
+                self._write(index, value)
+            except OutOfRangeError as error:
+                raise type(error)(f"{self._title()}: {error}") from None
         else:
             assign(self[index], value)
 
@@ -217,6 +243,11 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         if state.tracer:
             raise TaichiTypeError("A field cannot be unrolled or unpacked. Use a run-time `for` over it, or index it.")
         raise NotImplementedError("A loop over a field works only in a kernel. From Python, use to_numpy().")
+
+    def __iadd__(self, other: Any) -> NoReturn:
+        raise not_indexed(self)
+
+    __isub__ = __imul__ = __itruediv__ = __iadd__
 
     # A field of one dimension under a dynamic node is a list
 
@@ -340,7 +371,11 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         return repr(self) if state.tracer or self._scalars[0]._leaf is None else str(self.to_numpy())
 
     def __repr__(self) -> str:
-        return f"<field of {self._type}>"
+        return f"<field of {self._type}{f', shape {self.shape}' if self._is_placed() else ''}>"
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        """For IPython and Jupyter."""
+        printer.text(field_summary(unhidden(self)))
 
 
 def _as_dtype(array: np.ndarray, dtype: Any) -> np.ndarray:
@@ -367,7 +402,9 @@ class ScalarField(Field):
 
     def _placed(self) -> Leaf:
         if self._leaf is None:
-            raise TaichiRuntimeError("This field has not been placed. Give it a shape, or place it under ti.root.")
+            raise TaichiRuntimeError(
+                f"{self._title()} has not been placed. Give it a shape, or place it under ti.root."
+            )
         return self._leaf
 
     def _derivative(self, kind: str) -> ScalarField | None:
@@ -376,7 +413,9 @@ class ScalarField(Field):
         if derivative is None or (derivative._leaf is None and not derivative._is_needed):
             return None
         if derivative._leaf is None:
-            raise TaichiRuntimeError(f"A field has needs_{kind}=True, so place its .{kind} too, or call lazy_{kind}().")
+            raise TaichiRuntimeError(
+                f"{self._title()} has needs_{kind}=True, so place its .{kind} too, or call lazy_{kind}()."
+            )
         ours, theirs = ((one._placed().node.shape, one._offset, one._placed().components) for one in (self, derivative))
         if ours != theirs:
             raise TaichiRuntimeError(
@@ -390,12 +429,15 @@ class ScalarField(Field):
         b, leaf = tracer().b, self._placed()
         shape = leaf.node.shape
         if any(isinstance(index, slice) for index in indices):
-            raise TaichiSyntaxError("A field cannot be sliced. Loop over the indices.")
+            raise TaichiSyntaxError(f"{self._title()} cannot be sliced. Loop over the indices.")
         if len(indices) != len(shape):
-            raise TaichiIndexError(f"The field has {len(shape)} dimensions, and was given {len(indices)} indices.")
+            raise TaichiIndexError(
+                f"{self._title()} has {len(shape)} dimensions, and was given {len(indices)} indices."
+            )
         given = [index_op(_unwrapped(index) if start < 0 else index) for index, start in zip(indices, self._offset)]
         if shape:
-            check_index(given, self._offset, [start + size for start, size in zip(self._offset, shape)], "the field")
+            ends = [start + size for start, size in zip(self._offset, shape)]
+            check_index(given, self._offset, ends, lambda: as_written("field"))
         given = [b.cast(index, i64) for index in given] if leaf.node.coordinate_type is i64 else given
         return [b.add(index, -start) if start else index for index, start in zip(given, self._offset)]
 
@@ -503,6 +545,8 @@ class StructField(Field):
 
 class MembersFirst(MemberNames, StructField):
     """A field of structs. Each member is a field too, and an attribute of this one."""
+
+    _repr_pretty_ = Field._repr_pretty_  # IPython would stop at the `__repr__` of the first base
 
 
 class _List(Described):

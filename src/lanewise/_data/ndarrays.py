@@ -15,6 +15,8 @@ from .._devices.transfers import Slice
 from .._errors import TaichiRuntimeError, TaichiSyntaxError
 from .._frontend.annotations import MatrixType, converted
 from .._frontend.arrays import ArrayDescription
+from .._frontend.names import called
+from .._frontend.protocols import Named
 from .._frontend.tracer import state
 from .._frontend.values import PYTHON_NUMBERS, leaves, scalar_type
 from .._ir.dtypes import DType
@@ -27,11 +29,12 @@ from .._runtime.lock import LOCK
 from .._runtime.recording import paused, recording
 from .._runtime.stream import Stream
 from . import kernels
+from .display import dense_values
 from .exchange import NdarrayExchange
 from .host_access import as_array, as_scalars, checked_index, layout_of, scalars_of, stored_matrix
 
 
-class Ndarray(NdarrayExchange, OwnArray):
+class Ndarray(NdarrayExchange, OwnArray, Named):
     """A dense array on the device. A kernel takes it as an argument, and is not compiled again for another shape."""
 
     grad: Ndarray | None = None
@@ -93,7 +96,7 @@ class Ndarray(NdarrayExchange, OwnArray):
         if state.tracer:
             raise TaichiSyntaxError("A kernel cannot capture an ndarray. Pass it as a ti.types.ndarray() argument.")
         if self._held is None:
-            raise TaichiRuntimeError(f"This ndarray {self._ended}, and its memory is gone. Make it again.")
+            raise TaichiRuntimeError(f"{called(self, 'ndarray')} {self._ended}, and its memory is gone. Make it again.")
         return self._held
 
     def _view(self) -> ArrayView:
@@ -213,6 +216,11 @@ class Ndarray(NdarrayExchange, OwnArray):
 
     def __repr__(self) -> str:
         return f"<ndarray of {self._type}, shape {self.shape}>"
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        """For IPython and Jupyter."""
+        values = dense_values(self, (0,) * len(self.shape)) if self._held else f"It {self._ended}."
+        printer.text(f"ndarray of {self._type}, shape {self.shape}\n{values}")
 
 
 class ScalarNdarray(Ndarray):

@@ -106,3 +106,10 @@ class StructNdarray(ArrayBundle):
 
     def __repr__(self) -> str:
         return f"<ndarray of {self.element_type}, shape {self.shape}>"
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        """For IPython and Jupyter."""
+        printer.text(f"ndarray of {self.element_type}, shape {self.shape}")
+        for name, member in self._arrays.items():
+            printer.text(f"\n{name}: ")
+            member._repr_pretty_(printer, is_cycle)

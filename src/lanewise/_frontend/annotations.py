@@ -16,7 +16,7 @@ from .._ir.dtypes import DType
 from . import scalars
 from .matrix import MOST_ELEMENTS, Matrix, as_lists
 from .operators import elementwise
-from .protocols import CastTarget
+from .protocols import CastTarget, Plain
 from .struct import Struct, type_of
 from .tracer import state, warn
 from .values import NUMBERS, Compound, Expr, describe, leaves, scalar_type
@@ -46,7 +46,10 @@ class ShapePattern:
         return f"the shape {self.shape}".replace("None", "any")
 
 
-class CompoundType(CastTarget):
+class CompoundType(CastTarget, Plain):
+    def _plain(self) -> list[str]:
+        return [repr(self)]
+
     def _cast(self, value: Any) -> Any:
         raise NotImplementedError
 

@@ -15,7 +15,7 @@ from .ranges import IterationDomain, NdRange, Space
 from .struct import Struct
 from .tracer import tracer
 from .values import Expr, describe, scalar_type
-from .variables import PlaceRef, assign, check_index, index_op
+from .variables import PlaceRef, as_written, assign, check_index, index_op
 
 
 class NdarrayType:
@@ -115,7 +115,7 @@ class TracedArray(Described, IterationDomain):
     @property
     def grad(self) -> TracedArray:
         if self._grad is None:
-            raise TaichiTypeError("This array has no gradient. Make it with needs_grad=True.")
+            raise TaichiTypeError(f"The array {self._place.name} has no gradient. Make it with needs_grad=True.")
         return self._grad
 
     @property
@@ -139,11 +139,11 @@ class TracedArray(Described, IterationDomain):
             raise TaichiSyntaxError("An array cannot be sliced in a kernel. Loop over the indices.")
         if len(indices) != len(self._extents):
             raise TaichiIndexError(
-                f"The array has {len(self._extents)} dimensions, and was given {len(indices)} indices."
+                f"The array {self._place.name} has {len(self._extents)} dimensions, and was given {len(indices)} indices."
             )
         given = [index_op(item) for item in indices]
         if given and not self._place.clamp:
-            check_index(given, [0] * len(given), self._extents, "the array")
+            check_index(given, [0] * len(given), self._extents, lambda: as_written("array"))
         if not shape:
             return PlaceRef(self._place, given)
         return in_memory(

@@ -12,10 +12,11 @@ from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import u1
 from . import operators, scalars
 from .matrix import Matrix
-from .protocols import by_reference
-from .ranges import Range
+from .names import name_of
+from .protocols import Named, by_reference
+from .ranges import IterationDomain, Range
 from .strings import kernel_print
-from .values import NUMBERS, Compound, Expr, is_runtime, scalar_type
+from .values import NUMBERS, Compound, Expr, describe, is_runtime, scalar_type
 
 
 @by_reference
@@ -89,8 +90,18 @@ def _round(value: Any, *digits: Any) -> Any:
     return operators.unary("round", value, *digits) if isinstance(value, Expr | Matrix) else round(value, *digits)
 
 
+def _length(value: Any) -> int:
+    if not hasattr(value, "__len__") and isinstance(value, IterationDomain):
+        name = name_of(value) if isinstance(value, Named) else None
+        raise TaichiTypeError(
+            f"len does not take {describe(value)}. Use {name or 'its '}.shape[0], or .length() for the list of a dynamic node."
+        )
+    return len(value)
+
+
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     print: kernel_print,
+    len: _length,
     range: _range,
     reversed: _reversed,
     round: _round,

@@ -29,13 +29,14 @@ from . import operators, scalars
 from .builtins import REPLACEMENTS, static
 from .matrix import Matrix
 from .plain_calls import warning_for
-from .protocols import takes_reference
+from .protocols import FieldLike, takes_reference
+from .remedies import for_python_function
 from .source import Source
 from .strings import Text, formatted, percent_formatted
 from .struct import Struct, inherited, methods_of
 from .tracer import Tracer, default_fp
 from .values import NUMBERS, Compound, Expr, Ref, describe, dtype_of, is_runtime, leaves, load, mapped, paired, to_op
-from .variables import declare
+from .variables import declare, not_indexed
 
 MOST_UNROLLED = 100_000
 
@@ -106,6 +107,7 @@ class Expressions:
         self.source, self.tracer, self.b = source, tracer, tracer.b
         self.caller = tracer.b.where
         self.scopes = [names]
+        self._frozen = None if source.is_library else tracer.frozen
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -152,7 +154,7 @@ class Expressions:
 
     def on_Name(self, node: ast.Name) -> Any:
         scope = self.find(node.id)
-        return self.source.lookup(self.source.mangled(node.id)) if scope is None else scope[node.id]
+        return self.source.lookup(self.source.mangled(node.id), self._frozen) if scope is None else scope[node.id]
 
     def on_Attribute(self, node: ast.Attribute) -> Any:
         owner = self.visit(node.value)
@@ -164,7 +166,11 @@ class Expressions:
             is_temporary = not any(isinstance(leaf, Ref) for leaf in leaves(owner)) and is_runtime(owner)
             owner = declare("self", owner) if is_temporary else owner  # the method may change it
         name, members = self.source.mangled(node.attr), self.tracer.members
-        return members.member(owner, name, getattr(owner, name)) if members else getattr(owner, name)
+        value = getattr(owner, name)
+        seen = members.member(owner, name, value) if members else value
+        if self._frozen is not None and seen is value and not isinstance(value, Expr):  # an ndarray may be replaced
+            self._frozen.attribute(owner, functools.partial(ast.unparse, node.value), name, value)
+        return seen
 
     def on_Subscript(self, node: ast.Subscript) -> Any:
         container, index = self.visit(node.value), self.value(node.slice)
@@ -177,7 +183,11 @@ class Expressions:
             )
         if self.tracer.options.debug:
             self.mark(node)
-        return container[index]
+        self.tracer.indexed = node.value
+        value = container[index]
+        if self._frozen is not None:
+            self._frozen.item(container, index, value)
+        return value
 
     def on_Slice(self, node: ast.Slice) -> slice:
         return slice(*[part and self.value(part) for part in (node.lower, node.upper, node.step)])
@@ -266,6 +276,9 @@ class Expressions:
             and right > 4096
         ):
             raise TaichiTypeError("This constant is far too large for any type.")
+        for operand in (left, right):
+            if isinstance(operand, FieldLike) and not isinstance(left, str | np.ndarray):
+                raise not_indexed(operand)
         return _BINARY[type(node.op)](left, right)
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
@@ -410,7 +423,7 @@ class Expressions:
             owner, instance = self.source.lookup("__class__"), self.scopes[0][self.source.tree.args.args[0].arg]
             return inherited(owner, instance) if isinstance(instance, Struct) else super(owner, instance)
         if isinstance(function, type | types.BuiltinFunctionType) and function in REPLACEMENTS:
-            return REPLACEMENTS[function](*load(args), **named)
+            return REPLACEMENTS[function](*(args if function is len else load(args)), **named)
         if isinstance(function, Expr) or not callable(function):
             raise TaichiTypeError(f"This is {describe(function)}, which cannot be called.")
         if isinstance(getattr(function, "__self__", None), list | dict | set):
@@ -418,7 +431,12 @@ class Expressions:
         if not self.tracer.is_static and (warning := warning_for(function, args)):
             self.tracer.may_leak = True
             self.tracer.warn(warning)
-        return function(*args, **named)
+        try:
+            return function(*args, **named)
+        except TypeError:
+            if is_runtime([args, named]) and (remedy := for_python_function(function)):
+                raise TaichiTypeError(remedy) from None
+            raise
 
 
 def _as_compilation_error(error: Exception) -> TaichiCompilationError:

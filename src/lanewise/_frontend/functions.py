@@ -32,6 +32,7 @@ from .annotations import (
 )
 from .argpacks import ArgPackType
 from .arrays import NdarrayType
+from .frozen import Defined, definitions
 from .matrix import Matrix
 from .protocols import TakesReferences
 from .ranges import IterationDomain
@@ -136,7 +137,7 @@ def is_array_type(annotation: Any) -> bool:
     return is_bundle or annotation is NdarrayType or isinstance(annotation, kinds)
 
 
-class Func(Decorated, TakesReferences):
+class Func(Decorated, TakesReferences, Defined):
     """Inlined at each call. Arguments are copied, apart from templates."""
 
     _convert = staticmethod(adapted)
@@ -144,6 +145,8 @@ class Func(Decorated, TakesReferences):
     def __init__(self, function: Callable[..., Any], runs_in_python: bool = False) -> None:
         super().__init__(function)
         self._runs_in_python, self._in_python = runs_in_python, function
+        if not self._source.is_library:
+            self._definition_number = definitions.add()
 
     @functools.cached_property
     def _reference_positions(self) -> frozenset[int]:

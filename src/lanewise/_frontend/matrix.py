@@ -15,7 +15,7 @@ from .._ir.dtypes import DType, i32, promote
 from .._ir.nodes import Buffer, Op, Window
 from . import scalars
 from .matrix_algebra import Algebra
-from .protocols import HasElementType
+from .protocols import HasElementType, Plain
 from .tracer import state, tracer
 from .values import NUMBERS, Compound, Expr, Operand, Ref, describe, dtype_of, load, scalar_type, to_op
 from .variables import ChosenRef, LocalArrayRef, Position, assign, check_index, chosen, index_op
@@ -48,7 +48,7 @@ def _unified(entries: list[Any]) -> list[Any]:
     return [float(entry) for entry in entries] if any(isinstance(entry, float) for entry in entries) else entries
 
 
-class Matrix(Algebra, Compound, Operand, HasElementType):
+class Matrix(Algebra, Compound, Operand, HasElementType, Plain):
     """`ti.Matrix([[1, 2], [3, 4]])`, or a vector from a flat list. `dt` gives the elements' type."""
 
     __slots__ = ("_dtype", "_entries", "_locate", "_shape", "_verdict")
@@ -94,6 +94,9 @@ class Matrix(Algebra, Compound, Operand, HasElementType):
 
     def _parts(self) -> Sequence[Any]:
         return list(self._entries)
+
+    def _plain(self) -> list[Any] | None:
+        return self._entries if type(self._entries) is list else None
 
     def _like(self, parts: list[Any]) -> Matrix:
         return Matrix._of(self._shape, parts)
@@ -340,7 +343,7 @@ def _axis_index(item: Any, extent: int) -> int | Op:
         if not active.conditions:
             raise TaichiSyntaxError(f"{problem} It does not wrap.") if op.integer < 0 else TaichiIndexError(problem)
         active.warn(problem)  # the branch may never be taken
-    check_index([op], [0], [extent], "this vector or matrix")
+    check_index([op], [0], [extent], lambda: "this vector or matrix")
     return op
 
 

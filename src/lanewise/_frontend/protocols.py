@@ -24,6 +24,29 @@ class Described:
         raise NotImplementedError
 
 
+class Named:
+    """A field or an ndarray, which a message calls by the program's name for it."""
+
+    __slots__ = ()
+
+    def _declared_name(self) -> str | None:
+        return None
+
+    def _named_parts(self) -> list[tuple[str, Any]]:
+        """Each with what follows this one's name, such as ".grad"."""
+        return [(f".{kind}", getattr(self, kind, None)) for kind in ("grad", "dual")]
+
+
+class Plain:
+    """A value, which another with the same contents can stand for."""
+
+    __slots__ = ()
+
+    def _plain(self) -> Any:
+        """Its contents as a list, a tuple or a dict. None if they lie in a device's memory."""
+        raise NotImplementedError
+
+
 class HasElementType:
     __slots__ = ()
 
@@ -54,7 +77,7 @@ class InTree:
         return None
 
 
-class FieldLike(InTree):
+class FieldLike(InTree, Named):
     __slots__ = ()
 
     def _as_field(self) -> FieldLike:

@@ -62,6 +62,11 @@ class Space:
     needs_parallel = False
     is_sparse = False
 
+    @property
+    def has_iterations(self) -> bool:
+        """Whether that is sure at compile time."""
+        return False
+
     def loop(self, parallel: Loop | None, may_break: bool) -> Any:
         raise NotImplementedError
 
@@ -84,6 +89,11 @@ class Range(Space):
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(self.begin, self.end, self.step)[:: -1 if self.is_reversed else 1])
+
+    @property
+    def has_iterations(self) -> bool:
+        bounds = self.begin, self.end, self.step
+        return all(type(one) is int for one in bounds) and (self.end - self.begin) * self.step > 0
 
     @contextmanager
     def loop(self, parallel: Loop | None, may_break: bool) -> Iterator[list[Op]]:
@@ -132,6 +142,10 @@ class NdRange(Space):
 
     def __length_hint__(self) -> int:
         return min(math.prod(len(range(*pair)) for pair in self.bounds), 1 << 62)
+
+    @property
+    def has_iterations(self) -> bool:
+        return all(Range(*pair).has_iterations for pair in self.bounds)
 
     @property
     def dimensions(self) -> list[Any]:

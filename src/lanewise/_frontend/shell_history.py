@@ -24,7 +24,7 @@ def typed_lines(code: CodeType) -> list[str]:
         for end in [*ends[:_MOST_TRIES], count]:
             with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
                 flags = code.co_flags & __future__.annotations.compiler_flag
-                if code in _nested(compile("".join(history[start:end]), code.co_filename, "exec", flags, True)):
+                if code in nested_code(compile("".join(history[start:end]), code.co_filename, "exec", flags, True)):
                     return history[start:end]
     return []
 
@@ -33,8 +33,8 @@ def typed_lines(code: CodeType) -> list[str]:
 _MOST_TRIES = 16
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_code(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield constant
-            yield from _nested(constant)
+            yield from nested_code(constant)

@@ -7,7 +7,6 @@ import builtins
 import contextlib
 import functools
 import inspect
-import linecache
 import symtable
 import sys
 import types
@@ -18,7 +17,9 @@ from typing import Any
 
 from .._errors import TaichiCompilationError, TaichiNameError, TaichiSyntaxError
 from .._ir.nodes import Location
+from .frozen import Frozen, is_library
 from .shell_history import typed_lines
+from .source_texts import lines_of
 
 #: From Python 3.15 on, what `lazy import` leaves among a module's names until Python itself first reads it.
 _LAZY_IMPORT = getattr(types, "LazyImportType", ())
@@ -104,8 +105,13 @@ class Source:
             function = inner
         self.function, self.name, self.file = function, function.__name__, function.__code__.co_filename
         # The lines are taken now, since the file may be edited before the first call.
-        linecache.checkcache(self.file)
-        self._lines = linecache.getlines(self.file, function.__globals__)
+        lines, self.is_library = lines_of(function), is_library(function.__module__)
+        if lines is None:
+            raise TaichiCompilationError(
+                f"{self.file} has been edited since it was imported, and the text that {self.name} was made from is "
+                "lost. Run the program again, or reload the module."
+            )
+        self._lines = lines
         if self.file in ("<timed exec>", "<magic-timeit>"):
             self._lines = _timed_cell()
         if not self._lines and self.file == "<stdin>":
@@ -199,10 +205,13 @@ class Source:
             return f"_{self._definition[1].lstrip('_')}{name}"
         return name
 
-    def lookup(self, name: str) -> Any:
+    def lookup(self, name: str, frozen: Frozen | None = None) -> Any:
         if name in self._cells:
             with contextlib.suppress(ValueError):
-                return self._cells[name].cell_contents
+                value = self._cells[name].cell_contents
+                if frozen is not None:
+                    frozen.variable(name, self._cells[name], value)
+                return value
         elif name in self._uncaptured:
             with contextlib.suppress(ValueError):
                 return self._uncaptured[name].cell_contents
@@ -213,7 +222,11 @@ class Source:
         for scope in (self.function.__globals__, vars(builtins), self._scope):
             if name in scope:
                 value = scope[name]
-                return value.resolve() if isinstance(value, _LAZY_IMPORT) else value
+                if isinstance(value, _LAZY_IMPORT):
+                    return value.resolve()
+                if frozen is not None and scope is self.function.__globals__:
+                    frozen.variable(name, scope, value)
+                return value
         raise TaichiNameError(
             f"The name {name!r} is not defined. A variable ends with the block that first assigns it, so give it a "
             "value before the branch or loop."

@@ -9,19 +9,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from .._errors import TaichiAssertionError, TaichiSyntaxError, TaichiTypeError
+from .._errors import TaichiAssertionError, TaichiNameError, TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import u1, void
 from .._ir.nodes import Loop, Op, Region, Variable
 from . import scalars
 from .annotations import CompoundType, adapted, converted
 from .expressions import Expressions, common_form, has_call, rebuilt
 from .matrix import Matrix, local_array
+from .protocols import FieldLike
 from .ranges import Grouped, IterationDomain, NdRange, space_of
 from .source import Source
 from .strings import Text
 from .tracer import LoopConfig, Tracer
 from .values import Compound, Expr, describe, dtype_of, leaves, to_op
-from .variables import assign, augment, declare
+from .variables import assign, augment, declare, not_indexed
 
 #: A vector or matrix variable with more elements lives in memory, if it may get a run-time index.
 _MOST_IN_REGISTERS = 16
@@ -47,6 +48,10 @@ def _contains(nodes: Sequence[ast.AST], kinds: Any) -> bool:
 
 def _truth(value: Any) -> Op:
     return scalars.truth(value if isinstance(value, Expr) else bool(value))
+
+
+def _symbol(node: ast.AugAssign) -> str:
+    return ast.unparse(ast.AugAssign(ast.Name("x"), node.op, ast.Constant(0))).split()[1]
 
 
 def _guards_one_assignment(node: ast.If) -> bool:
@@ -191,8 +196,21 @@ class Statements(Expressions):
         self._assign(node.target, self.value(node.value))
         return self.value(node.target)
 
+    def _updated(self, node: ast.AugAssign) -> Any:
+        try:
+            target = self.visit(node.target)
+        except TaichiNameError as error:
+            if isinstance(node.target, ast.Name):  # Python takes it for a local, and keeps no outer one of the name
+                error.args = (
+                    f"{error} If it is a field with no axes, write {node.target.id}[None] {_symbol(node)} ...",
+                )
+            raise
+        if isinstance(target, FieldLike):
+            raise TaichiSyntaxError(str(not_indexed(target, _symbol(node))))
+        return target
+
     def on_AugAssign(self, node: ast.AugAssign) -> None:
-        target, value = self.visit(node.target), self.value(node.value)
+        target, value = self._updated(node), self.value(node.value)
         if isinstance(node.op, ast.MatMult):
             assign(target, target @ value)
         else:
@@ -307,6 +325,8 @@ class Statements(Expressions):
             if kind == "in order" and self._stopped:
                 with self.b.when(self.b.get(self._stopped)):
                     self.b.emit("continue")
+            sure_depth, runs_whole = tracer.sure_depth, not (may_break or _contains(node.body, ast.Continue))
+            tracer.sure_depth += tracer.depth == sure_depth and runs_whole and space.has_iterations
             with self._loop_body(kind):
                 values = [Expr(index) for index in indices]
                 whole = Matrix._of((len(values),), values) if is_grouped else values
@@ -318,7 +338,7 @@ class Statements(Expressions):
                         if name in self.source.assigned_names or self.lends(name, node):
                             self.scopes[-1][name] = declare(name, index)
                 self._run_statements(node.body)
-            tracer.parallel = outer
+            tracer.parallel, tracer.sure_depth = outer, sure_depth
 
     def on_Break(self, node: ast.Break | ast.Continue) -> Flow:
         word, (kind, depth) = type(node).__name__.lower(), self._loops[-1]

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
 from .matrix import Matrix
+from .protocols import Plain
 from .values import Compound, Operand, Ref, describe, leaves, load
 from .variables import assign
 
@@ -20,7 +21,7 @@ def _member(value: Any) -> Any:
     return Struct(value) if isinstance(value, dict) else load(value)
 
 
-class Struct(Compound, Operand):
+class Struct(Compound, Operand, Plain):
     """`ti.Struct(mass=1.0, at=ti.Vector([0, 0]))`, or the same from a dict.
 
     Its members and its type's methods hide every attribute here, the slots too. `members_of` and `type_of` read those.
@@ -46,6 +47,9 @@ class Struct(Compound, Operand):
 
     def _parts(self) -> Sequence[Any]:
         return list(members_of(self).values())
+
+    def _plain(self) -> Mapping[str, Any] | None:
+        return members_of(self) if type(members_of(self)) is dict else None
 
     def _like(self, parts: list[Any]) -> Struct:
         return Struct._of(dict(zip(members_of(self), parts)), type_of(self))

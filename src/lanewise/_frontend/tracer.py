@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import sys
 import threading
 import warnings
@@ -16,6 +17,7 @@ from .._ir.dtypes import DType
 from .._ir.nodes import Function, Location, Loop, Message, Op, Place, Region, Slot
 from .._ir.target import Capabilities, Options
 from .._layout.tree import Leaf, Node
+from .frozen import Frozen
 from .protocols import MemberFinder, TreeOwner
 
 
@@ -36,6 +38,8 @@ class Tracer:
     b: Builder = field(default_factory=Builder)
     #: The run-time branches and loops around the current statement.
     depth: int = 0
+    #: The statement is sure to run if `depth` is this.
+    sure_depth: int = 0
     #: The conditions of those branches.
     conditions: tuple[Op, ...] = ()
     #: Whether the statement is compiled only to learn the type of an expression.
@@ -64,6 +68,9 @@ class Tracer:
     no_activate: dict[Node, None] = field(default_factory=dict)
     #: The trees of the fields and nodes that have been used.
     trees: dict[TreeOwner, None] = field(default_factory=dict)
+    frozen: Frozen = field(default_factory=Frozen)
+    #: The source of what is being indexed, such as `self.x`.
+    indexed: ast.expr | None = None
     #: None unless the kernel has a template.
     members: MemberFinder | None = None
     #: Each with its template arguments, which are kept alive since the key holds their ids.
@@ -72,7 +79,7 @@ class Tracer:
     def for_function(self) -> Tracer:
         """For the body of a real function, in which every loop is serial."""
         inner = replace(self, b=Builder(), depth=1, conditions=(), parallel=None, loop_config=LoopConfig())
-        inner.b.where = self.b.where
+        inner.b.where, inner.sure_depth = self.b.where, 0
         return inner
 
     @contextmanager

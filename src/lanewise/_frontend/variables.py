@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import ast
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from .._errors import TaichiSyntaxError, TaichiTypeError
+from .._errors import TaichiIndexError, TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import DType, i32, i64, u1
 from .._ir.expansions import dropped_write, is_in_range, updated_value
 from .._ir.nodes import Op, Place, Variable, Window
 from . import scalars
+from .member_names import unhidden
+from .names import called, name_of
+from .protocols import FieldLike
 from .tracer import tracer
 from .values import NUMBERS, Compound, Expr, Ref, describe, dtype_of, load, mapped, paired, to_op
 
@@ -202,9 +206,29 @@ def index_op(value: Any) -> Op:
     return to_op(value, i64 if is_wide else i32)
 
 
-def check_index(indices: Sequence[Op], lows: Sequence[int], ends: Sequence[Op | int], what: str) -> None:
-    """Under debug only."""
+def as_written(kind: str) -> str:
+    """Such as "the field self.x", for what is being indexed. The source is in a kernel's key already."""
+    node = tracer().indexed
+    return f"the {kind} {ast.unparse(node)}" if node else f"the {kind}"
+
+
+def _refuse_constant(
+    indices: Sequence[Op], lows: Sequence[int], ends: Sequence[Op | int], what: Callable[[], str]
+) -> None:
+    for axis, (index, low, end) in enumerate(zip(indices, lows, ends)):
+        if index.kind == "const" and (index.integer < low or (isinstance(end, int) and index.integer >= end)):
+            covered = f"covers {low} to {end - 1}" if isinstance(end, int) else f"starts at {low}"
+            raise TaichiIndexError(
+                f"The index {index.integer} is out of range: {f'axis {axis} of ' * (len(indices) > 1)}{what()} "
+                f"{covered}.{' A negative index does not count from the end.' * (index.integer < 0 == low)}"
+            )
+
+
+def check_index(indices: Sequence[Op], lows: Sequence[int], ends: Sequence[Op | int], what: Callable[[], str]) -> None:
+    """Refuses a constant that is out of range, if the access is sure to run. Any other is checked only under debug."""
     active = tracer()
+    if active.depth == active.sure_depth:
+        _refuse_constant(indices, lows, ends, what)
     if not active.options.debug:
         return
     b, inside = active.b, active.b.true
@@ -215,7 +239,7 @@ def check_index(indices: Sequence[Op], lows: Sequence[int], ends: Sequence[Op | 
         inside = b.both(inside, within.op)
         shown += [", ", index]
         ranges += [", ", f"{low}:", end if isinstance(end, Op) else str(end)]
-    active.check(inside, "The index [", *shown[1:], f"] is out of range: {what} covers [", *ranges[1:], "].")
+    active.check(inside, "The index [", *shown[1:], f"] is out of range: {what()} covers [", *ranges[1:], "].")
 
 
 def _below(index: Op, end: Op | int) -> Expr:
@@ -229,6 +253,14 @@ def declare(name: str, value: Any) -> Any:
         return VariableRef(name, to_op(leaf)) if isinstance(leaf, Expr) or isinstance(leaf, NUMBERS) else leaf
 
     return mapped(variable, value)
+
+
+def not_indexed(field: FieldLike, operator: str = "") -> TaichiTypeError:
+    """For a field that stands where one of its elements should."""
+    name, shape = name_of(field) or "x", unhidden(field).shape
+    element = f"{name}[{', '.join('ijklmnop'[: len(shape)]) or None}]{f' {operator} ...' if operator else ''}"
+    remedy = f"Write {element} in a loop over it" if shape else f"Write {element} for its one element"
+    return TaichiTypeError(f"{called(field)} needs an index here. {remedy}.")
 
 
 def pairs(target: Any, value: Any) -> list[tuple[Ref, Any]]:
@@ -247,6 +279,8 @@ def pairs(target: Any, value: Any) -> list[tuple[Ref, Any]]:
         return [pair for part, other in zip(target, value) for pair in pairs(part, other)]
     if isinstance(target, list | tuple):
         raise TaichiTypeError(f"The target has {len(target)} items, and cannot take {describe(value)}.")
+    if isinstance(target, FieldLike):
+        raise TaichiSyntaxError(str(not_indexed(target, "=")))
     raise TaichiSyntaxError(
         "This cannot be assigned. A kernel's arguments, loop variables, the results of expressions and Python's own "
         "values are read-only in a kernel: copy it to a new variable, or keep it in a field."

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from .._errors import TaichiRuntimeError
 from . import events, pixels
 from .canvas import Canvas
+from .notebook import CellPicture, is_in_notebook
 from .playback import Pace, Script
 from .widgets import Button, Label, Panel, Slider
 
@@ -23,6 +24,7 @@ _POLL_SECONDS = 0.005
 class GUI(Canvas, events.Keys):
     """A window to draw in. Draw a frame, call `show`, and repeat while `running`.
 
+    In a notebook, `show` draws in the cell's output, and there is no input.
     With `show_gui=False` there is no window and no input, and `show(file)` saves frames.
     With `fast_gui=True` the canvas is not cleared between frames.
     """
@@ -54,7 +56,9 @@ class GUI(Canvas, events.Keys):
         self._input = events.InputState()
         self._panel = Panel(self.res)
         self._window: Window | None = None
-        if self.get_bool_environ("TI_GUI_SHOW", show_gui) and self._script.frames is None:
+        is_shown = self.get_bool_environ("TI_GUI_SHOW", show_gui) and self._script.frames is None
+        self._cell = CellPicture() if is_shown and is_in_notebook() else None
+        if is_shown and not self._cell:
             from . import window
 
             self._window = window.Window(str(name), self.res, self.get_bool_environ("TI_GUI_FULLSCREEN", fullscreen))
@@ -75,7 +79,7 @@ class GUI(Canvas, events.Keys):
 
     def close(self) -> None:
         """Take the window off the screen. `running` becomes false."""
-        self._running = False
+        self._running, self._cell = False, None
         if self._window:
             self._window.close()
             self._window = None
@@ -99,11 +103,11 @@ class GUI(Canvas, events.Keys):
         if file:
             pixels.save(self.img[:, :, :3], file)
         self._script.save(self.frame, lambda: self.img)
-        if self._window:
+        if present := (self._window and self._window.present) or (self._cell and self._cell.show):
             self._poll()
             self._panel.draw(self, self._input.cursor)
             self._pace.wait(self.fps_limit)
-            self._window.present(self.img)
+            present(self.img)
         self.frame += 1
         if not self.fast_gui:
             self.clear()

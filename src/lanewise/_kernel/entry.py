@@ -5,11 +5,13 @@ a launch. Any other call takes the slow path, `Kernel._launch`, which inspects t
 the next call with that key. For `(x: ti.template(), dt: ti.f32)`, the function ends like this:
 
     key = (id(a0),)
-    route = routes.get(key)
-    if route is None: return kernel()._launch((a0, a1), key)
-    launch, bound, report = route
+    for launch, bound, report in routes.get(key, ()): break
+    else:
+        if (route := kernel()._renew_route(key)) is None: return kernel()._launch((a0, a1), key)
+        launch, bound, report = route
     return launch(bound, (a1 if type(a1) is float else convert(a1),), (a0, a1), bound.serial)
 
+A route is an iterator, which runs out when the frozen values are due to be compared: see `staleness`.
 Names and defaults stay in the function's scope, as data.
 """
 
@@ -19,7 +21,7 @@ import ctypes
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -68,7 +70,7 @@ def is_storable(key: tuple[Any, ...] | None) -> bool:
 
 
 def write_entry(
-    parameters: Sequence[Parameter], kernel: Callable[[], Any], routes: dict[Any, Route]
+    parameters: Sequence[Parameter], kernel: Callable[[], Any], routes: dict[Any, Iterator[Route]]
 ) -> Callable[..., Any]:
     """`kernel` is a weak reference."""
     w = _Writer(kernel=kernel, routes=routes, state=state, recording=recording, missing=MISSING)
@@ -91,9 +93,10 @@ def write_entry(
     for (array, low, high), (other, other_low, other_high) in itertools.combinations(w.arrays, 2):
         w.key.append(f"{array} is {other} or {low} <= {other_high} and {other_low} <= {high} and None")
     w.line(f"key = {_tuple(w.key)}")
-    w.line("route = routes.get(key)")
-    w.line(f"if route is None: return kernel()._launch({arguments}, key)")
-    w.line("launch, bound, report = route")
+    w.line("for launch, bound, report in routes.get(key, ()): break")
+    w.line("else:")
+    w.line(f"    if (route := kernel()._renew_route(key)) is None: return kernel()._launch({arguments}, key)")
+    w.line("    launch, bound, report = route")
     token = _tuple(["bound.serial", *w.serials]) if w.serials else "bound.serial"
     w.line(f"result = launch(bound, {_tuple(w.values)}, {_tuple(names + w.views)}, {token})")
     w.lines += ["if report: report()"] * bool(w.arrays)
@@ -103,7 +106,7 @@ def write_entry(
     return generated_function(source, w.scope)
 
 
-def _renewed(parameters: Sequence[Parameter], kernel: Callable[[], Any], routes: dict[Any, Route]) -> Any:
+def _renewed(parameters: Sequence[Parameter], kernel: Callable[[], Any], routes: dict[Any, Iterator[Route]]) -> Any:
     entry = kernel().__call__ = write_entry(parameters, kernel, routes)
     return entry
 

@@ -96,6 +96,6 @@ def inspect(kernel: Any, /, *args: Any, arch: Arch | None = None, **named: Any) 
         def values() -> list[Any]:
             return [value for one, argument in zip(kernel._parameters, prepared) for value in one.values(argument)]
 
-        found = kernel._specialisations.get(key) if is_open else None
+        found = kernel._compiled(key) if is_open else None
         program = replace(traced.program, choices=found.bound.choices if found else ())
         return Inspection(program, target, context.device if is_open else None, values)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import itertools
 import types
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
 from .._compiler.build import after_stages, compiling
 from .._compiler.target import Target
 from .._errors import ArrayArgumentError, TaichiCompilationError, TaichiRuntimeTypeError, TaichiSyntaxError
 from .._frontend.annotations import Template
+from .._frontend.frozen import definitions
 from .._frontend.functions import Decorated, checked
 from .._frontend.statements import Statements
 from .._frontend.tracer import state
@@ -30,6 +32,7 @@ from .members import MembersFound, Paths
 from .parameters import Call, Parameter, TemplateParameter, ValueParameter, parameter
 from .protocols import TemplateIdentity
 from .specialisation import Specialisation
+from .staleness import Watch
 from .tracing import Trace, trace
 
 #: A kernel forgets its routes when it has this many, as when each call brings a new array with a gradient.
@@ -57,7 +60,10 @@ class Kernel(Decorated):
     def _start_afresh(self) -> None:
         self._specialisations: dict[Hashable, Specialisation] = {}
         #: The fast path's cache: see `entry`.
-        self._routes: dict[Hashable, Route] = {}
+        self._routes: dict[Hashable, Iterator[Route]] = {}
+        self._renewable: dict[Hashable, tuple[Route, Watch]] = {}
+        #: The frozen values that it has warned of.
+        self._warned: set[str] = set()
         self.__call__ = functools.partial(_first_call, weakref.ref(self))
 
     def __copy__(self) -> Self:
@@ -132,6 +138,20 @@ class Kernel(Decorated):
             raise TaichiSyntaxError(f"A kernel cannot call the kernel {self.__name__}. Make that a ti.func.")
         return recording.recorder.stand_in(self) if recording.recorder and self._is_recorded else None
 
+    def _renew_route(self, key: Hashable) -> Route | None:
+        route, watch = self._renewable.get(key) or (None, None)
+        if route is None or watch is None or watch.frozen.is_outdated():
+            return None
+        launches = watch.compare()
+        with LOCK:
+            if key in self._renewable:
+                self._routes[key] = itertools.repeat(route, launches)
+                definitions.watchers.add(self)
+        return route
+
+    def _look_again(self) -> None:
+        self._routes.clear()
+
     def _launch(self, args: tuple[Any, ...], key: tuple[Any, ...] | None) -> Any:
         if recording.capturer and self._context().stream.captures:
             return recording.capturer.launch(self, args)
@@ -139,6 +159,7 @@ class Kernel(Decorated):
             found, prepared, call = self._find(args)
         except TaichiCompilationError as error:
             raise error.with_traceback(None) from None  # the message has the user's lines, and ours are no help
+        found.watch.compare()
         stream, token = found.context.stream, call.token(found.bound)
         views, is_lent, gives_results = [view for _, view in call.arrays], False, False
         for (name, view), is_written in zip(call.arrays, found.bound.writes):
@@ -173,10 +194,17 @@ class Kernel(Decorated):
             prepared.append(value)
         return (*keys, len(call.arrays) > 1 and call.overlaps, bool(call.arrays) and call.in_fields()), prepared, call
 
+    def _compiled(self, key: Hashable) -> Specialisation | None:
+        found = self._specialisations.get(key)
+        if found and found.watch.frozen.is_outdated():
+            self._forget(found)
+            return None
+        return found
+
     def _find(self, args: Sequence[Any]) -> tuple[Specialisation, list[Any], Call]:
         key, prepared, call = self._prepare(args)
         try:
-            return self._specialisations.get(key) or self._specialise(key, prepared, call), prepared, call
+            return self._compiled(key) or self._specialise(key, prepared, call), prepared, call
         except MembersFound:
             pass
         return self._find(args)
@@ -201,7 +229,7 @@ class Kernel(Decorated):
     def _trace_for(self, key: Hashable, prepared: list[Any], call: Call, target: Target) -> Trace:
         """A derivative is that of the code that runs, even if Python's values have changed since it was traced."""
         primal = self._primal() if self._primal else None
-        if self._mode and primal and (known := primal._specialisations.get(key)):
+        if self._mode and primal and (known := primal._compiled(key)):
             return derived(known.source, self._mode)
         return self._trace(prepared, call, target)
 
@@ -225,15 +253,19 @@ class Kernel(Decorated):
             return found
 
     def _add_route(self, key: Hashable, found: Specialisation, route: Route) -> None:
-        if len(self._routes) >= _MOST_ROUTES:
-            self._routes.clear()
+        if len(self._renewable) >= _MOST_ROUTES:
+            self._drop_routes()
         if self._specialisations.get(found.key) is found:
-            self._routes[key] = route
+            self._renewable[key] = route, found.watch
+
+    def _drop_routes(self) -> None:
+        self._renewable.clear()
+        self._routes.clear()
 
     def _forget(self, found: Specialisation) -> None:
         if self._specialisations.get(found.key) is found:
             del self._specialisations[found.key]
-            self._routes.clear()
+            self._drop_routes()
 
 
 def _parameter(declared: inspect.Parameter, annotation: Any) -> Parameter:

@@ -25,7 +25,7 @@ from .._frontend.texture_formats import Format
 from .._frontend.textures import RWTextureType, TextureType
 from .._frontend.tracer import tracer
 from .._frontend.triplets import BUILDER_ARRAYS, HoldsTriplets, SparseMatrixBuilderType, TracedBuilder
-from .._frontend.values import Expr, leaves, mapped, scalar_type
+from .._frontend.values import Expr, describe, leaves, mapped, scalar_type
 from .._ir.dtypes import DType, f16, f32, i32, i64, u32
 from .._ir.nodes import Array, Buffer, Op, Program
 from .._runtime.arrays import ArrayView, export_at, exports, form_of, short_axes, view_of_numpy
@@ -110,7 +110,8 @@ class Parameter:
         return value
 
     def refusal(self, wanted: object, value: Any) -> TaichiRuntimeTypeError:
-        return TaichiRuntimeTypeError(f"The argument {self.name} must be {wanted}, not {type(value).__name__}.")
+        found = describe(value) if isinstance(value, FieldLike) else type(value).__name__
+        return TaichiRuntimeTypeError(f"The argument {self.name} must be {wanted}, not {found}.")
 
 
 class ValueParameter(Parameter):
@@ -266,8 +267,12 @@ class ArrayParameter(Parameter):
             return view_of_numpy(value, device)
         if isinstance(value, OwnArray):
             return value._view()
-        # A field speaks DLPack too, but as in Taichi it is passed as a template.
-        view = None if isinstance(value, FieldLike) else view_of_foreign(value, device, self.annotation.needs_grad)
+        if isinstance(value, FieldLike):  # it speaks DLPack too, but as in Taichi it is passed as a template
+            raise TaichiRuntimeTypeError(
+                f"The argument {self.name} must be a ti.ndarray or another array, not {describe(value)}. To pass a "
+                f"field, annotate {self.name} with ti.template()."
+            )
+        view = view_of_foreign(value, device, self.annotation.needs_grad)
         if view is None:
             raise self.refusal("a ti.ndarray, or an array of NumPy, PyTorch, CuPy or JAX", value)
         return view

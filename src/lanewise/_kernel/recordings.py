@@ -14,6 +14,7 @@ import numpy as np
 from .._devices.interface import Values
 from .._errors import TaichiRuntimeError
 from .._frontend.argpacks import ArgPack
+from .._frontend.frozen import Frozen, definitions
 from .._frontend.values import mapped
 from .._runtime.arrays import Copied
 from .._runtime.commands import BoundArtifact, Command, Launch, Queued, Read, ReadScalars, Write
@@ -92,6 +93,8 @@ class Recording:
         self._stream, self._numbers, self._drop = context.stream, numbers, drop
         self._steps: list[Callable[[Stream, Sequence[Any]], Any]] = []
         self._bounds: set[BoundArtifact] = set()
+        self._frozen: set[Frozen] = set()
+        self._definitions = definitions.count
         #: Each ndarray with its summary, which changes when its gradient is replaced.
         self._arrays: dict[int, tuple[Any, Any]] = {}
         self._arguments = {
@@ -108,6 +111,10 @@ class Recording:
     def is_valid(self) -> bool:
         if self._is_released or any(bound.is_released for bound in self._bounds):
             return False
+        if self._definitions != definitions.count:
+            if any(frozen.is_outdated() for frozen in self._frozen):
+                return False
+            self._definitions = definitions.count
         return all(_filled(one, ())._summary is was for one, was in self._arrays.values())
 
     def record(self, function: Callable[[], Any]) -> Any:
@@ -171,6 +178,7 @@ class Recording:
             if call.device.is_host:
                 self._stream.report()
         self._bounds.add(bound := found.bound)
+        self._frozen.add(found.watch.frozen)
         self._arrays |= {id(one): (self._stored(one), one._summary) for one in leaves if isinstance(one, OwnArray)}
         # A NumPy array that stands for a vector is read again at each replay.
         if (token := call.token(bound)) is None or any(isinstance(leaf, np.ndarray) for leaf in leaves):

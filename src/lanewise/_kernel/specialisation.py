@@ -12,6 +12,7 @@ from .._runtime.context import Context
 from .binding import bound_artifact
 from .overwrites import OverwriteCheck
 from .parameters import Call
+from .staleness import Watch
 from .tracing import Trace
 
 
@@ -24,6 +25,8 @@ class Specialisation:
         warn_of(self.bound.artifact.warnings)
         #: What its derivatives are made from, and those that tapes have made.
         self.source, self.variants = traced, dict[Hashable, Any]()
+        owner = kernel()
+        self.watch = Watch(owner.__name__, traced.frozen, owner._warned)
         footprint = self.bound.artifact.footprint
         self.check = OverwriteCheck(context, traced, footprint) if footprint and footprint.needs_before else None
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from .._errors import TaichiSyntaxError, located
 from .._frontend.annotations import StructType, converted_result, is_value_type, result_types
+from .._frontend.frozen import Frozen
 from .._frontend.source import Source
 from .._frontend.statements import Statements
 from .._frontend.tracer import Tracer, tracing
@@ -34,6 +35,7 @@ class Trace(NamedTuple):
     array_derivatives: dict[tuple[str, Place], Place]
     #: Where library code first asked whether to state its derivatives.
     asker: Location | None
+    frozen: Frozen
 
 
 def _result_annotation(source: Source) -> Any:
@@ -98,4 +100,6 @@ def trace(
     )
     call.mark_overlaps(program)
     fields = {leaf: weakref.ref(scalar) for leaf, scalar in tracer.fields.items()}
-    return Trace(program, annotation, allocations, fields, tracer.array_derivatives, next(iter(tracer.askers), None))
+    tracer.frozen.finish()
+    asker = next(iter(tracer.askers), None)
+    return Trace(program, annotation, allocations, fields, tracer.array_derivatives, asker, tracer.frozen)

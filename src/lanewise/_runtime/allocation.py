@@ -35,9 +35,9 @@ class Allocation(TreeOwner):
         #: The bytes that its pools share, and the trees that tapes keep beside it.
         self.pool_budget, self.twins = self.context.pool_budget, dict[Hashable, Any]()
 
-    def check_alive(self) -> None:
+    def check_alive(self, subject: str = "This field or node") -> None:
         if self.tree.ended:
-            raise TaichiRuntimeError(f"This field or node {self.tree.ended}, and its memory is gone. Declare it again.")
+            raise TaichiRuntimeError(f"{subject} {self.tree.ended}, and its memory is gone. Declare it again.")
 
     def check_usable(self) -> None:
         self.check_alive()

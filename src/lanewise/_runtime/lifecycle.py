@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from .._frontend.source_texts import keep_imported_files
 from .._frontend.tracer import outside_kernels, state
 from .._logging import set_logging_level
 from . import context
@@ -15,6 +16,7 @@ def init(
 ) -> None:
     """Choose a device and the options. Fields, ndarrays and compiled code from before are dropped."""
     outside_kernels("ti.init")
+    keep_imported_files()
     if log_level is None:
         log_level = os.environ.get("TI_LOG_LEVEL", "").strip() or None
     if log_level is not None:

@@ -10,11 +10,9 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from types import FrameType
 from typing import Any
 
-from .._data.fields import Field
 from .._data.ndarrays import Ndarray
-from .._frontend.member_names import unhidden
+from .._frontend.names import find_name
 from .._ir.nodes import Location
-from .._kernel.kernels import is_data_oriented
 from .._layout.tree import Leaf
 from .._runtime.context import Context
 from ._places import Place
@@ -85,14 +83,13 @@ def name_of(place: Any, frame: FrameType, where: Location | None = None) -> str:
     key = place.key
     if isinstance(key, Leaf) and key.name != "field":
         return key.name
-    named = frame.f_globals | dict(frame.f_locals)
-    for name, thing in list(named.items()):
-        if is_data_oriented(type(thing)) or name == "self":
-            named |= {f"{name}.{attribute}": part for attribute, part in getattr(thing, "__dict__", {}).items()}
-    for name, thing in reversed(named.items()):
-        if isinstance(thing, Ndarray) and thing._held is key:
-            return name
-        if isinstance(thing, Field) and any(scalar._leaf is key for scalar in unhidden(thing)._scalars):
-            return name
+
+    def holds(thing: Any) -> bool:
+        if isinstance(thing, Ndarray):
+            return thing._held is key
+        return thing._members is None and any(scalar._leaf is key for scalar in thing._scalars)
+
+    if name := find_name(holds, frame):
+        return name
     stored = re.match(r"[\w.]+(?=\[)", where.text[where.start :]) if where else None
     return stored[0] if stored else getattr(place, "name", "A field")

@@ -11,7 +11,7 @@ from .._errors import TaichiIndexError, TaichiTypeError
 from .._frontend.annotations import built, dtypes_of
 from .._frontend.protocols import Described
 from .._frontend.values import describe, leaves, load
-from .._frontend.variables import PlaceRef, Position, check_index, index_op
+from .._frontend.variables import PlaceRef, Position, as_written, check_index, index_op
 from .._ir.nodes import Buffer, Window
 from ._lanes import parallel_loop
 
@@ -43,7 +43,7 @@ class SharedArray(Described):
         indices = [index_op(leaf) for leaf in leaves(load(index)) if leaf is not None]
         if len(indices) != len(self.shape):
             raise TaichiIndexError(f"This SharedArray takes {len(self.shape)} indices, not {len(indices)}.")
-        check_index(indices, [0] * len(indices), self.shape, "the SharedArray")
+        check_index(indices, [0] * len(indices), self.shape, lambda: as_written("SharedArray"))
         position = Position.of(indices, self.shape)
         return built(self.dtype, (position.guarding(PlaceRef(window, (position.op,))) for window in self._windows))
 

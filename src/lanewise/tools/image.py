@@ -1,12 +1,12 @@
 """Image files. An image is a field or an array, indexed [x, y] from its lower left corner."""
 
 import os
-import sys
 from typing import Any
 
 import numpy as np
 
 from .._gui import GUI, pixels
+from .._gui.notebook import is_in_notebook
 from . import _radiance
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -53,7 +53,7 @@ def imresize(img: Any, w: int, h: int | None = None) -> np.ndarray:
 
 def imshow(img: Any, title: str = "imshow") -> None:
     """Show an image: in the output of a notebook cell, or else in a window until that is closed."""
-    if "ipykernel" in sys.modules:
+    if is_in_notebook():
         from IPython.display import display
 
         display(pixels.to_pillow(img))

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import io
-import os
-import sys
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from .._errors import TaichiRuntimeError
-from .._gui import pixels
 from .._gui.events import Keys
+from .._gui.notebook import CellPicture
 from ._input import Input
 from .constants import CAPSLOCK
 
@@ -30,31 +27,16 @@ class Screen(Protocol):
     def close(self) -> None: ...
 
 
-def is_in_notebook() -> bool:
-    return "ipykernel" in sys.modules and os.environ.get("LANEWISE_GUI_NOTEBOOK", "").strip() != "0"
-
-
-class NotebookCell:
-    """One picture in a cell's output, which each frame replaces. A notebook sends no input while a cell runs."""
-
+class NotebookCell(CellPicture):
     def __init__(self, size: tuple[int, int]) -> None:
+        super().__init__()
         self.size = size
-        self._output: Any = None
-        self._cell: int | None = None
 
     def poll(self) -> None:
         pass
 
     def present(self, renderer: Renderer) -> None:
-        from IPython import get_ipython
-        from IPython.display import Image, display
-
-        pixels.to_pillow(renderer.picture()[:, :, :3]).save(file := io.BytesIO(), "PNG", compress_level=1)
-        image, cell = Image(file.getvalue()), getattr(get_ipython(), "execution_count", None)
-        if self._output is not None and cell == self._cell:
-            self._output.update(image)
-        else:
-            self._output, self._cell = display(image, display_id=True), cell
+        self.show(renderer.picture())
 
     def close(self) -> None:
         pass

@@ -13,6 +13,7 @@ from .._data.fields import ScalarField
 from .._data.ndarrays import ScalarNdarray
 from .._errors import UnavailableError
 from .._gui import pixels
+from .._gui.notebook import is_in_notebook
 from .._gui.playback import Pace, Script
 from .._runtime.context import report
 from ._arguments import number, numbers, whole
@@ -20,7 +21,7 @@ from ._draws import Renderer
 from ._frame import Frame
 from ._input import Event, Input
 from ._renderers import drawing_store
-from ._screens import CopiedWindow, NotebookCell, Screen, is_in_notebook
+from ._screens import CopiedWindow, NotebookCell, Screen
 from ._software import HostStore
 from .canvas import Canvas
 from .imgui import Gui

@@ -40,6 +40,10 @@ class Cells(Space):
         self._node, self._offset, self.rank = node, offset or [0] * len(node.shape), len(node.shape)
         self.is_sparse = node.is_sparse
 
+    @property
+    def has_iterations(self) -> bool:
+        return not self.is_sparse
+
     @contextmanager
     def loop(self, parallel: Loop | None, may_break: bool) -> Iterator[list[Op]]:
         b, node = tracer().b, self._node
@@ -68,7 +72,7 @@ def _on_cell(kind: str, dtype: DType, node: Node, indices: Any, whole_list: bool
     if len(given) != len(node.shape):
         raise TaichiIndexError(f"{node.name} has {len(node.shape)} dimensions, and was given {len(given)} indices.")
     if kind not in ("is_active", "block_of"):
-        check_index(given, [0] * len(given), node.shape, node.name)
+        check_index(given, [0] * len(given), node.shape, lambda: node.name)
     return b.emit(kind, dtype, given, node)
 
 
