@@ -45,7 +45,7 @@ def imports_in(node):
     """Within functions too. What only a type checker imports does not count."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         yield node
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) in ("TYPE_CHECKING", "_typing.TYPE_CHECKING")):
         for child in ast.iter_child_nodes(node):
             yield from imports_in(child)
 

@@ -24,7 +24,15 @@ from ._kernel.parameters import ArrayParameter, Parameter, TextureParameter, Val
 
 __all__ = ["Arg", "ArgKind", "Graph", "GraphBuilder"]
 
-ArgKind = enum.Enum("ArgKind", "SCALAR NDARRAY MATRIX TEXTURE RWTEXTURE")
+
+class ArgKind(enum.Enum):
+    """What an `Arg` stands for."""
+
+    SCALAR = 1
+    NDARRAY = 2
+    MATRIX = 3
+    TEXTURE = 4
+    RWTEXTURE = 5
 
 
 class Arg:
@@ -142,14 +150,20 @@ class Sequential:
 
 
 class GraphBuilder(Sequential):
+    """Collects launches with `dispatch`, and makes a `Graph` of them with `compile`."""
+
     def create_sequential(self) -> Sequential:
+        """An empty series of launches, which `append` can add any number of times."""
         return Sequential()
 
     def compile(self) -> Graph:
+        """The graph of the launches so far."""
         return Graph(self._dispatches())
 
 
 class Graph:
+    """A series of launches that `run` replays."""
+
     def __init__(self, dispatches: Sequence[_Dispatch]) -> None:
         self._args = list(dict.fromkeys(arg for _, args in dispatches for arg in args if isinstance(arg, Arg)))
         positions = {arg: position for position, arg in enumerate(self._args)}

@@ -8,7 +8,7 @@ import lanewise as ti
 
 def _arithmetic():
     @ti.kernel
-    def run(x: ti.types.ndarray(), out: ti.types.ndarray()):
+    def run(x: ti.types.NDArray, out: ti.types.NDArray):
         for i in x:
             out[0, i] = ti.sin(x[i])
             out[1, i] = ti.exp(x[i] * 0.0625)
@@ -55,7 +55,7 @@ def _sparse_trees():
 
 def _subgroups_and_blocks():
     @ti.kernel
-    def run(out: ti.types.ndarray()):
+    def run(out: ti.types.NDArray):
         ti.loop_config(block_dim=64)
         for i in range(out.shape[1]):
             cells = ti.simt.block.SharedArray(64, ti.i32)
@@ -73,7 +73,7 @@ def _reconvergence():
     """Metal and Vulkan do not promise that lanes meet again after a loop or a branch. `ti.algorithms` needs them to."""
 
     @ti.kernel
-    def run(out: ti.types.ndarray()):
+    def run(out: ti.types.NDArray):
         for i in range(out.shape[1]):
             size = ti.simt.subgroup.group_size()
             for _ in range(i // size % 3 + 1):

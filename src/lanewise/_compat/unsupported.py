@@ -8,6 +8,8 @@ from .._errors import UnsupportedError
 
 
 class Unsupported:
+    """A part of Taichi that lanewise does not have. Any use raises an error that says what to do instead."""
+
     def __init__(self, name: str, advice: str) -> None:
         self._name, self._advice = name, advice
 

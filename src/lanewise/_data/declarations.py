@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import enum
 import itertools
 import math
-from typing import Any
+from typing import Any, overload
 
 from .._errors import TaichiRuntimeError, TaichiSyntaxError
-from .._frontend.annotations import CompoundType, MatrixType, StructType, dtypes_of
-from .._frontend.matrix import Matrix, Vector
+from .._frontend.annotations import MatrixType, StructType, dtypes_of
+from .._frontend.declaring import Layout, declarer
+from .._frontend.matrix import MatrixValue
 from .._frontend.member_names import unhidden
-from .._frontend.struct import Struct
 from .._frontend.tracer import state
+from .._frontend.type_hints import StructBase
 from .._frontend.values import scalar_type
+from .._ir.dtypes import DType
 from .._layout.tree import AXIS_NAMES
 from .fields import Field, MatrixField, MembersFirst, ScalarField, StructField
 from .ndarrays import Ndarray, new_ndarray
 from .snodes import axes, root
 from .struct_ndarrays import StructNdarray
 
-
-class Layout(enum.Enum):
-    """Whether the scalars of an element lie together, or each in an array of its own."""
-
-    AOS = 1
-    SOA = 2
+# The types of elements, as type checkers see them.
+_Scalar = DType | type[int] | type[float]
+_Shaped = MatrixType | type[MatrixValue]
+_Structured = StructType | type[StructBase]
 
 
 def _unplaced(dtype: Any, name: str) -> Field:
@@ -78,6 +77,28 @@ def _place(unplaced: Field, shape: tuple[int, ...], order: str | None, offset: A
         later[0]._allocation.address = earlier[0]._allocation.address + size
 
 
+# fmt: off
+@overload
+def field(
+    dtype: _Scalar, shape: Any = None, order: str | None = None, name: str = "", offset: Any = None,
+    needs_grad: bool = False, needs_dual: bool = False, layout: Layout = Layout.AOS,
+) -> ScalarField: ...
+@overload
+def field(
+    dtype: _Shaped, shape: Any = None, order: str | None = None, name: str = "", offset: Any = None,
+    needs_grad: bool = False, needs_dual: bool = False, layout: Layout = Layout.AOS,
+) -> MatrixField: ...
+@overload
+def field(
+    dtype: _Structured, shape: Any = None, order: str | None = None, name: str = "", offset: Any = None,
+    needs_grad: bool = False, needs_dual: bool = False, layout: Layout = Layout.AOS,
+) -> StructField: ...
+@overload
+def field(
+    dtype: Any, shape: Any = None, order: str | None = None, name: str = "", offset: Any = None,
+    needs_grad: bool = False, needs_dual: bool = False, layout: Layout = Layout.AOS,
+) -> Any: ...
+# fmt: on
 def field(
     dtype: Any,
     shape: Any = None,
@@ -90,7 +111,15 @@ def field(
 ) -> Any:
     """A dense field of zeros. Without a shape, one that has still to be placed in a tree.
 
-    `order` names the axes from the slowest to the fastest in memory, and `offset` is the index of the first element.
+    Args:
+        dtype: The type of an element: a scalar, a vector, a matrix or a struct.
+        shape: The size along each axis. With `()` there is one element, `x[None]`.
+        order: The axes from the slowest to the fastest in memory, such as "ji".
+        name: What messages call it, in place of its variable's name.
+        offset: The index of the first element.
+        needs_grad: Give it a `grad`, for reverse mode.
+        needs_dual: Give it a `dual`, for forward mode.
+        layout: Whether the scalars of an element lie together.
     """
     if state.tracer:
         raise TaichiSyntaxError("Fields are declared in Python, not in a kernel.")
@@ -119,6 +148,12 @@ def field(
     return result
 
 
+@overload
+def ndarray(dtype: _Scalar | _Shaped, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Ndarray: ...
+@overload
+def ndarray(dtype: _Structured, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> StructNdarray: ...
+@overload
+def ndarray(dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Any: ...
 def ndarray(dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Any:
     """An array of zeros, for kernels to take as an argument."""
     if isinstance(dtype, StructType):
@@ -146,37 +181,4 @@ def _struct_ndarray(struct_type: StructType, shape: Any, *needs: bool) -> Struct
     )
 
 
-def _vector_field(n: int, dtype: Any, *args: Any, **options: Any) -> MatrixField:
-    return field(MatrixType((n,), dtype), *args, **options)
-
-
-def _matrix_field(n: int, m: int, dtype: Any, *args: Any, ndim: int = 2, **options: Any) -> MatrixField:
-    return field(MatrixType((n,) if (m, ndim) == (1, 1) else (n, m), dtype), *args, **options)
-
-
-def _struct_field(
-    members: dict[str, Any], methods: Any = None, shape: Any = None, name: str = "", *args: Any, **options: Any
-) -> StructField:
-    return field(StructType(members, methods), shape, options.pop("order", None), name, *args, **options)
-
-
-# The front end's classes cannot import this package, so they get their declarations here.
-for _owner, _name, _function in [
-    (Vector, "field", staticmethod(_vector_field)),
-    (Matrix, "field", staticmethod(_matrix_field)),
-    (Struct, "field", staticmethod(_struct_field)),
-    (
-        Vector,
-        "ndarray",
-        staticmethod(lambda n, dtype, shape, **needs: ndarray(MatrixType((n,), dtype), shape, **needs)),
-    ),
-    (
-        Matrix,
-        "ndarray",
-        staticmethod(lambda n, m, dtype, shape, **needs: ndarray(MatrixType((n, m), dtype), shape, **needs)),
-    ),
-    (CompoundType, "field", field),
-    (Ndarray, "layout", Layout.AOS),
-    (CompoundType, "ndarray", ndarray),
-]:
-    setattr(_owner, _name, _function)
+declarer.field, declarer.ndarray, declarer.matrix_type, declarer.struct_type = field, ndarray, MatrixType, StructType

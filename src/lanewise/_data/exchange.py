@@ -56,6 +56,7 @@ class _Exchange:
         raise NotImplementedError
 
     def from_numpy(self, arr: Any) -> None:
+        """Set every active element from a NumPy array of the same shape."""
         raise NotImplementedError
 
     def _copy_to_tensor(self, tensor: Any) -> None:

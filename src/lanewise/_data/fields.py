@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -63,21 +63,25 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
     _type: Any
     _scalars: Sequence[ScalarField]
     grad: Any = None
+    """The field of its derivatives in reverse mode. It has memory with `needs_grad=True`."""
     dual: Any = None
+    """The field of its derivatives in forward mode. It has memory with `needs_dual=True`."""
     to_paddle, from_paddle = _unsupported.to_paddle, _unsupported.from_paddle
     #: How often it was filled with one number, up to the count from which a kernel does that.
     _fills = 0
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        """The size along each axis, without those of an element."""
         return self._scalars[0]._placed().node.shape
 
     @property
     def snode(self) -> SNode:
+        """The field itself as the last level of its tree."""
         first = self._scalars[0]
         return Placement(first._placed().node, first._allocation, self)
 
-    def parent(self, n: int = 1) -> SNode | None:
+    def parent(self, n: int = 1) -> SNode | Any:
         """The node `n` levels up. The first is the one that the field was placed in."""
         return self.snode.parent(n)
 
@@ -257,11 +261,12 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
             raise TaichiTypeError("A list is a field under a dynamic node, with all of its indices but the last.")
         return _List(self, node, [])
 
-    def append(self, val: Any) -> Expr:
+    def append(self, val: Any) -> Any:
         """Add to the list, and give its old length."""
         return self._list().append(val)
 
-    def length(self) -> Expr:
+    def length(self) -> Any:
+        """In a kernel, the length of the list that a field under a dynamic node is."""
         return self._list().length()
 
     def deactivate(self) -> None:
@@ -346,6 +351,7 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
             kernels.copy(self, other)
 
     def to_numpy(self, dtype: Any = None) -> Any:
+        """A copy as a NumPy array, with 0 for inactive cells."""
         raise NotImplementedError
 
     def __copy__(self) -> Field:
@@ -383,6 +389,8 @@ def _as_dtype(array: np.ndarray, dtype: Any) -> np.ndarray:
 
 
 class ScalarField(Field):
+    """A field of numbers. `ti.field` makes one."""
+
     _allocation: Allocation
 
     def __init__(self, dtype: DType, name: str) -> None:
@@ -463,6 +471,8 @@ class ScalarField(Field):
 
 
 class MatrixField(Field):
+    """A field of vectors or matrices. `ti.Vector.field` and `ti.Matrix.field` make one."""
+
     def __init__(self, matrix_type: MatrixType, scalars: Sequence[ScalarField]) -> None:
         self._type, self._scalars = matrix_type, scalars
         self.n, self.m, self.ndim, self.dtype = matrix_type.n, matrix_type.m, matrix_type.ndim, scalars[0].dtype
@@ -493,14 +503,16 @@ class MatrixField(Field):
         return _as_dtype(self._gather().reshape(*self.shape, *element), dtype)
 
     def from_numpy(self, arr: Any) -> None:
+        """Set every active element, from an array whose last axes are those of an element."""
         is_flat = self.m == 1 and np.ndim(arr) != len(self.shape) + 2
         values = as_array(arr, (*self.shape, self.n) if is_flat else (*self.shape, self.n, self.m), self.dtype)
         self._scatter(values.reshape(*self.shape, self.n * self.m))
 
 
 class StructField(Field):
-    """A field of structs, as lanewise itself sees it. What a program holds is the `MembersFirst` in front of it."""
+    """A field of structs. Each member is a field too, and an attribute of this one."""
 
+    # What a program holds is the `MembersFirst` in front of it.
     _members: dict[str, Field]
 
     def __init__(self, struct_type: StructType, members: dict[str, Field]) -> None:
@@ -508,11 +520,17 @@ class StructField(Field):
         self._members = {name: unhidden(member) for name, member in members.items()}
         self._scalars = [scalar for member in self._members.values() for scalar in member._scalars]
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, member: str) -> Any: ...
+
     @property
     def keys(self) -> list[str]:
+        """The names of the members."""
         return list(self.field_dict)
 
     def get_member_field(self, key: str) -> Field:
+        """The field of one member, whatever its name."""
         return self.field_dict[key]
 
     def _place(self, node: SNode, offset: tuple[int, ...]) -> None:
@@ -534,9 +552,11 @@ class StructField(Field):
             member.fill(part)
 
     def to_numpy(self) -> dict[str, Any]:  # type: ignore[override]
+        """A copy of each member as a NumPy array, by name."""
         return {name: member.to_numpy() for name, member in self._members.items()}
 
     def from_numpy(self, array_dict: dict[str, Any]) -> None:
+        """Set every active element, from an array for each member."""
         if missing := [name for name in self.field_dict if name not in array_dict]:
             raise ValueError(f"There is no array for {', '.join(missing)}.")
         for name, member in self._members.items():
@@ -544,7 +564,7 @@ class StructField(Field):
 
 
 class MembersFirst(MemberNames, StructField):
-    """A field of structs. Each member is a field too, and an attribute of this one."""
+    """A field of structs, on which a member hides the attribute of the same name."""
 
     _repr_pretty_ = Field._repr_pretty_  # IPython would stop at the `__repr__` of the first base
 

@@ -15,6 +15,7 @@ from .._devices.transfers import Slice
 from .._errors import TaichiRuntimeError, TaichiSyntaxError
 from .._frontend.annotations import MatrixType, converted
 from .._frontend.arrays import ArrayDescription
+from .._frontend.declaring import Layout
 from .._frontend.names import called
 from .._frontend.protocols import Named
 from .._frontend.tracer import state
@@ -37,8 +38,11 @@ from .host_access import as_array, as_scalars, checked_index, layout_of, scalars
 class Ndarray(NdarrayExchange, OwnArray, Named):
     """A dense array on the device. A kernel takes it as an argument, and is not compiled again for another shape."""
 
-    grad: Ndarray | None = None
-    dual: Ndarray | None = None
+    grad: Ndarray | Any = None
+    """The ndarray of its derivatives in reverse mode. None without `needs_grad=True`."""
+    dual: Ndarray | Any = None
+    """The ndarray of its derivatives in forward mode. None without `needs_dual=True`."""
+    layout = Layout.AOS
     #: Whether it is or has been another array's `grad` or `dual`.
     _is_derivative = False
     _fills = 0
@@ -86,9 +90,11 @@ class Ndarray(NdarrayExchange, OwnArray, Named):
         self._summarise()
 
     def get_type(self) -> ArrayDescription:
+        """The type of its elements, its shape, and whether it has a `grad`."""
         return ArrayDescription(self._type, self.shape, self.grad is not None)
 
     def release(self, reason: str) -> None:
+        """Free its memory, as `ti.reset` does. A later use raises an error that gives the reason."""
         self._held, self._ended, self._summary = None, reason, OwnArray._summary
 
     @property
@@ -161,6 +167,7 @@ class Ndarray(NdarrayExchange, OwnArray, Named):
         raise NotImplementedError("A loop over an ndarray works only in a kernel. From Python, use to_numpy().")
 
     def fill(self, val: Any) -> None:
+        """Set every element."""
         if isinstance(val, CapturedNumber):
             kernels.filling(self.dtype)[1](self, val)
             return
@@ -173,14 +180,16 @@ class Ndarray(NdarrayExchange, OwnArray, Named):
         self._assign(Fill(Slice.packed(memory, values.dtype, (math.prod(self.shape), len(values))), values))
 
     def to_numpy(self) -> np.ndarray:
-        """A copy."""
+        """A copy as a NumPy array, whose last axes are those of an element."""
         self._stream.submit(Read(self._slice(), result := np.empty(self._whole_shape, self.dtype.numpy)))
         return result
 
     def from_numpy(self, arr: Any) -> None:
+        """Set every element, from an array whose last axes are those of an element."""
         self._assign(Write(self._slice(), as_array(arr, self._whole_shape, self.dtype)))
 
     def copy_from(self, other: Ndarray) -> None:
+        """Take the values of another ndarray of the same shape."""
         if not isinstance(other, Ndarray):
             raise TypeError(f"An ndarray can be copied only from an ndarray, not from {type(other).__name__}.")
         if (self.shape, self.element_shape) != (other.shape, other.element_shape):
@@ -224,17 +233,23 @@ class Ndarray(NdarrayExchange, OwnArray, Named):
 
 
 class ScalarNdarray(Ndarray):
+    """An ndarray of numbers. `ti.ndarray` makes one."""
+
     def __init__(self, dtype: Any, arr_shape: Any) -> None:
         super().__init__(scalar_type(dtype), arr_shape)
 
 
 class VectorNdarray(Ndarray):
+    """An ndarray of vectors. `ti.Vector.ndarray` makes one."""
+
     def __init__(self, n: int, dtype: Any, shape: Any) -> None:
         super().__init__(MatrixType((n,), scalar_type(dtype)), shape)
         self.n = n
 
 
 class MatrixNdarray(Ndarray):
+    """An ndarray of matrices. `ti.Matrix.ndarray` makes one."""
+
     def __init__(self, n: int, m: int, dtype: Any, shape: Any) -> None:
         super().__init__(MatrixType((n, m), scalar_type(dtype)), shape)
         self.n, self.m = n, m

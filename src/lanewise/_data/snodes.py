@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._compat import unsupported as _unsupported
 from .._errors import TaichiRuntimeError, TaichiSyntaxError
@@ -157,6 +158,7 @@ class SNode(InTree, IterationDomain, TemplateIdentity):
         self._place_derivatives("grad")
 
     def lazy_dual(self) -> None:
+        """Place the `dual` of every float field in or beneath this node, unless it has been placed."""
         self._place_derivatives("dual")
 
     def _place_derivatives(self, kind: str) -> None:
@@ -180,10 +182,16 @@ class SNode(InTree, IterationDomain, TemplateIdentity):
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        """The number of its cells along each axis, over the whole tree."""
         return self._node.shape
 
-    def parent(self, n: int = 1) -> SNode | None:
-        """The node `n` levels up."""
+    if TYPE_CHECKING:
+
+        def __iter__(self) -> Iterator[Any]:
+            """In a kernel, the indices of the active cells."""
+
+    def parent(self, n: int = 1) -> SNode | Any:
+        """The node `n` levels up, or None above the root."""
         depth = len(self._node.path) - n
         return None if depth < 0 else SNode(self._node.path[depth - 1], self._allocation) if depth else root
 
@@ -295,13 +303,17 @@ class _Root(SNode):
 
 
 root = _Root()
+"""The top of every tree, as in `ti.root.pointer(ti.ij, 64).dense(ti.ij, 8).place(x)`."""
 
 
 def deactivate_all_snodes() -> None:
+    """Deactivate and zero every sparse cell of every tree."""
     root.deactivate_all()
 
 
 class SNodeTree:
+    """The trees of a `FieldsBuilder`, once it is finalized."""
+
     def __init__(self, allocations: list[Allocation]) -> None:
         self._allocations, self.destroyed = allocations, False
 
@@ -334,23 +346,29 @@ class FieldsBuilder(_Root):
 
     @property
     def empty(self) -> bool:
+        """Whether no node has been added."""
         return not self._allocations
 
     # Taichi's builder has other names for these arguments than its nodes have.
 
     def dense(self, indices: Any, dimensions: Any) -> SNode:
+        """Cells that are always there."""
         return super().dense(indices, dimensions)
 
     def bitmasked(self, indices: Any, dimensions: Any) -> SNode:
+        """Dense cells, with a bit each that says whether it is active."""
         return super().bitmasked(indices, dimensions)
 
     def pointer(self, indices: Any, dimensions: Any) -> SNode:
+        """Cells that take memory only while they are active."""
         return super().pointer(indices, dimensions)
 
     def dynamic(self, index: Any, dimension: int, chunk_size: int | None = None) -> SNode:
+        """A list of up to `dimension` cells, which takes memory a chunk at a time."""
         return super().dynamic(index, dimension, chunk_size)
 
     def finalize(self, raise_warning: bool = True) -> SNodeTree:
+        """Allocate the fields, which can then be used. Gives the tree, whose `destroy` frees them."""
         if self.finalized:
             raise TaichiRuntimeError("finalize() has been called on this FieldsBuilder already.")
         self.finalized = True

@@ -30,16 +30,18 @@ class StructNdarray(ArrayBundle):
         return StructNdarray(struct_type, members) if members else None
 
     @property
-    def grad(self) -> StructNdarray | None:
-        """Of the members that hold floats."""
+    def grad(self) -> StructNdarray | Any:
+        """The derivatives in reverse mode of the members that hold floats. None without `needs_grad=True`."""
         return self._derivative("grad")
 
     @property
-    def dual(self) -> StructNdarray | None:
+    def dual(self) -> StructNdarray | Any:
+        """The derivatives in forward mode of the members that hold floats. None without `needs_dual=True`."""
         return self._derivative("dual")
 
     @property
     def keys(self) -> list[str]:
+        """The names of the members."""
         return list(self._arrays)
 
     def get_member_field(self, key: str) -> Any:
@@ -57,6 +59,7 @@ class StructNdarray(ArrayBundle):
         super().__setattr__(name, value)
 
     def get_type(self) -> ArrayDescription:
+        """The type of its elements, its shape, and whether it has a `grad`."""
         return ArrayDescription(self.element_type, self.shape, self.grad is not None)
 
     def __getitem__(self, index: Any) -> Struct:
@@ -73,6 +76,7 @@ class StructNdarray(ArrayBundle):
         raise NotImplementedError("A loop over an ndarray works only in a kernel. From Python, use to_numpy().")
 
     def fill(self, val: Any) -> None:
+        """Set every element."""
         for member, part in zip(self._arrays.values(), converted(self.element_type, val)):
             member.fill(part)
 
@@ -82,20 +86,25 @@ class StructNdarray(ArrayBundle):
         return [(member, arrays[name]) for name, member in self._arrays.items()]
 
     def to_numpy(self) -> dict[str, Any]:
+        """A copy of each member as a NumPy array, by name."""
         return {name: member.to_numpy() for name, member in self._arrays.items()}
 
     def from_numpy(self, array_dict: Mapping[str, Any]) -> None:
+        """Set every element, from a NumPy array for each member."""
         for member, values in self._paired(array_dict):
             member.from_numpy(values)
 
     def to_torch(self, device: Any = None) -> dict[str, Any]:
+        """A copy of each member as a tensor of PyTorch, by name."""
         return {name: member.to_torch(device) for name, member in self._arrays.items()}
 
     def from_torch(self, array_dict: Mapping[str, Any]) -> None:
+        """Set every element, from a tensor for each member."""
         for member, values in self._paired(array_dict):
             member.from_torch(values)
 
     def copy_from(self, other: StructNdarray) -> None:
+        """Take the values of another ndarray of these structs."""
         if not isinstance(other, StructNdarray):
             raise TypeError(f"An ndarray of structs can be copied only from another, not from {type(other).__name__}.")
         for member, source in self._paired(other._arrays):

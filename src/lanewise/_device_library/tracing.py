@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from .._frontend.functions import Func
 from .._frontend.matrix import Matrix
 from .._frontend.tracer import Tracer, tracing
 from .._frontend.values import Expr, leaves, to_op
@@ -26,7 +26,7 @@ class LibraryTracer:
         options = Options(fast_math=False, guards=False)
         return Tracer(self._capabilities, options, depth=depth, real_functions=self._real_functions)
 
-    def function(self, callee: Func, *arguments: object) -> Function:
+    def function(self, callee: Callable[..., Any], *arguments: object) -> Function:
         """A DType stands for a run-time scalar, and a tuple of them for a vector."""
         function, tracer = Function(callee.__name__, [], [], is_library=True), self._tracer(1)
 
@@ -45,7 +45,7 @@ class LibraryTracer:
         function.results = [result.dtype for result in results]
         return function
 
-    def kernel(self, callee: Func, *arguments: object) -> Region:
+    def kernel(self, callee: Callable[..., Any], *arguments: object) -> Region:
         """A function of compile-time arguments as a kernel's body, so that its outer loops are parallel."""
         tracer = self._tracer(0)
         with tracing(tracer):

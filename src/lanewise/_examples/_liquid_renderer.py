@@ -88,7 +88,7 @@ class LiquidRenderer:
         return self.image
 
     @ti.kernel
-    def splat(self, positions: ti.template(), dyes: ti.template(), count: ti.i32):
+    def splat(self, positions: ti.Template, dyes: ti.Template, count: ti.i32):
         for p in range(count):
             position = positions[p]
             # The constant makes the bump's integral 1.

@@ -9,7 +9,7 @@ WALL_CELLS = 3
 
 
 @ti.func
-def neighbour(position, i: ti.template(), j: ti.template()):
+def neighbour(position, i: ti.Template, j: ti.Template):
     """One of the 3x3 cells around a particle, its weight, and its offset from the particle."""
     base = ti.cast(position * CELLS - 0.5, ti.i32)
     inside = position * CELLS - base

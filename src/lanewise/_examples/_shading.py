@@ -24,7 +24,7 @@ def smoothstep(low, high, x):
 
 
 @ti.func
-def gradient(colors: ti.template(), t):
+def gradient(colors: ti.Template, t):
     """The colour at `t` in [0, 1], along a tuple of evenly spaced colours."""
     color = vec3(colors[0])
     for stop in ti.static(range(1, len(colors))):
@@ -33,7 +33,7 @@ def gradient(colors: ti.template(), t):
 
 
 @ti.func
-def interpolate(field: ti.template(), position):
+def interpolate(field: ti.Template, position):
     """Linear interpolation between the cells of a field, in any number of dimensions."""
     base = ti.floor(position, ti.i32)
     fraction = position - base

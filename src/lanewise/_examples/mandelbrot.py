@@ -31,7 +31,7 @@ def shade(c):
 
 
 @ti.kernel
-def draw(image: ti.template(), width: ti.f32):
+def draw(image: ti.Template, width: ti.f32):
     for i, j in image:
         total = vec3(0)
         for sample in range(4):

@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from typing import Annotated
 
 import numpy as np
 
@@ -14,11 +15,11 @@ from lanewise.simt import block
 TILE = 32
 ROWS = 8
 
-Matrix = ti.types.ndarray(ti.f32, ndim=2)
+Matrix = Annotated[ti.Ndarray, ti.types.ndarray(ti.f32, ndim=2)]
 
 
 @ti.func
-def element_or_zero(matrix: ti.template(), row, column):
+def element_or_zero(matrix: ti.Template, row, column):
     return matrix[row, column] if row < matrix.shape[0] and column < matrix.shape[1] else 0.0
 
 

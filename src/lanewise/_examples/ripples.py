@@ -66,7 +66,7 @@ class Pond:
 
 
 @ti.kernel
-def shade(height: ti.types.ndarray(), image: ti.template()):
+def shade(height: ti.types.NDArray, image: ti.Template):
     for i, j in image:
         water = vec3(0.02, 0.05, 0.1) if height[i, j] == 0 else vec3(0.05, 0.25, 0.4)
         image[i, j] = water + height[i, j] * vec3(4, 4.5, 4)

@@ -46,7 +46,7 @@ class Smoke:
             self.divergence[i, j] = (v[i + 1, j].x - v[i - 1, j].x + v[i, j + 1].y - v[i, j - 1].y) / 2
 
     @ti.kernel
-    def relax(self, old: ti.template(), new: ti.template()):
+    def relax(self, old: ti.Template, new: ti.Template):
         for i, j in ti.ndrange(self.inside, self.inside):
             new[i, j] = (old[i - 1, j] + old[i + 1, j] + old[i, j - 1] + old[i, j + 1] - self.divergence[i, j]) / 4
 

@@ -65,7 +65,7 @@ class Tank:
             self.guess[place] = self.position[p] + self.velocity[p]
 
     @ti.func
-    def sum_over_neighbours(self, p, term: ti.template(), zero):
+    def sum_over_neighbours(self, p, term: ti.Template, zero):
         total = zero
         for column in range(-1, 2):
             middle = self.bin_of(self.previous[p]) + column * self.height

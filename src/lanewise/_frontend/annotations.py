@@ -9,26 +9,29 @@ import pickle
 import typing
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import DType
 from . import scalars
-from .matrix import MOST_ELEMENTS, Matrix, as_lists
+from .declaring import Layout, declarer
+from .matrix import MOST_ELEMENTS, Matrix, Vector, as_lists
 from .operators import elementwise
 from .protocols import CastTarget, Plain
 from .struct import Struct, type_of
 from .tracer import state, warn
+from .type_hints import Template, language_type
 from .values import NUMBERS, Compound, Expr, describe, leaves, scalar_type
 
+if TYPE_CHECKING:
+    from .._data.fields import MatrixField, StructField  # noqa: F401
 
-class Template:
-    """Annotates an argument that is passed by reference and known at compile time."""
+_Field = TypeVar("_Field")
 
 
 @dataclass(frozen=True)
 class Reference:
-    """Annotates an argument of a real_func that it may assign."""
+    """`ti.ref(ti.f32)` annotates an argument of a `ti.real_func` that it may assign."""
 
     type: Any
 
@@ -46,7 +49,7 @@ class ShapePattern:
         return f"the shape {self.shape}".replace("None", "any")
 
 
-class CompoundType(CastTarget, Plain):
+class CompoundType(CastTarget, Plain, Generic[_Field]):
     def _plain(self) -> list[str]:
         return [repr(self)]
 
@@ -60,15 +63,35 @@ class CompoundType(CastTarget, Plain):
         raise NotImplementedError
 
     def cast(self, value: Any) -> Any:
+        """The value as one of this type. A single number sets all of its scalars."""
         return self._cast(value)
 
     filled_with_scalar = cast
+
+    def field(
+        self,
+        shape: Any = None,
+        order: str | None = None,
+        name: str = "",
+        offset: Any = None,
+        needs_grad: bool = False,
+        needs_dual: bool = False,
+        layout: Layout = Layout.AOS,
+    ) -> _Field:
+        """A field with elements of this type. The arguments are those of `ti.field`."""
+        return declarer.field(self, shape, order, name, offset, needs_grad, needs_dual, layout)
+
+    def ndarray(self, shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Any:
+        """An ndarray of zeros with elements of this type."""
+        return declarer.ndarray(self, shape, needs_grad, needs_dual)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CompoundType:
         return self  # as with a class, the copy of a value has the same type
 
 
-class MatrixType(CompoundType):
+class MatrixType(CompoundType["MatrixField"]):
+    """The type of a vector or a matrix. Call it to make one."""
+
     def __new__(cls, shape: Any = (), dtype: Any = None) -> MatrixType:
         return super().__new__(VectorType if cls is MatrixType and len(shape) == 1 else cls)
 
@@ -84,25 +107,30 @@ class MatrixType(CompoundType):
 
     @property
     def dtype(self) -> Any:
-        """`int` and `float` follow the options in force."""
+        """The type of its scalars. `int` and `float` follow the options in force."""
         return None if self._dtype is None else scalar_type(self._dtype)
 
     def get_shape(self) -> tuple[int, ...]:
+        """`(n,)` for a vector, and `(n, m)` for a matrix."""
         return self._shape
 
     # Taichi has a second class for the type of an ndarray's elements. This one serves as both.
 
     @property
     def tensor_type(self) -> MatrixType:
+        """This type itself."""
         return self
 
     def element_type(self) -> Any:
+        """The same as `dtype`."""
         return self.dtype
 
     def shape(self) -> list[int]:
+        """`get_shape` as a list."""
         return list(self._shape)
 
     def to_string(self) -> str:
+        """The type's name, as Taichi writes it."""
         return f"{'Vector' if self.ndim == 1 else 'Matrix'}Type[{','.join(map(str, self._shape))}, {self.dtype}]"
 
     def __repr__(self) -> str:
@@ -115,6 +143,7 @@ class MatrixType(CompoundType):
         return hash(self._shape)
 
     def __call__(self, *args: Any) -> Matrix:
+        """A value of these numbers, vectors and lists, row by row. A single number fills it."""
         count, dtype, given = self.n * self.m, self.dtype, list(map(as_lists, args))
         entries = list(leaves(given))
         if len(given) == 1 and not isinstance(given[0], Compound | list | tuple):
@@ -151,14 +180,23 @@ class VectorType(MatrixType):
     def __init__(self, shape: Any, dtype: Any) -> None:
         super().__init__(tuple(shape) if hasattr(shape, "__len__") else (shape,), dtype)
 
+    if TYPE_CHECKING:
 
-class StructType(CompoundType):
+        def __new__(cls, shape: Any = (), dtype: Any = None) -> VectorType: ...
+
+        def __call__(self, *args: Any) -> Vector:
+            """A vector of these numbers, vectors and lists, one after another. A single number fills it."""
+
+
+class StructType(CompoundType["StructField"]):
+    """The type of a struct. Call it to make one."""
+
     #: For a dataclass: the class that declared it, and that one's bases.
     _classes: tuple[type, ...] = ()
 
     def __init__(self, members: dict[str, Any], methods: dict[str, Any] | None = None) -> None:
-        self.members, self.methods = members, methods or {}
-        for name, member in members.items():
+        self.members, self.methods = {name: language_type(one) for name, one in members.items()}, methods or {}
+        for name, member in self.members.items():
             if not isinstance(name, str):
                 raise TaichiTypeError(f"The name of a struct's member is a string, not {name!r}.")
             dtypes_of(member)
@@ -196,6 +234,7 @@ class StructType(CompoundType):
         return self._classes[:1] or (type("Members", (), {"__members__": self.members}),)
 
     def __call__(self, /, *args: Any, **named: Any) -> Struct:
+        """A struct with these members. Those that are left out are 0."""
         given = dict(zip(self.members, args))
         if len(args) > len(given):
             warn(f"{self} has {len(given)} members, and was given {len(args)} values. The last are dropped.")
@@ -262,8 +301,9 @@ def built(annotation: Any, scalars: Iterator[Any]) -> Any:
 def result_types(annotation: Any) -> list[Any] | None:
     """The members of an annotation of several results. None for any other."""
     if isinstance(annotation, tuple | list):
-        return list(annotation)
-    return list(typing.get_args(annotation)) if typing.get_origin(annotation) in (tuple, list) else None
+        return list(map(language_type, annotation))
+    is_several = typing.get_origin(annotation) in (tuple, list)
+    return list(map(language_type, typing.get_args(annotation))) if is_several else None
 
 
 def converted_result(annotation: Any, value: Any, convert: Callable[[Any, Any], Any] = converted) -> Any:

@@ -8,10 +8,13 @@ from typing import Any
 from .._errors import TaichiSyntaxError, TaichiTypeError
 from .annotations import converted, is_value_type
 from .struct import Struct
+from .type_hints import language_type
 from .values import Compound, describe
 
 
 class ArgPack(SimpleNamespace, Compound):
+    """Several arguments of a kernel under one name. A type from `ti.types.argpack` makes it."""
+
     def __getattribute__(self, name: str) -> Any:
         # Python would put a property such as `keys` before a member of that name.
         members = super().__getattribute__("__dict__")
@@ -39,10 +42,12 @@ class ArgPack(SimpleNamespace, Compound):
 
     @property
     def keys(self) -> list[str]:
+        """The names of the members."""
         return list(vars(self))
 
     @property
     def items(self) -> Any:
+        """Each member's name with its value."""
         return vars(self).items()
 
     def __getitem__(self, name: str) -> Any:
@@ -52,6 +57,7 @@ class ArgPack(SimpleNamespace, Compound):
         vars(self)[name] = value
 
     def to_dict(self) -> dict[str, Any]:
+        """The members by name. Inner packs and structs become dicts too."""
         return {name: _plain(value) for name, value in vars(self).items()}
 
 
@@ -64,7 +70,7 @@ def _plain(value: Any) -> Any:
 
 class ArgPackType:
     def __init__(self, members: dict[str, Any]) -> None:
-        self.members = members
+        self.members = {name: language_type(one) for name, one in members.items()}
 
     def __repr__(self) -> str:
         return f"argpack({', '.join(self.members)})"

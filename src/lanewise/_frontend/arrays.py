@@ -138,9 +138,8 @@ class TracedArray(Described, IterationDomain):
         if any(isinstance(item, slice) for item in indices):
             raise TaichiSyntaxError("An array cannot be sliced in a kernel. Loop over the indices.")
         if len(indices) != len(self._extents):
-            raise TaichiIndexError(
-                f"The array {self._place.name} has {len(self._extents)} dimensions, and was given {len(indices)} indices."
-            )
+            name, rank = self._place.name, len(self._extents)
+            raise TaichiIndexError(f"The array {name} has {rank} dimensions, and was given {len(indices)} indices.")
         given = [index_op(item) for item in indices]
         if given and not self._place.clamp:
             check_index(given, [0] * len(given), self._extents, lambda: as_written("array"))

@@ -93,9 +93,8 @@ def _round(value: Any, *digits: Any) -> Any:
 def _length(value: Any) -> int:
     if not hasattr(value, "__len__") and isinstance(value, IterationDomain):
         name = name_of(value) if isinstance(value, Named) else None
-        raise TaichiTypeError(
-            f"len does not take {describe(value)}. Use {name or 'its '}.shape[0], or .length() for the list of a dynamic node."
-        )
+        size = f"{name}.shape[0]" if name else "its shape[0]"
+        raise TaichiTypeError(f"len does not take {describe(value)}. Use {size}, or .length() for a dynamic list.")
     return len(value)
 
 

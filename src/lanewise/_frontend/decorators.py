@@ -5,29 +5,38 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast, overload
 
 from .._errors import TaichiSyntaxError
 from .annotations import StructType
 from .functions import Func, RealFunc, checked, is_array_type
 from .source import defining_scope
+from .type_hints import StructBase, language_type
+
+#: To a type checker, a decorated function keeps its signature and its docstring.
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Struct = TypeVar("_Struct", bound=StructBase)
 
 
-def func(fn: Callable[..., Any], is_real_function: bool = False) -> Func:
+def func(fn: _Function, is_real_function: bool = False) -> _Function:
     """A function that kernels call. It is inlined."""
-    return checked(RealFunc(fn) if is_real_function else Func(fn))
+    return cast(_Function, checked(RealFunc(fn) if is_real_function else Func(fn)))
 
 
-def pyfunc(fn: Callable[..., Any]) -> Func:
+def pyfunc(fn: _Function) -> _Function:
     """A `ti.func` that Python can call too."""
-    return Func(fn, runs_in_python=True)
+    return cast(_Function, Func(fn, runs_in_python=True))
 
 
-def real_func(fn: Callable[..., Any]) -> RealFunc:
+def real_func(fn: _Function) -> _Function:
     """A function that kernels call without inlining it, so that it may recurse. Its arguments need types."""
-    return checked(RealFunc(fn))
+    return cast(_Function, checked(RealFunc(fn)))
 
 
+@overload
+def dataclass(cls: type[_Struct]) -> type[_Struct]: ...
+@overload
+def dataclass(cls: type) -> Any: ...
 def dataclass(cls: type) -> Any:
     """A struct type with the class's annotated members and its methods, after those of the dataclasses that it extends.
 
@@ -35,6 +44,7 @@ def dataclass(cls: type) -> Any:
     """
     global_names, local_names = defining_scope()
     members = inspect.get_annotations(cls, globals=global_names, locals=local_names, eval_str=True)
+    members = {name: language_type(one) for name, one in members.items()}
     if dataclasses.is_dataclass(cls) or any(map(is_array_type, members.values())):
         cls.__annotations__ = _inherited_members(cls) | members
         return dataclasses.dataclass(cls)

@@ -41,6 +41,7 @@ from .statements import Statements
 from .textures import TextureType
 from .tracer import LoopConfig, Tracer, state, tracing
 from .triplets import SparseMatrixBuilderType
+from .type_hints import language_type
 from .values import NUMBERS, Compound, Expr, Ref, describe, is_runtime, leaves, load, to_op
 from .variables import assign, declare, private_storage
 
@@ -126,7 +127,7 @@ def checked(decorated: _Decorated) -> _Decorated:
         for position, one in enumerate(inspect.signature(function).parameters.values()):
             may_be_self = position == 0 and function.__qualname__.split(".")[-2:-1] not in ([], ["<locals>"])
             if not (may_be_self or isinstance(one.annotation, str)):
-                decorated._check_parameter(one)
+                decorated._check_parameter(one.replace(annotation=language_type(one.annotation)))
     return decorated
 
 

@@ -1,7 +1,6 @@
 """The names of the kernel language. Library code imports this module as `ti`, and gets a few that are not public."""
 
 from .._ir.dtypes import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
-from .annotations import Template as template
 from .builtins import static
 from .decorators import func, pyfunc, real_func
 from .intrinsics.arithmetic import (
@@ -18,4 +17,5 @@ from .intrinsics.sparse import activate, append, deactivate, get_addr, is_active
 from .matrix import Matrix, Vector
 from .ranges import NdRange as ndrange
 from .struct import Struct
+from .type_hints import Template as template
 from .values import dtype_of

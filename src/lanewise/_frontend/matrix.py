@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -14,13 +14,19 @@ from .._errors import TaichiIndexError, TaichiSyntaxError, TaichiTypeError
 from .._ir.dtypes import DType, i32, promote
 from .._ir.nodes import Buffer, Op, Window
 from . import scalars
+from .declaring import Layout, declarer
 from .matrix_algebra import Algebra
 from .protocols import HasElementType, Plain
 from .tracer import state, tracer
 from .values import NUMBERS, Compound, Expr, Operand, Ref, describe, dtype_of, load, scalar_type, to_op
 from .variables import ChosenRef, LocalArrayRef, Position, assign, check_index, chosen, index_op
 
-_SWIZZLES = ("xyzw", "rgba", "stpq")
+if TYPE_CHECKING:
+    from .._data.fields import MatrixField
+    from .._data.ndarrays import Ndarray
+    from .swizzles import Swizzle
+
+SWIZZLES = ("xyzw", "rgba", "stpq")
 
 
 def as_lists(value: Any) -> Any:
@@ -48,8 +54,8 @@ def _unified(entries: list[Any]) -> list[Any]:
     return [float(entry) for entry in entries] if any(isinstance(entry, float) for entry in entries) else entries
 
 
-class Matrix(Algebra, Compound, Operand, HasElementType, Plain):
-    """`ti.Matrix([[1, 2], [3, 4]])`, or a vector from a flat list. `dt` gives the elements' type."""
+class MatrixValue(Algebra, Compound, Operand, HasElementType, Plain):
+    """A vector or a matrix. Each is a `Matrix`, which adds the constructors."""
 
     __slots__ = ("_dtype", "_entries", "_locate", "_shape", "_verdict")
     #: Row by row. For an element of a field, from Python, something like a list that goes to memory.
@@ -61,19 +67,6 @@ class Matrix(Algebra, Compound, Operand, HasElementType, Plain):
     _locate: Callable[[Op], Ref] | None
     #: For the result of a comparison: `all` or `any`, which gives its truth in Python.
     _verdict: Callable[[Any], bool]
-
-    def __init__(self, arr: Any, dt: Any = None) -> None:
-        rows = _rows_of(arr)
-        if not isinstance(rows, list | tuple):
-            raise TaichiTypeError(f"A vector or matrix is made from a list or a tuple, not from {describe(arr)}.")
-        rows, shape = [_rows_of(row) for row in rows], (len(rows),)
-        if any(isinstance(row, list | tuple) for row in rows):
-            if not all(isinstance(row, list | tuple) and len(row) == len(rows[0]) for row in rows):
-                raise TaichiTypeError("The rows of a matrix must all have the same length.")
-            rows, shape = [entry for row in rows for entry in row], (len(rows), len(rows[0]))  # type: ignore[assignment]
-        entries = _unified(rows) if dt is None else [scalars.cast(entry, scalar_type(dt)) for entry in rows]
-        self._fill_in(shape, entries)
-        self._dtype = None if dt is None else scalar_type(dt)
 
     def _fill_in(self, shape: tuple[int, ...], entries: list[Any]) -> None:
         put = object.__setattr__
@@ -118,31 +111,39 @@ class Matrix(Algebra, Compound, Operand, HasElementType, Plain):
         return functools.reduce(promote, map(dtype_of, self._entries))
 
     def element_type(self) -> DType:
+        """The type of its scalars."""
         return self._dtype if self._dtype and not state.tracer else self._element_type()
 
     def is_tensor(self) -> bool:
+        """True, for a vector or a matrix."""
         return True
 
     def is_struct(self) -> bool:
+        """False, for a vector or a matrix."""
         return False
 
     @property
     def n(self) -> int:
+        """The number of rows, which is a vector's length."""
         return self._shape[0]
 
     @property
     def m(self) -> int:
+        """The number of columns, which is 1 for a vector."""
         return self._shape[1] if len(self._shape) == 2 else 1
 
     @property
     def ndim(self) -> int:
+        """1 for a vector, and 2 for a matrix."""
         return len(self._shape)
 
     @property
     def entries(self) -> Any:
+        """The elements: `to_list()` in a kernel, and `to_numpy()` in Python."""
         return self.to_list() if state.tracer else self.to_numpy()
 
     def get_shape(self) -> tuple[int, ...]:
+        """`(n,)` for a vector, and `(n, m)` for a matrix."""
         return self._shape
 
     def __len__(self) -> int:
@@ -152,10 +153,12 @@ class Matrix(Algebra, Compound, Operand, HasElementType, Plain):
         return iter(self.to_list())
 
     def to_list(self) -> list[Any]:
+        """A list of a vector's elements, or of a matrix's rows."""
         entries, m = list(self._entries), self.m
         return entries if self.ndim == 1 else [entries[row * m : row * m + m] for row in range(self.n)]
 
     def to_numpy(self) -> np.ndarray:
+        """A copy as a NumPy array."""
         entries = [float(entry) if isinstance(entry, Expr) else entry for entry in self._entries]
         return np.array(entries, self._dtype.numpy if self._dtype else None).reshape(self._shape)
 
@@ -234,13 +237,14 @@ class Matrix(Algebra, Compound, Operand, HasElementType, Plain):
         self._store(*self._selection(index), value)
 
     def fill(self, val: Any) -> None:
+        """Set every element."""
         if state.tracer:
             assign(self, val)
         else:
             self._store(self._shape, list(range(len(self._entries))), val)
 
     def _swizzle(self, name: str) -> tuple[tuple[int, ...], list[int]]:
-        letters = next((group for group in _SWIZZLES if set(name) <= set(group)), None)
+        letters = next((group for group in SWIZZLES if set(name) <= set(group)), None)
         if letters is None or len(name) > 4:
             raise AttributeError(f"{describe(self).capitalize()} has no attribute {name!r}.")
         positions = [letters.index(letter) for letter in name]
@@ -248,12 +252,35 @@ class Matrix(Algebra, Compound, Operand, HasElementType, Plain):
             raise TaichiSyntaxError(f"{describe(self).capitalize()} has no component {letters[max(positions)]!r}.")
         return (len(name),) if len(name) > 1 else (), positions
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        shape, positions = self._swizzle(name)
-        entries = list(self._entries)
-        return Matrix._of(shape, [entries[k] for k in positions]) if shape else entries[positions[0]]
+    if TYPE_CHECKING:
+        x: Any
+        y: Any
+        z: Any
+        w: Any
+
+        def __getattr__(self, name: Swizzle) -> Any: ...  # type: ignore[misc]
+
+        # What `ti.math.vec3` and its kin have as types.
+
+        def __init__(self, *entries: Any) -> None:
+            """These numbers, vectors and lists, row by row. A single number fills it."""
+
+        @staticmethod
+        def field(shape: Any = None, **options: Any) -> MatrixField:
+            """A field with elements of this type. The options are those of `ti.field`."""
+
+        @staticmethod
+        def ndarray(shape: Any, needs_grad: bool = False, needs_dual: bool = False) -> Ndarray:
+            """An ndarray of zeros with elements of this type."""
+
+    else:
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            shape, positions = self._swizzle(name)
+            entries = list(self._entries)
+            return Matrix._of(shape, [entries[k] for k in positions]) if shape else entries[positions[0]]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):
@@ -261,43 +288,115 @@ class Matrix(Algebra, Compound, Operand, HasElementType, Plain):
         else:
             self._store(*self._swizzle(name), value)
 
-    # Constructors. `field` and `ndarray` are added where those are defined.
+
+class Matrix(MatrixValue):
+    """`ti.Matrix([[1, 2], [3, 4]])`, or a vector from a flat list. `dt` gives the elements' type."""
+
+    __slots__ = ()
+
+    def __init__(self, arr: Any, dt: Any = None) -> None:
+        rows = _rows_of(arr)
+        if not isinstance(rows, list | tuple):
+            raise TaichiTypeError(f"A vector or matrix is made from a list or a tuple, not from {describe(arr)}.")
+        rows, shape = [_rows_of(row) for row in rows], (len(rows),)
+        if any(isinstance(row, list | tuple) for row in rows):
+            if not all(isinstance(row, list | tuple) and len(row) == len(rows[0]) for row in rows):
+                raise TaichiTypeError("The rows of a matrix must all have the same length.")
+            rows, shape = [entry for row in rows for entry in row], (len(rows), len(rows[0]))  # type: ignore[assignment]
+        entries = _unified(rows) if dt is None else [scalars.cast(entry, scalar_type(dt)) for entry in rows]
+        self._fill_in(shape, entries)
+        self._dtype = None if dt is None else scalar_type(dt)
 
     @staticmethod
-    def zero(dt: Any, n: int, m: int | None = None) -> Matrix:
+    def field(  # type: ignore[override]
+        n: int,
+        m: int,
+        dtype: Any,
+        shape: Any = None,
+        order: str | None = None,
+        name: str = "",
+        offset: Any = None,
+        needs_grad: bool = False,
+        needs_dual: bool = False,
+        layout: Layout = Layout.AOS,
+        ndim: int = 2,
+    ) -> MatrixField:
+        """A field of matrices with `n` rows and `m` columns. The other arguments are those of `ti.field`."""
+        element = declarer.matrix_type((n,) if (m, ndim) == (1, 1) else (n, m), dtype)
+        return declarer.field(element, shape, order, name, offset, needs_grad, needs_dual, layout)
+
+    @staticmethod
+    def ndarray(  # type: ignore[override]
+        n: int, m: int, dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool = False
+    ) -> Ndarray:
+        """An ndarray of zero matrices with `n` rows and `m` columns."""
+        return declarer.ndarray(declarer.matrix_type((n, m), dtype), shape, needs_grad, needs_dual)
+
+    @classmethod
+    def zero(cls, dt: Any, n: int, m: int | None = None) -> Self:
+        """Zeros of the type `dt`: a vector of `n`, or a matrix of `n` rows and `m` columns."""
         return _filled(dt, (n,) if m is None else (n, m), lambda position: 0)
 
-    @staticmethod
-    def one(dt: Any, n: int, m: int | None = None) -> Matrix:
+    @classmethod
+    def one(cls, dt: Any, n: int, m: int | None = None) -> Self:
+        """Ones of the type `dt`: a vector of `n`, or a matrix of `n` rows and `m` columns."""
         return _filled(dt, (n,) if m is None else (n, m), lambda position: 1)
 
-    @staticmethod
-    def identity(dt: Any, n: int) -> Matrix:
+    @classmethod
+    def identity(cls, dt: Any, n: int) -> Self:
+        """The identity matrix of `n` rows, of the type `dt`."""
         return _filled(dt, (n, n), lambda position: int(position % (n + 1) == 0))
 
-    @staticmethod
-    def unit(n: int, i: Any, dt: Any = None) -> Matrix:
+    @classmethod
+    def unit(cls, n: int, i: Any, dt: Any = None) -> Self:
+        """A vector of `n` elements, which is 1 at the index `i` and 0 elsewhere. The default type is `int`."""
         if not isinstance(i, Expr):
             _axis_index(i, n)
         return _filled(int if dt is None else dt, (n,), lambda position: i == position)
 
-    @staticmethod
-    def diag(dim: int, val: Any) -> Matrix:
+    @classmethod
+    def diag(cls, dim: int, val: Any) -> Self:
+        """A square matrix of `dim` rows, with `val` on its diagonal and 0 elsewhere."""
         return _filled(dtype_of(val), (dim, dim), lambda position: val if position % (dim + 1) == 0 else 0)
 
     @staticmethod
     def rows(rows: Sequence[Any]) -> Matrix:
+        """The matrix that has these vectors or lists as its rows."""
         return Matrix([list(row._entries) if isinstance(row, Matrix) else row for row in rows])
 
     @staticmethod
     def cols(cols: Sequence[Any]) -> Matrix:
+        """The matrix that has these vectors or lists as its columns."""
         return Matrix.rows(cols).transpose()
 
 
 class Vector(Matrix):
-    """`ti.Vector([1, 2, 3])`"""
+    """`ti.Vector([1, 2, 3])`. `dt` gives the elements' type. Components have names too, as in `v.x` and `v.zy`."""
 
     __slots__ = ()
+
+    @staticmethod
+    def field(  # type: ignore[override]
+        n: int,
+        dtype: Any,
+        shape: Any = None,
+        order: str | None = None,
+        name: str = "",
+        offset: Any = None,
+        needs_grad: bool = False,
+        needs_dual: bool = False,
+        layout: Layout = Layout.AOS,
+    ) -> MatrixField:
+        """A field of vectors of `n` scalars. The other arguments are those of `ti.field`."""
+        element = declarer.matrix_type((n,), dtype)
+        return declarer.field(element, shape, order, name, offset, needs_grad, needs_dual, layout)
+
+    @staticmethod
+    def ndarray(  # type: ignore[override]
+        n: int, dtype: Any, shape: Any, needs_grad: bool = False, needs_dual: bool = False
+    ) -> Ndarray:
+        """An ndarray of zero vectors of `n` scalars."""
+        return declarer.ndarray(declarer.matrix_type((n,), dtype), shape, needs_grad, needs_dual)
 
 
 class _Clamped(Matrix):
@@ -310,7 +409,7 @@ class _Clamped(Matrix):
         return _axis_index(Expr(b.op("min", b.op("max", index_op(item), 0), extent - 1)), extent)
 
 
-def _filled(dt: Any, shape: tuple[int, ...], element: Callable[[int], Any]) -> Matrix:
+def _filled(dt: Any, shape: tuple[int, ...], element: Callable[[int], Any]) -> Any:
     dtype, shape = scalar_type(dt), tuple(map(operator.index, shape))
     if min(shape) < 1 or np.prod(shape, dtype=float) > MOST_ELEMENTS:
         raise TaichiTypeError(

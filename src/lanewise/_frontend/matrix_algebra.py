@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from .._errors import TaichiTypeError
 from . import scalars
 from .tracer import state
 from .values import describe, load, scalar_type
+
+if TYPE_CHECKING:
+    from .matrix import Matrix, Vector
 
 _MOST_PRODUCTS = 64**3
 _add, _sub, _mul = (functools.partial(scalars.binary, kind) for kind in ("add", "sub", "mul"))
@@ -34,6 +37,43 @@ def _determinant(rows: list[list[Any]]) -> Any:
 
 class Algebra:
     __slots__ = ()
+
+    if TYPE_CHECKING:  # `operators` adds them
+
+        def __add__(self, other: Any) -> Self: ...
+        def __radd__(self, other: Any) -> Self: ...
+        def __sub__(self, other: Any) -> Self: ...
+        def __rsub__(self, other: Any) -> Self: ...
+        def __mul__(self, other: Any) -> Self: ...
+        def __rmul__(self, other: Any) -> Self: ...
+        def __truediv__(self, other: Any) -> Self: ...
+        def __rtruediv__(self, other: Any) -> Self: ...
+        def __floordiv__(self, other: Any) -> Self: ...
+        def __rfloordiv__(self, other: Any) -> Self: ...
+        def __mod__(self, other: Any) -> Self: ...
+        def __rmod__(self, other: Any) -> Self: ...
+        def __pow__(self, other: Any) -> Self: ...
+        def __rpow__(self, other: Any) -> Self: ...
+        def __lshift__(self, other: Any) -> Self: ...
+        def __rlshift__(self, other: Any) -> Self: ...
+        def __rshift__(self, other: Any) -> Self: ...
+        def __rrshift__(self, other: Any) -> Self: ...
+        def __and__(self, other: Any) -> Self: ...
+        def __rand__(self, other: Any) -> Self: ...
+        def __or__(self, other: Any) -> Self: ...
+        def __ror__(self, other: Any) -> Self: ...
+        def __xor__(self, other: Any) -> Self: ...
+        def __rxor__(self, other: Any) -> Self: ...
+        def __lt__(self, other: Any) -> Self: ...
+        def __le__(self, other: Any) -> Self: ...
+        def __gt__(self, other: Any) -> Self: ...
+        def __ge__(self, other: Any) -> Self: ...
+        def __eq__(self, other: Any) -> Any: ...
+        def __ne__(self, other: Any) -> Any: ...
+        def __neg__(self) -> Self: ...
+        def __pos__(self) -> Self: ...
+        def __abs__(self) -> Self: ...
+        def __invert__(self) -> Self: ...
 
     def _values(self: Any) -> list[Any]:
         return [load(entry) for entry in self._entries]
@@ -76,20 +116,25 @@ class Algebra:
         return type(self)(other) @ self
 
     def cast(self: Any, dtype: Any) -> Any:
+        """A copy with each element converted to a scalar type."""
         return self._like([scalars.cast(entry, scalar_type(dtype)) for entry in self._entries])
 
-    def transpose(self: Any) -> Any:
+    def transpose(self: Any) -> Matrix:
+        """The matrix with its rows as columns."""
         if self.ndim == 1:
             raise TaichiTypeError("A vector cannot be transposed. Use dot or outer_product.")
         return self._of((self.m, self.n), [entry for column in zip(*self._rows()) for entry in column])
 
     def trace(self: Any) -> Any:
+        """The sum of a square matrix's diagonal."""
         return _total(row[k] for k, row in enumerate(self._square("trace")))
 
     def determinant(self: Any) -> Any:
+        """The determinant of a square matrix of up to 4 rows."""
         return _determinant(self._square("determinant", 4))
 
-    def inverse(self: Any) -> Any:
+    def inverse(self: Any) -> Matrix:
+        """The inverse of a square matrix of up to 4 rows."""
         rows = self._square("inverse", 4)
         scale, entries = scalars.binary("div", 1.0, _determinant(rows)), []
         for row in range(self.n):
@@ -99,41 +144,50 @@ class Algebra:
         return self._like(entries)
 
     def sum(self: Any) -> Any:
+        """The sum of the elements."""
         return _total(self._values())
 
     def min(self: Any) -> Any:
+        """The least element."""
         return functools.reduce(functools.partial(scalars.binary, "min"), self._values())
 
     def max(self: Any) -> Any:
+        """The greatest element."""
         return functools.reduce(functools.partial(scalars.binary, "max"), self._values())
 
     def any(self: Any) -> Any:
+        """Whether any element is not zero."""
         return functools.reduce(functools.partial(scalars.binary, "or"), (self != 0)._entries)
 
     def all(self: Any) -> Any:
+        """Whether no element is zero."""
         return functools.reduce(functools.partial(scalars.binary, "and"), (self != 0)._entries)
 
     def norm_sqr(self: Any) -> Any:
+        """The sum of the squares of the elements."""
         return _total(_mul(value, value) for value in self._values())
 
     def _padded_norm_sqr(self: Any, eps: Any) -> Any:
         return self.norm_sqr() if isinstance(eps, int) and eps == 0 else _add(self.norm_sqr(), eps)
 
     def norm(self: Any, eps: Any = 0) -> Any:
-        """`eps` is added under the root."""
+        """The Euclidean length, or a matrix's Frobenius norm. `eps` is added under the root."""
         return scalars.unary("sqrt", self._padded_norm_sqr(eps))
 
     def norm_inv(self: Any, eps: Any = 0) -> Any:
+        """`1 / norm(eps)`."""
         return scalars.unary("rsqrt", self._padded_norm_sqr(eps))
 
-    def normalized(self: Any, eps: Any = 0) -> Any:
-        """`eps` is added to the norm."""
+    def normalized(self: Any, eps: Any = 0) -> Vector:
+        """The vector divided by its length. `eps` is added to the length."""
         return self * scalars.binary("div", 1, _add(self.norm(), eps))
 
     def dot(self: Any, other: Any) -> Any:
+        """The dot product of two vectors."""
         return _total(map(_mul, *self._vectors(other, "dot")))
 
     def cross(self: Any, other: Any) -> Any:
+        """The cross product: a vector for two 3D vectors, and a scalar for two 2D ones."""
         a, b = self._vectors(other, "cross")
         if len(a) not in (2, 3):
             raise TaichiTypeError(f"cross takes vectors of 2 or 3, not of {len(a)}.")
@@ -141,6 +195,7 @@ class Algebra:
         entries = [_sub(_mul(a[i], b[j]), _mul(a[j], b[i])) for i, j in planes]
         return entries[0] if len(a) == 2 else self._of((3,), entries)
 
-    def outer_product(self: Any, other: Any) -> Any:
+    def outer_product(self: Any, other: Any) -> Matrix:
+        """The matrix whose element `[i, j]` is `self[i] * other[j]`."""
         a, b = self._vectors(other, "outer_product")
         return self._of((len(a), len(b)), [_mul(x, y) for x in a for y in b])

@@ -9,7 +9,7 @@ import functools
 import itertools
 import types
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from .._ir.dtypes import DType
@@ -128,7 +128,10 @@ class TakesReferences:
 _BY_REFERENCE: set[Callable[..., Any]] = set()
 
 
-def by_reference(function: Callable[..., Any]) -> Callable[..., Any]:
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def by_reference(function: _Function) -> _Function:
     _BY_REFERENCE.add(function)
     return function
 

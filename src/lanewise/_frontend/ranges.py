@@ -15,7 +15,7 @@ from .._errors import TaichiSyntaxError, TaichiTypeError
 from .._ir.builder import Builder
 from .._ir.dtypes import UNSIGNED, DType, i32, i64, u32, u64, void
 from .._ir.nodes import Loop, Op
-from .matrix import Matrix
+from .matrix import Matrix, Vector
 from .tracer import tracer
 from .values import Compound, Expr, describe, dtype_of, load, to_op
 
@@ -68,6 +68,7 @@ class Space:
         return False
 
     def loop(self, parallel: Loop | None, may_break: bool) -> Any:
+        """For the compiler: emits the loop, and gives the values of its variables."""
         raise NotImplementedError
 
 
@@ -137,7 +138,7 @@ class NdRange(Space):
         self.rank = len(args)
         self.least_type = dtype_of(0)
 
-    def __iter__(self) -> Iterator[tuple[int, ...]]:
+    def __iter__(self) -> Iterator[Any]:
         return itertools.product(*[range(*pair) for pair in self.bounds])
 
     def __length_hint__(self) -> int:
@@ -149,9 +150,11 @@ class NdRange(Space):
 
     @property
     def dimensions(self) -> list[Any]:
+        """The number of indices along each axis."""
         return [end - begin for begin, end in self.bounds]
 
     def grouped(self) -> Grouped:
+        """The same loop, with its indices as one vector."""
         return Grouped(self)
 
     @contextmanager
@@ -193,7 +196,7 @@ class Grouped:
 
     source: Any
 
-    def __iter__(self) -> Iterator[Matrix]:
+    def __iter__(self) -> Iterator[Vector]:
         return (Matrix._of((len(index),), list(index)) for index in self.source)
 
     def __length_hint__(self) -> int:

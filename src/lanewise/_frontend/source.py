@@ -20,6 +20,7 @@ from .._ir.nodes import Location
 from .frozen import Frozen, is_library
 from .shell_history import typed_lines
 from .source_texts import lines_of
+from .type_hints import language_type
 
 #: From Python 3.15 on, what `lazy import` leaves among a module's names until Python itself first reads it.
 _LAZY_IMPORT = getattr(types, "LazyImportType", ())
@@ -165,9 +166,11 @@ class Source:
     @functools.cached_property
     def signature(self) -> inspect.Signature:
         try:
-            return inspect.signature(self.function, locals=self._scope, eval_str=True)
+            found = inspect.signature(self.function, locals=self._scope, eval_str=True)
         except NameError as error:
             raise TaichiNameError(f"An annotation of {self.name} cannot be evaluated: {error}") from None
+        parameters = [one.replace(annotation=language_type(one.annotation)) for one in found.parameters.values()]
+        return found.replace(parameters=parameters, return_annotation=language_type(found.return_annotation))
 
     @functools.cached_property
     def indexed_names(self) -> frozenset[str]:

@@ -21,6 +21,7 @@ from .ranges import Grouped, IterationDomain, NdRange, space_of
 from .source import Source
 from .strings import Text
 from .tracer import LoopConfig, Tracer
+from .type_hints import language_type
 from .values import Compound, Expr, describe, dtype_of, leaves, to_op
 from .variables import assign, augment, declare, not_indexed
 
@@ -184,7 +185,7 @@ class Statements(Expressions):
             (self.bind_static if is_static else self._assign)(target, value)
 
     def on_AnnAssign(self, node: ast.AnnAssign) -> None:
-        annotation = self.visit(node.annotation)
+        annotation = language_type(self.visit(node.annotation))
         value = self.value(node.value) if node.value else 0
         value = (converted if isinstance(annotation, CompoundType) else adapted)(annotation, value)
         if isinstance(node.target, ast.Name) and self.find(node.target.id) is not None:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._errors import TaichiSyntaxError, TaichiTypeError
+from .declaring import Layout, declarer
 from .matrix import Matrix
 from .protocols import Plain
 from .values import Compound, Operand, Ref, describe, leaves, load
 from .variables import assign
+
+if TYPE_CHECKING:
+    from .._data.fields import StructField
 
 
 def _member(value: Any) -> Any:
@@ -67,18 +71,22 @@ class Struct(Compound, Operand, Plain):
 
     @property
     def keys(self) -> list[str]:
+        """The names of the members."""
         return list(members_of(self))
 
     @property
     def entries(self) -> MutableMapping[str, Any]:
+        """The members by name."""
         return members_of(self)
 
     @property
     def methods(self) -> dict[str, Any]:
+        """The methods of its type, by name."""
         return methods_of(self)
 
     @property
     def items(self) -> Any:
+        """Each member's name with its value."""
         return members_of(self).items()
 
     def __len__(self) -> int:
@@ -118,13 +126,32 @@ class Struct(Compound, Operand, Plain):
             raise _no_member(self, name)
         self[name] = value
 
+    @staticmethod
+    def field(
+        members: dict[str, Any],
+        methods: Any = None,
+        shape: Any = None,
+        name: str = "",
+        offset: Any = None,
+        needs_grad: bool = False,
+        needs_dual: bool = False,
+        layout: Layout = Layout.AOS,
+        order: str | None = None,
+    ) -> StructField:
+        """A field of structs, from the type of each member. The other arguments are those of `ti.field`."""
+        element = declarer.struct_type(members, methods)
+        return declarer.field(element, shape, order, name, offset, needs_grad, needs_dual, layout)
+
     def is_tensor(self) -> bool:
+        """False, for a struct."""
         return False
 
     def is_struct(self) -> bool:
+        """True, for a struct."""
         return True
 
     def fill(self, val: Any) -> None:
+        """Set every scalar of every member."""
         for name in members_of(self):
             self[name] = val
 

@@ -14,12 +14,54 @@ from . import scalars
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-_NAMES = """
-    unknown r8 rg8 rgba8 rgba8srgb bgra8 bgra8srgb r8u rg8u rgba8u r8i rg8i rgba8i r16 rg16 rgb16 rgba16 r16u rg16u
-    rgb16u rgba16u r16i rg16i rgb16i rgba16i r16f rg16f rgb16f rgba16f r32u rg32u rgb32u rgba32u r32i rg32i rgb32i
-    rgba32i r32f rg32f rgb32f rgba32f depth16 depth24stencil8 depth32f
-"""
-Format = enum.Enum("Format", _NAMES, start=0, module=__name__)  # type: ignore[misc]
+
+class Format(enum.Enum):
+    """The channels of a texture's texel, and their type, such as `rgba8` or `r32f`."""
+
+    unknown = 0
+    r8 = 1
+    rg8 = 2
+    rgba8 = 3
+    rgba8srgb = 4
+    bgra8 = 5
+    bgra8srgb = 6
+    r8u = 7
+    rg8u = 8
+    rgba8u = 9
+    r8i = 10
+    rg8i = 11
+    rgba8i = 12
+    r16 = 13
+    rg16 = 14
+    rgb16 = 15
+    rgba16 = 16
+    r16u = 17
+    rg16u = 18
+    rgb16u = 19
+    rgba16u = 20
+    r16i = 21
+    rg16i = 22
+    rgb16i = 23
+    rgba16i = 24
+    r16f = 25
+    rg16f = 26
+    rgb16f = 27
+    rgba16f = 28
+    r32u = 29
+    rg32u = 30
+    rgb32u = 31
+    rgba32u = 32
+    r32i = 33
+    rg32i = 34
+    rgb32i = 35
+    rgba32i = 36
+    r32f = 37
+    rg32f = 38
+    rgb32f = 39
+    rgba32f = 40
+    depth16 = 41
+    depth24stencil8 = 42
+    depth32f = 43
 
 
 def _real(value: Any) -> Any:

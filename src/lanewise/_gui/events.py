@@ -61,6 +61,7 @@ class EventFilter:
         self._accepted = {tuple(item) if isinstance(item, list) else item for item in e_filter}
 
     def match(self, e: Event) -> bool:
+        """Whether the event is one of those that are wanted."""
         return not self._accepted or not self._accepted.isdisjoint((e.type, e.key, (e.type, e.key)))
 
 

@@ -46,7 +46,7 @@ class GUI(Canvas, events.Keys):
         self.name = name
         self.fast_gui = fast_gui
         self.frame = 0
-        self.event: events.Event | None = None
+        self.event: events.Event | Any = None
         #: The most frames that a window shows in a second, or None for no limit.
         self.fps_limit: float | None = 60
 
@@ -103,11 +103,14 @@ class GUI(Canvas, events.Keys):
         if file:
             pixels.save(self.img[:, :, :3], file)
         self._script.save(self.frame, lambda: self.img)
-        if present := (self._window and self._window.present) or (self._cell and self._cell.show):
+        if self._window or self._cell:
             self._poll()
             self._panel.draw(self, self._input.cursor)
             self._pace.wait(self.fps_limit)
-            present(self.img)
+        if self._window:
+            self._window.present(self.img)
+        elif self._cell:
+            self._cell.show(self.img)
         self.frame += 1
         if not self.fast_gui:
             self.clear()

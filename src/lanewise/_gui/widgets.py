@@ -26,6 +26,7 @@ class Widget:
         """Respond to the cursor while the button is held."""
 
     def draw(self, row: Canvas) -> None:
+        """Draw it on its row of the panel."""
         row.text(self.text, (_MARGIN / _WIDTH, 0.82))
 
 

@@ -7,7 +7,7 @@ import enum
 import functools
 import types
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -99,11 +99,14 @@ def _bindings(thing: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[An
             yield from _bindings(part, (*path, name))
 
 
-def capture(fn: Callable[..., Any]) -> Captured:
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def capture(fn: _Function) -> _Function:
     """Its first call runs `fn` and records the launches. Later calls replay those, and run none of its Python.
 
     Numbers among the arguments may differ from call to call. With other fields or arrays, it records again.
     """
     if not callable(fn):
         raise TaichiRuntimeTypeError(f"ti.capture takes a function, not {type(fn).__name__}.")
-    return Captured(fn)
+    return cast(_Function, Captured(fn))

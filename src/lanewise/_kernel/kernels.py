@@ -9,16 +9,16 @@ import itertools
 import types
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar, cast
 
 from .._compiler.build import after_stages, compiling
 from .._compiler.target import Target
 from .._errors import ArrayArgumentError, TaichiCompilationError, TaichiRuntimeTypeError, TaichiSyntaxError
-from .._frontend.annotations import Template
 from .._frontend.frozen import definitions
 from .._frontend.functions import Decorated, checked
 from .._frontend.statements import Statements
 from .._frontend.tracer import state
+from .._frontend.type_hints import KernelFunction, Template
 from .._ir.nodes import Mode
 from .._ir.printer import format_program
 from .._runtime.commands import Launch
@@ -328,11 +328,17 @@ def unbound(kernel: Any, taker: str) -> tuple[Kernel, tuple[Any, ...]]:
 
 
 _Class = TypeVar("_Class", bound=type)
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 
-def kernel(fn: Callable[..., Any]) -> Kernel:
-    """A function that Python calls and the device runs. Its outermost loops are parallel."""
-    return checked(Kernel(fn))
+def kernel(fn: Callable[_Parameters, _Result]) -> KernelFunction[_Parameters, _Result]:
+    """A function that Python calls and the device runs. Its outermost loops are parallel.
+
+    Each argument needs an annotation, such as `ti.f32`, `ti.Template` or `ti.types.NDArray`, and so does a result. It
+    is compiled at its first call, with the values that globals and attributes have then.
+    """
+    return cast(Any, checked(Kernel(fn)))
 
 
 def data_oriented(cls: _Class) -> _Class:

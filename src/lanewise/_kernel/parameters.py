@@ -25,6 +25,7 @@ from .._frontend.texture_formats import Format
 from .._frontend.textures import RWTextureType, TextureType
 from .._frontend.tracer import tracer
 from .._frontend.triplets import BUILDER_ARRAYS, HoldsTriplets, SparseMatrixBuilderType, TracedBuilder
+from .._frontend.type_hints import language_type
 from .._frontend.values import Expr, describe, leaves, mapped, scalar_type
 from .._ir.dtypes import DType, f16, f32, i32, i64, u32
 from .._ir.nodes import Array, Buffer, Op, Program
@@ -405,7 +406,7 @@ class DataclassParameter(PackParameter):
         hints: dict[str, Any] = {}
         for base in reversed(cls.__mro__):
             hints |= inspect.get_annotations(base, eval_str=True)
-        members = {one.name: hints[one.name] for one in dataclasses.fields(cls)}
+        members = {one.name: language_type(hints[one.name]) for one in dataclasses.fields(cls)}
         super().__init__(
             name, ArgPackType({key: NdarrayType() if _is_array_class(one) else one for key, one in members.items()})
         )

@@ -25,7 +25,7 @@ class Specialisation:
         warn_of(self.bound.artifact.warnings)
         #: What its derivatives are made from, and those that tapes have made.
         self.source, self.variants = traced, dict[Hashable, Any]()
-        owner = kernel()
+        owner: Any = kernel()
         self.watch = Watch(owner.__name__, traced.frozen, owner._warned)
         footprint = self.bound.artifact.footprint
         self.check = OverwriteCheck(context, traced, footprint) if footprint and footprint.needs_before else None

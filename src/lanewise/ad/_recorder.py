@@ -88,6 +88,7 @@ class RecorderBase:
         return (lambda *args: kernel._launch(args, None)) if kernel._takes_arrays else None
 
     def take(self, command: Launch | Assignment) -> Any:
+        """For the runtime: runs a command, and records it."""
         watched = self._watched and [one for one in self._watched if _touches(command, one)]
         for viewed in watched:
             self._catch_up(viewed)
@@ -107,6 +108,7 @@ class RecorderBase:
     # Writes through views
 
     def watch(self, viewed: Any) -> None:
+        """For the runtime: Python may now write to this field or ndarray through a view."""
         if viewed not in self._watched:
             self._watched[viewed] = viewed.to_numpy()
 

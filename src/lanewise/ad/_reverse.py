@@ -113,6 +113,7 @@ class Reverse(RecorderBase):
         self._cuts.note(self._place_of(target), [self._place_of(source)], None)
 
     def has_lost_derivative(self, thing: Any) -> bool:
+        """Whether a derivative on its way to this field or array was stopped by one without a gradient."""
         return self._place_of(thing) in self._cuts.reached
 
     def _is_constant(self, view: ArrayView) -> bool:

@@ -86,6 +86,7 @@ class PrefixSumExecutor:
             raise ValueError(f"The length cannot be negative, and is {length}.")
 
     def run(self, input_arr: Any) -> None:
+        """Replace each element by the sum of those up to and including it."""
         _scan(input_arr, None, "add", exclusive=False, length=self._length)
 
 

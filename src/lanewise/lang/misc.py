@@ -14,7 +14,19 @@ from .._ir.dtypes import f64, i64
 from .._runtime.config import CPU, GPU, Arch, backend_name, cfg, is_enabled, served_by
 from .._runtime.context import current
 
-Extension = enum.Enum("Extension", "sparse quant mesh quant_basic data64 adstack bls assertion extfunc")
+
+class Extension(enum.Enum):
+    """A feature that `ti.lang.misc.is_extension_supported` can ask a back end about."""
+
+    sparse = 1
+    quant = 2
+    mesh = 3
+    quant_basic = 4
+    data64 = 5
+    adstack = 6
+    bls = 7
+    assertion = 8
+    extfunc = 9
 
 
 def is_extension_supported(arch: Arch, ext: Extension) -> bool:

@@ -5,21 +5,25 @@ from .._frontend import language as ti
 
 @ti.pyfunc
 def cconj(z):
+    """The conjugate of a complex number, which is a vector of its real and imaginary parts."""
     return ti.Vector([z[0], -z[1]])
 
 
 @ti.pyfunc
 def cmul(z1, z2):
+    """The product of two complex numbers."""
     return ti.Vector([z1[0] * z2[0] - z1[1] * z2[1], z1[0] * z2[1] + z1[1] * z2[0]])
 
 
 @ti.pyfunc
 def cinv(z):
+    """The reciprocal of a complex number."""
     return cconj(z) / z.norm_sqr()
 
 
 @ti.pyfunc
 def cdiv(z1, z2):
+    """The quotient of two complex numbers."""
     return cmul(z1, cconj(z2)) / z2.norm_sqr()
 
 
@@ -30,6 +34,7 @@ def _from_polar(radius, angle):
 
 @ti.pyfunc
 def cexp(z):
+    """e to a complex power."""
     return _from_polar(ti.exp(z[0]), z[1])
 
 

@@ -1,5 +1,7 @@
 """Eigenvalues and eigenvectors of small matrices, in closed form."""
 
+from typing import Any
+
 from .._frontend import language as ti
 from ._small_matrices import (
     as_real,
@@ -50,7 +52,7 @@ def _with_derivatives(S, values, vectors):
 
 
 @ti.func
-def sym_eig(A, dt: ti.template() = None):
+def sym_eig(A, dt: ti.template() = None) -> tuple[Any, Any]:
     """The eigenvalues of a symmetric matrix, and its orthonormal eigenvectors as the columns of a matrix.
 
     The eigenvalues fall for a 2x2 matrix and rise for a 3x3 one.
@@ -82,7 +84,7 @@ def _eigenvector(A, half_gap, real_offset, imaginary_offset, axis: ti.template()
 
 
 @ti.func
-def eig(A, dt: ti.template() = None):
+def eig(A, dt: ti.template() = None) -> tuple[Any, Any]:
     """The complex eigenvalues and unit eigenvectors of a 2x2 matrix.
 
     Row i of the first result holds the real and imaginary parts of eigenvalue i, the greater first. Column i of the

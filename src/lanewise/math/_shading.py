@@ -13,6 +13,7 @@ def mix(x, y, a):
 
 @ti.pyfunc
 def clamp(x, xmin, xmax):
+    """x, or the nearer of the two bounds if it lies outside them."""
     return ti.min(xmax, ti.max(xmin, x))
 
 
@@ -37,6 +38,7 @@ def sign(x):
 
 @ti.pyfunc
 def fract(x):
+    """`x - floor(x)`, which is never negative."""
     return x - ti.floor(x)
 
 
@@ -48,31 +50,37 @@ def mod(x, y):
 
 @ti.pyfunc
 def log2(x):
+    """The logarithm to the base 2."""
     return ti.log(x) / math.log(2)
 
 
 @ti.pyfunc
 def degrees(x):
+    """An angle in radians, converted to degrees."""
     return x * (180 / math.pi)
 
 
 @ti.pyfunc
 def radians(x):
+    """An angle in degrees, converted to radians."""
     return x * (math.pi / 180)
 
 
 @ti.pyfunc
 def isnan(x):
+    """Whether it is NaN, element by element."""
     return x != x
 
 
 @ti.pyfunc
 def isinf(x):
+    """Whether it is an infinity of either sign, element by element."""
     return ti.abs(x) == math.inf
 
 
 @ti.pyfunc
 def dot(x, y):
+    """The dot product of two vectors."""
     return x.dot(y)
 
 
@@ -84,16 +92,19 @@ def cross(x, y):
 
 @ti.pyfunc
 def length(x):
+    """The Euclidean length of a vector."""
     return x.norm()
 
 
 @ti.pyfunc
 def distance(x, y):
+    """The Euclidean distance between two points."""
     return (x - y).norm()
 
 
 @ti.pyfunc
 def normalize(v):
+    """The vector divided by its length."""
     return v / v.norm()
 
 
@@ -116,9 +127,11 @@ def refract(x, n, eta):
 
 @ti.pyfunc
 def determinant(m):
+    """The determinant of a square matrix of up to 4 rows."""
     return m.determinant()
 
 
 @ti.pyfunc
 def inverse(mat):
+    """The inverse of a square matrix of up to 4 rows."""
     return mat.inverse()

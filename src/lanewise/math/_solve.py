@@ -1,5 +1,7 @@
 """Small dense linear systems."""
 
+from typing import Any
+
 from .._frontend import language as ti
 from ._small_matrices import as_real
 
@@ -10,7 +12,7 @@ def _swap_if(condition, first: ti.template(), second: ti.template()):
 
 
 @ti.func
-def solve(A, b, dt: ti.template() = None):
+def solve(A, b, dt: ti.template() = None) -> Any:
     """The x for which A @ x = b, by Gaussian elimination with partial pivoting.
 
     A singular matrix gives infinities or NaN, and an error under `debug=True`.

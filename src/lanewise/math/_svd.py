@@ -1,5 +1,7 @@
 """Singular value and polar decompositions of 2x2 and 3x3 matrices, in closed form."""
 
+from typing import Any
+
 from .._frontend import language as ti
 from ._small_matrices import (
     NEGLIGIBLE_SQUARE,
@@ -110,7 +112,7 @@ def _with_derivatives(A, U, values, V):
 
 
 @ti.func
-def svd(A, dt: ti.template() = None):
+def svd(A, dt: ti.template() = None) -> tuple[Any, Any, Any]:
     """U, S and V with A = U @ S @ V.transpose(), where S is diagonal and falls in magnitude.
 
     For a 2x2 matrix S is never negative, and U reflects if A does. For a 3x3 matrix U and V are both rotations, and
@@ -153,7 +155,7 @@ def _orthogonal_factor_3x3(A):
 
 
 @ti.func
-def polar_decompose(A, dt: ti.template() = None):
+def polar_decompose(A, dt: ti.template() = None) -> tuple[Any, Any]:
     """An orthogonal R and a symmetric S with A = R @ S.
 
     For a 2x2 matrix S is positive semi-definite, and R reflects if A does. For a 3x3 matrix R is always a rotation.

@@ -8,6 +8,7 @@ from .._frontend import language as ti
 
 @ti.pyfunc
 def eye(n: ti.template()):
+    """The identity matrix of `n` rows, in floats."""
     return ti.Matrix([[1.0 if ti.static(i == j) else 0.0 for j in ti.static(range(n))] for i in ti.static(range(n))])
 
 
@@ -26,11 +27,13 @@ def rotation2d(ang):
 
 @ti.pyfunc
 def translate(dx, dy, dz):
+    """The 4x4 matrix that moves a point by this offset."""
     return ti.Matrix([[1.0, 0.0, 0.0, dx], [0.0, 1.0, 0.0, dy], [0.0, 0.0, 1.0, dz], [0.0, 0.0, 0.0, 1.0]])
 
 
 @ti.pyfunc
 def scale(sx, sy, sz):
+    """The 4x4 matrix that scales each axis by its factor."""
     return ti.Matrix([[sx, 0.0, 0.0, 0.0], [0.0, sy, 0.0, 0.0], [0.0, 0.0, sz, 0.0], [0.0, 0.0, 0.0, 1.0]])
 
 

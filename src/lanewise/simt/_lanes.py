@@ -160,22 +160,4 @@ def exclusive(operator: str, value: Value) -> Value:
     return mapped(scan, value)
 
 
-_DOCS = {
-    "reduce": "The `{}` of the values of all the {} that are here. Each of them gets it.",
-    "inclusive": "The `{}` of the values of the {} that are here, up to and with this one.",
-    "exclusive": "The `{}` of the values of the {} that are here, before this one. The first gets the identity.",
-}
-
-
-def family(kind: str, combine: Callable[[str, Value], Value], members: str) -> list[Callable[[Value], Value]]:
-    """The public functions `<kind>_add`, `_mul`, `_min`, `_max`, `_and`, `_or` and `_xor`."""
-
-    def member(operator: str) -> Callable[[Value], Value]:
-        def function(value: Value) -> Value:
-            return combine(operator, operand(operator, value, function.__name__))
-
-        function.__name__ = function.__qualname__ = f"{kind}_{operator}"
-        function.__doc__ = _DOCS[kind].format(operator, members)
-        return function
-
-    return [member(operator) for operator in ("add", "mul", "min", "max", "and", "or", "xor")]
+COMBINATIONS = {"reduce": reduce, "inclusive": inclusive, "exclusive": exclusive}

@@ -11,7 +11,7 @@ from .._errors import TaichiIndexError, TaichiTypeError
 from .._frontend.annotations import built, dtypes_of
 from .._frontend.protocols import Described
 from .._frontend.values import describe, leaves, load
-from .._frontend.variables import PlaceRef, Position, as_written, check_index, index_op
+from .._frontend.variables import PlaceRef, Position, as_written, assign, check_index, index_op
 from .._ir.nodes import Buffer, Window
 from ._lanes import parallel_loop
 
@@ -46,6 +46,9 @@ class SharedArray(Described):
         check_index(indices, [0] * len(indices), self.shape, lambda: as_written("SharedArray"))
         position = Position.of(indices, self.shape)
         return built(self.dtype, (position.guarding(PlaceRef(window, (position.op,))) for window in self._windows))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        assign(self[index], value)
 
     def __iter__(self) -> Any:
         raise TaichiTypeError("A SharedArray cannot be iterated. Loop over a range, and index it.")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 from .._frontend import scalars
 from .._frontend.tracer import tracer
 from .._frontend.values import Expr, leaves, load, mapped
@@ -53,10 +51,12 @@ def sync_count_nonzero(predicate: Value) -> Value:
 
 
 def sync_any_nonzero(predicate: Value) -> Value:
+    """A barrier that gives 1 if the predicate is not zero in some thread, and otherwise 0."""
     return cast(sync_count_nonzero(predicate) != 0, i32)
 
 
 def sync_all_nonzero(predicate: Value) -> Value:
+    """A barrier that gives 1 if the predicate is zero in no thread, and otherwise 0."""
     return cast(sync_count_nonzero(~cast(predicate, u1)) == 0, i32)
 
 
@@ -93,17 +93,114 @@ def _apply(operator: str, a: Value, b: Value) -> Value:
     return cast(scalars.binary(operator, a, b), a.dtype)
 
 
-def _scan(within_subgroup: Value, operator: str, value: Value) -> Value:
+def _combined(kind: str, operator: str, value: Value) -> Value:
+    value = _lanes.operand(operator, value, f"{kind}_{operator}")
+    if kind == "reduce":
+        return _across_subgroups(operator, value, earlier_only=False)
     earlier = leaves(_across_subgroups(operator, value, earlier_only=True))
-    return mapped(lambda own: _apply(operator, next(earlier), own), within_subgroup(operator, value))
+    return mapped(lambda own: _apply(operator, next(earlier), own), _lanes.COMBINATIONS[kind](operator, value))
 
 
-reduce_add, reduce_mul, reduce_min, reduce_max, reduce_and, reduce_or, reduce_xor = _lanes.family(
-    "reduce", functools.partial(_across_subgroups, earlier_only=False), "block's threads"
-)
-inclusive_add, inclusive_mul, inclusive_min, inclusive_max, inclusive_and, inclusive_or, inclusive_xor = _lanes.family(
-    "inclusive", functools.partial(_scan, _lanes.inclusive), "block's threads"
-)
-exclusive_add, exclusive_mul, exclusive_min, exclusive_max, exclusive_and, exclusive_or, exclusive_xor = _lanes.family(
-    "exclusive", functools.partial(_scan, _lanes.exclusive), "block's threads"
-)
+def reduce_add(value: Value) -> Value:
+    """The sum over the block's threads that are here. Each of them gets it."""
+    return _combined("reduce", "add", value)
+
+
+def reduce_mul(value: Value) -> Value:
+    """The product over the block's threads that are here. Each of them gets it."""
+    return _combined("reduce", "mul", value)
+
+
+def reduce_min(value: Value) -> Value:
+    """The minimum over the block's threads that are here. Each of them gets it."""
+    return _combined("reduce", "min", value)
+
+
+def reduce_max(value: Value) -> Value:
+    """The maximum over the block's threads that are here. Each of them gets it."""
+    return _combined("reduce", "max", value)
+
+
+def reduce_and(value: Value) -> Value:
+    """The bitwise and over the block's threads that are here. Each of them gets it."""
+    return _combined("reduce", "and", value)
+
+
+def reduce_or(value: Value) -> Value:
+    """The bitwise or over the block's threads that are here. Each of them gets it."""
+    return _combined("reduce", "or", value)
+
+
+def reduce_xor(value: Value) -> Value:
+    """The bitwise xor over the block's threads that are here. Each of them gets it."""
+    return _combined("reduce", "xor", value)
+
+
+def inclusive_add(value: Value) -> Value:
+    """The sum over the block's threads that are here, up to and including this one."""
+    return _combined("inclusive", "add", value)
+
+
+def inclusive_mul(value: Value) -> Value:
+    """The product over the block's threads that are here, up to and including this one."""
+    return _combined("inclusive", "mul", value)
+
+
+def inclusive_min(value: Value) -> Value:
+    """The minimum over the block's threads that are here, up to and including this one."""
+    return _combined("inclusive", "min", value)
+
+
+def inclusive_max(value: Value) -> Value:
+    """The maximum over the block's threads that are here, up to and including this one."""
+    return _combined("inclusive", "max", value)
+
+
+def inclusive_and(value: Value) -> Value:
+    """The bitwise and over the block's threads that are here, up to and including this one."""
+    return _combined("inclusive", "and", value)
+
+
+def inclusive_or(value: Value) -> Value:
+    """The bitwise or over the block's threads that are here, up to and including this one."""
+    return _combined("inclusive", "or", value)
+
+
+def inclusive_xor(value: Value) -> Value:
+    """The bitwise xor over the block's threads that are here, up to and including this one."""
+    return _combined("inclusive", "xor", value)
+
+
+def exclusive_add(value: Value) -> Value:
+    """The sum over the block's threads that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "add", value)
+
+
+def exclusive_mul(value: Value) -> Value:
+    """The product over the block's threads that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "mul", value)
+
+
+def exclusive_min(value: Value) -> Value:
+    """The minimum over the block's threads that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "min", value)
+
+
+def exclusive_max(value: Value) -> Value:
+    """The maximum over the block's threads that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "max", value)
+
+
+def exclusive_and(value: Value) -> Value:
+    """The bitwise and over the block's threads that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "and", value)
+
+
+def exclusive_or(value: Value) -> Value:
+    """The bitwise or over the block's threads that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "or", value)
+
+
+def exclusive_xor(value: Value) -> Value:
+    """The bitwise xor over the block's threads that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "xor", value)

@@ -45,14 +45,17 @@ def memory_barrier() -> None:
 
 
 def all_true(cond: Value) -> Value:
+    """Whether the condition holds in every lane that is here."""
     return _lanes.ballot(~_lanes.cast(cond, u1)) == 0
 
 
 def any_true(cond: Value) -> Value:
+    """Whether the condition holds in some lane that is here."""
     return _lanes.ballot(cond) != 0
 
 
 def all_equal(value: Value) -> Value:
+    """Whether the lanes that are here have equal values."""
     value, equal = load(value), True
     for mine, theirs in zip(leaves(value), leaves(_lanes.first(value))):
         equal = equal & (mine == theirs)
@@ -80,23 +83,124 @@ def broadcast_first(value: Value) -> Value:
 
 
 def shuffle_up(value: Value, offset: Value) -> Value:
+    """The value of the lane `offset` below, or this lane's own if that one is not here."""
     return shuffle(value, _lanes.lane() - _lanes.integer(offset))
 
 
 def shuffle_down(value: Value, offset: Value) -> Value:
+    """The value of the lane `offset` above, or this lane's own if that one is not here."""
     return shuffle(value, _lanes.lane() + _lanes.integer(offset))
 
 
 def shuffle_xor(value: Value, mask: Value) -> Value:
+    """The value of the lane whose number is this one's xor `mask`, or its own if that one is not here."""
     return shuffle(value, _lanes.lane() ^ _lanes.integer(mask))
 
 
-reduce_add, reduce_mul, reduce_min, reduce_max, reduce_and, reduce_or, reduce_xor = _lanes.family(
-    "reduce", _lanes.reduce, "lanes"
-)
-inclusive_add, inclusive_mul, inclusive_min, inclusive_max, inclusive_and, inclusive_or, inclusive_xor = _lanes.family(
-    "inclusive", _lanes.inclusive, "lanes"
-)
-exclusive_add, exclusive_mul, exclusive_min, exclusive_max, exclusive_and, exclusive_or, exclusive_xor = _lanes.family(
-    "exclusive", _lanes.exclusive, "lanes"
-)
+def _combined(kind: str, operator: str, value: Value) -> Value:
+    return _lanes.COMBINATIONS[kind](operator, _lanes.operand(operator, value, f"{kind}_{operator}"))
+
+
+def reduce_add(value: Value) -> Value:
+    """The sum over the lanes that are here. Each of them gets it."""
+    return _combined("reduce", "add", value)
+
+
+def reduce_mul(value: Value) -> Value:
+    """The product over the lanes that are here. Each of them gets it."""
+    return _combined("reduce", "mul", value)
+
+
+def reduce_min(value: Value) -> Value:
+    """The minimum over the lanes that are here. Each of them gets it."""
+    return _combined("reduce", "min", value)
+
+
+def reduce_max(value: Value) -> Value:
+    """The maximum over the lanes that are here. Each of them gets it."""
+    return _combined("reduce", "max", value)
+
+
+def reduce_and(value: Value) -> Value:
+    """The bitwise and over the lanes that are here. Each of them gets it."""
+    return _combined("reduce", "and", value)
+
+
+def reduce_or(value: Value) -> Value:
+    """The bitwise or over the lanes that are here. Each of them gets it."""
+    return _combined("reduce", "or", value)
+
+
+def reduce_xor(value: Value) -> Value:
+    """The bitwise xor over the lanes that are here. Each of them gets it."""
+    return _combined("reduce", "xor", value)
+
+
+def inclusive_add(value: Value) -> Value:
+    """The sum over the lanes that are here, up to and including this one."""
+    return _combined("inclusive", "add", value)
+
+
+def inclusive_mul(value: Value) -> Value:
+    """The product over the lanes that are here, up to and including this one."""
+    return _combined("inclusive", "mul", value)
+
+
+def inclusive_min(value: Value) -> Value:
+    """The minimum over the lanes that are here, up to and including this one."""
+    return _combined("inclusive", "min", value)
+
+
+def inclusive_max(value: Value) -> Value:
+    """The maximum over the lanes that are here, up to and including this one."""
+    return _combined("inclusive", "max", value)
+
+
+def inclusive_and(value: Value) -> Value:
+    """The bitwise and over the lanes that are here, up to and including this one."""
+    return _combined("inclusive", "and", value)
+
+
+def inclusive_or(value: Value) -> Value:
+    """The bitwise or over the lanes that are here, up to and including this one."""
+    return _combined("inclusive", "or", value)
+
+
+def inclusive_xor(value: Value) -> Value:
+    """The bitwise xor over the lanes that are here, up to and including this one."""
+    return _combined("inclusive", "xor", value)
+
+
+def exclusive_add(value: Value) -> Value:
+    """The sum over the lanes that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "add", value)
+
+
+def exclusive_mul(value: Value) -> Value:
+    """The product over the lanes that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "mul", value)
+
+
+def exclusive_min(value: Value) -> Value:
+    """The minimum over the lanes that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "min", value)
+
+
+def exclusive_max(value: Value) -> Value:
+    """The maximum over the lanes that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "max", value)
+
+
+def exclusive_and(value: Value) -> Value:
+    """The bitwise and over the lanes that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "and", value)
+
+
+def exclusive_or(value: Value) -> Value:
+    """The bitwise or over the lanes that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "or", value)
+
+
+def exclusive_xor(value: Value) -> Value:
+    """The bitwise xor over the lanes that are here, before this one. The first gets the identity."""
+    return _combined("exclusive", "xor", value)

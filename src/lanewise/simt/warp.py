@@ -91,10 +91,12 @@ def sync(mask: Value) -> None:
 
 
 def all_nonzero(mask: Value, predicate: Value) -> Value:
+    """1 if the predicate is zero in none of the mask's lanes, and otherwise 0."""
     return cast(ballot(~cast(predicate, u1)) & _mask(mask) == 0, i32)
 
 
 def any_nonzero(mask: Value, predicate: Value) -> Value:
+    """1 if the predicate is not zero in one of the mask's lanes, and otherwise 0."""
     return cast(ballot(predicate) & _mask(mask) != 0, i32)
 
 
@@ -125,42 +127,52 @@ def shfl_sync(mask: Value, value: Value, n: Value) -> Value:
 
 
 def shfl_up(mask: Value, value: Value, n: Value) -> Value:
+    """The value of the lane `n` below. A lane whose source is missing keeps its own value."""
     return _shuffle(mask, value, _lane() - (_lanes.integer(n) & 31))
 
 
 def shfl_down(mask: Value, value: Value, n: Value) -> Value:
+    """The value of the lane `n` above. A lane whose source is missing keeps its own value."""
     return _shuffle(mask, value, _lane() + (_lanes.integer(n) & 31))
 
 
 def shfl_xor(mask: Value, value: Value, n: Value) -> Value:
+    """The value of the lane whose number is this one's xor `n`. A lane whose source is missing keeps its own."""
     return _shuffle(mask, value, _lane() ^ (_lanes.integer(n) & 31))
 
 
 def shfl_sync_i32(mask: Value, val: Value, offset: Value) -> Value:
+    """`shfl_sync` of the value as an i32."""
     return shfl_sync(mask, cast(val, i32), offset)
 
 
 def shfl_sync_f32(mask: Value, val: Value, offset: Value) -> Value:
+    """`shfl_sync` of the value as an f32."""
     return shfl_sync(mask, cast(val, f32), offset)
 
 
 def shfl_up_i32(mask: Value, val: Value, offset: Value) -> Value:
+    """`shfl_up` of the value as an i32."""
     return shfl_up(mask, cast(val, i32), offset)
 
 
 def shfl_up_f32(mask: Value, val: Value, offset: Value) -> Value:
+    """`shfl_up` of the value as an f32."""
     return shfl_up(mask, cast(val, f32), offset)
 
 
 def shfl_down_i32(mask: Value, val: Value, offset: Value) -> Value:
+    """`shfl_down` of the value as an i32."""
     return shfl_down(mask, cast(val, i32), offset)
 
 
 def shfl_down_f32(mask: Value, val: Value, offset: Value) -> Value:
+    """`shfl_down` of the value as an f32."""
     return shfl_down(mask, cast(val, f32), offset)
 
 
 def shfl_xor_i32(mask: Value, val: Value, offset: Value) -> Value:
+    """`shfl_xor` of the value as an i32."""
     return shfl_xor(mask, cast(val, i32), offset)
 
 
@@ -174,24 +186,30 @@ def _reduce(operator: str, mask: Value, value: Value) -> Value:
 
 
 def reduce_add(mask: Value, value: Value) -> Value:
+    """The sum over the mask's lanes. Each of them gets it."""
     return _reduce("add", mask, value)
 
 
 def reduce_min(mask: Value, value: Value) -> Value:
+    """The minimum over the mask's lanes. Each of them gets it."""
     return _reduce("min", mask, value)
 
 
 def reduce_max(mask: Value, value: Value) -> Value:
+    """The maximum over the mask's lanes. Each of them gets it."""
     return _reduce("max", mask, value)
 
 
 def reduce_and(mask: Value, value: Value) -> Value:
+    """The bitwise and over the mask's lanes. Each of them gets it."""
     return _reduce("and", mask, value)
 
 
 def reduce_or(mask: Value, value: Value) -> Value:
+    """The bitwise or over the mask's lanes. Each of them gets it."""
     return _reduce("or", mask, value)
 
 
 def reduce_xor(mask: Value, value: Value) -> Value:
+    """The bitwise xor over the mask's lanes. Each of them gets it."""
     return _reduce("xor", mask, value)

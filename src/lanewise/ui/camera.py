@@ -21,6 +21,8 @@ _STEEPEST = 0.99 * math.pi / 2
 
 
 class ProjectionMode(enum.IntEnum):
+    """Whether far things look smaller (`Perspective`), or keep their size (`Orthogonal`)."""
+
     Perspective = 0
     Orthogonal = 1
 
@@ -37,6 +39,7 @@ class Camera:
         self.up(0, 1, 0)
 
     def position(self, x: float, y: float, z: float) -> None:
+        """The point that the camera is at."""
         self._position = np.array(numbers((x, y, z), "A position", 3))
         self.curr_position = Vector(self._position.tolist())
 
@@ -46,10 +49,12 @@ class Camera:
         self.curr_lookat = Vector(self._lookat.tolist())
 
     def up(self, x: float, y: float, z: float) -> None:
+        """The direction that is up in the picture."""
         self._up = np.array(numbers((x, y, z), "The direction up", 3))
         self.curr_up = Vector(self._up.tolist())
 
     def projection_mode(self, mode: ProjectionMode) -> None:
+        """Choose a perspective or an orthogonal view."""
         self._lens = dataclasses.replace(self._lens, is_orthogonal=ProjectionMode(mode) is ProjectionMode.Orthogonal)
 
     def _set(self, name: str, value: Any) -> None:
@@ -65,6 +70,7 @@ class Camera:
         self._set("left", left)
 
     def right(self, right: float) -> None:
+        """The x at the right edge of an orthogonal view."""
         self._set("right", right)
 
     def top(self, top: float) -> None:
@@ -72,6 +78,7 @@ class Camera:
         self._set("top", top)
 
     def bottom(self, bottom: float) -> None:
+        """The y at the *upper* edge of an orthogonal view, as in Taichi."""
         self._set("bottom", bottom)
 
     def z_near(self, z_near: float) -> None:

@@ -53,6 +53,7 @@ class Gui:
         widgets.depth += 1
 
     def end(self) -> None:
+        """Finish the panel that `begin` started."""
         widgets = self._frame.widgets()
         if not widgets.depth:
             raise TaichiRuntimeError("No sub-window is open. Each end() needs a begin() since the last show().")
@@ -60,6 +61,7 @@ class Gui:
         widgets.library.end()
 
     def text(self, text: str, color: Any = None) -> None:
+        """A line of text, in an RGB colour if one is given."""
         if color is None:
             self._imgui.text(str(text))
         else:
@@ -70,14 +72,17 @@ class Gui:
         return self._imgui.button(_label(text))
 
     def checkbox(self, text: str, old_value: bool) -> bool:
+        """A box to tick. Gives its new state."""
         return self._imgui.checkbox(_label(text), bool(old_value))[1]
 
     def slider_int(self, text: str, old_value: int, minimum: int, maximum: int) -> int:
+        """A slider for an integer. Gives its new value."""
         values = {"value": old_value, "minimum": minimum, "maximum": maximum}
         checked = [int(_limit(value, name, _LARGEST_INT)) for name, value in values.items()]
         return self._imgui.slider_int(_label(text), *checked)[1]
 
     def slider_float(self, text: str, old_value: float, minimum: float, maximum: float) -> float:
+        """A slider for a float. Gives its new value."""
         old = number(old_value, "old_value")
         ends = _limit(minimum, "minimum", _LARGEST_FLOAT), _limit(maximum, "maximum", _LARGEST_FLOAT)
         # Dear ImGui rounds a value to the digits that it shows.
@@ -86,6 +91,7 @@ class Gui:
         return new if has_changed else old
 
     def color_edit_3(self, text: str, old_value: Any) -> tuple[float, ...]:
+        """A picker for an RGB colour. Gives its new value."""
         old = numbers(old_value, "old_value", 3)
         has_changed, new = self._imgui.color_edit3(_label(text), list(old))
         return tuple(new) if has_changed else old

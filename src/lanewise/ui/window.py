@@ -98,16 +98,20 @@ class Window:
         self._frame.input.wants_to_close = not value
 
     def get_canvas(self) -> Canvas:
+        """The canvas, which draws images, 2D shapes and scenes."""
         return self._canvas
 
     def get_scene(self) -> Scene:
+        """The 3D scene, which `canvas.scene` draws."""
         return self._scene
 
     def get_gui(self) -> Gui:
+        """The widgets."""
         return self._gui
 
     @property
     def GUI(self) -> Gui:
+        """The same as `get_gui()`."""
         return self._gui
 
     def get_window_shape(self) -> tuple[int, int]:

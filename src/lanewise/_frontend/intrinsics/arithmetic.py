@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 from ..._ir.dtypes import SIGNED, f16, f32, i32, u1, u32, u64
@@ -17,41 +16,163 @@ from ..tracer import tracer
 from ..values import Expr, dtype_of, mapped, scalar_type, to_op
 
 
-def _named(function: Callable[..., Any], name: str, doc: str | None = None) -> Callable[..., Any]:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return function
+def _rounded(kind: str, x: Any, dtype: Any) -> Any:
+    result = operators.unary(kind, x)
+    return result if dtype is None else cast(result, dtype)
 
 
-def _unary(kind: str) -> Callable[[Any], Any]:
-    return _named(lambda x: operators.unary(kind, x), kind)
+def abs(x: Any) -> Any:
+    """The absolute value."""
+    return operators.unary("abs", x)
 
 
-def _binary(kind: str, doc: str | None = None) -> Callable[[Any, Any], Any]:
-    return _named(lambda x1, x2: operators.binary(kind, x1, x2), kind, doc)
+def acos(x: Any) -> Any:
+    """The angle in radians, from 0 to pi, whose cosine is `x`."""
+    return operators.unary("acos", x)
 
 
-def _rounding(kind: str) -> Callable[..., Any]:
-    def rounded(x: Any, dtype: Any = None) -> Any:
-        result = operators.unary(kind, x)
-        return result if dtype is None else cast(result, dtype)
-
-    return _named(rounded, kind, "A float, unless a type is given. `round` takes halves away from zero.")
+def asin(x: Any) -> Any:
+    """The angle in radians, from -pi/2 to pi/2, whose sine is `x`."""
+    return operators.unary("asin", x)
 
 
-def _atomic(operator: str) -> Callable[..., Any]:
-    doc = "Update the first argument atomically, and give its old value."
-    return by_reference(_named(lambda x, y: variables.update(operator, x, y), f"atomic_{operator}", doc))
+def cos(x: Any) -> Any:
+    """The cosine of an angle in radians."""
+    return operators.unary("cos", x)
 
 
-abs, acos, asin, cos, exp, log = map(_unary, ("abs", "acos", "asin", "cos", "exp", "log"))
-rsqrt, sin, sqrt, tan, tanh, popcnt, clz = map(_unary, ("rsqrt", "sin", "sqrt", "tan", "tanh", "popcnt", "clz"))
-floor, ceil, round = map(_rounding, ("floor", "ceil", "round"))
-atan2 = _binary("atan2")
-raw_div, raw_mod = _binary("raw_div", "Division that truncates."), _binary("raw_mod", "The remainder of raw_div.")
-bit_shr = _binary("bit_shr", "A right shift that brings in zeros, whatever the sign.")
-atomic_add, atomic_sub, atomic_mul, atomic_min, atomic_max = map(_atomic, ("add", "sub", "mul", "min", "max"))
-atomic_and, atomic_or, atomic_xor, atomic_exchange = map(_atomic, ("and", "or", "xor", "exchange"))
+def sin(x: Any) -> Any:
+    """The sine of an angle in radians."""
+    return operators.unary("sin", x)
+
+
+def tan(x: Any) -> Any:
+    """The tangent of an angle in radians."""
+    return operators.unary("tan", x)
+
+
+def tanh(x: Any) -> Any:
+    """The hyperbolic tangent."""
+    return operators.unary("tanh", x)
+
+
+def exp(x: Any) -> Any:
+    """e to the power `x`."""
+    return operators.unary("exp", x)
+
+
+def log(x: Any) -> Any:
+    """The natural logarithm."""
+    return operators.unary("log", x)
+
+
+def sqrt(x: Any) -> Any:
+    """The square root."""
+    return operators.unary("sqrt", x)
+
+
+def rsqrt(x: Any) -> Any:
+    """`1 / sqrt(x)`."""
+    return operators.unary("rsqrt", x)
+
+
+def popcnt(x: Any) -> Any:
+    """The number of an integer's bits that are set."""
+    return operators.unary("popcnt", x)
+
+
+def clz(x: Any) -> Any:
+    """The number of zero bits above an integer's highest set bit."""
+    return operators.unary("clz", x)
+
+
+def floor(x: Any, dtype: Any = None) -> Any:
+    """The greatest whole number that is not above `x`. It is a float, unless a type is given."""
+    return _rounded("floor", x, dtype)
+
+
+def ceil(x: Any, dtype: Any = None) -> Any:
+    """The least whole number that is not below `x`. It is a float, unless a type is given."""
+    return _rounded("ceil", x, dtype)
+
+
+def round(x: Any, dtype: Any = None) -> Any:
+    """The nearest whole number, with halves going away from zero. It is a float, unless a type is given."""
+    return _rounded("round", x, dtype)
+
+
+def atan2(x1: Any, x2: Any) -> Any:
+    """The angle in radians, from -pi to pi, of the point with y = `x1` and x = `x2`."""
+    return operators.binary("atan2", x1, x2)
+
+
+def raw_div(x1: Any, x2: Any) -> Any:
+    """Division that truncates towards zero for integers, as in C."""
+    return operators.binary("raw_div", x1, x2)
+
+
+def raw_mod(x1: Any, x2: Any) -> Any:
+    """The remainder with the sign of `x1`, as in C."""
+    return operators.binary("raw_mod", x1, x2)
+
+
+def bit_shr(x1: Any, x2: Any) -> Any:
+    """A right shift that brings in zeros, whatever the sign."""
+    return operators.binary("bit_shr", x1, x2)
+
+
+@by_reference
+def atomic_add(x: Any, y: Any) -> Any:
+    """`x += y`, atomically. Gives the old value of `x`."""
+    return variables.update("add", x, y)
+
+
+@by_reference
+def atomic_sub(x: Any, y: Any) -> Any:
+    """`x -= y`, atomically. Gives the old value of `x`."""
+    return variables.update("sub", x, y)
+
+
+@by_reference
+def atomic_mul(x: Any, y: Any) -> Any:
+    """`x *= y`, atomically. Gives the old value of `x`."""
+    return variables.update("mul", x, y)
+
+
+@by_reference
+def atomic_min(x: Any, y: Any) -> Any:
+    """`x = min(x, y)`, atomically. Gives the old value of `x`."""
+    return variables.update("min", x, y)
+
+
+@by_reference
+def atomic_max(x: Any, y: Any) -> Any:
+    """`x = max(x, y)`, atomically. Gives the old value of `x`."""
+    return variables.update("max", x, y)
+
+
+@by_reference
+def atomic_and(x: Any, y: Any) -> Any:
+    """`x &= y`, atomically. Gives the old value of `x`."""
+    return variables.update("and", x, y)
+
+
+@by_reference
+def atomic_or(x: Any, y: Any) -> Any:
+    """`x |= y`, atomically. Gives the old value of `x`."""
+    return variables.update("or", x, y)
+
+
+@by_reference
+def atomic_xor(x: Any, y: Any) -> Any:
+    """`x ^= y`, atomically. Gives the old value of `x`."""
+    return variables.update("xor", x, y)
+
+
+@by_reference
+def atomic_exchange(x: Any, y: Any) -> Any:
+    """`x = y`, atomically. Gives the old value of `x`."""
+    return variables.update("exchange", x, y)
 
 
 @by_reference
@@ -61,14 +182,17 @@ def atomic_cas(x: Any, expected: Any, desired: Any) -> Any:
 
 
 def pow(base: Any, exponent: Any) -> Any:
+    """`base ** exponent`, which is an integer if both are."""
     return operators.binary("pow", base, exponent)
 
 
 def min(*args: Any) -> Any:
+    """The least of the arguments, element by element."""
     return extreme("min", *args)
 
 
 def max(*args: Any) -> Any:
+    """The greatest of the arguments, element by element."""
     return extreme("max", *args)
 
 
@@ -78,18 +202,19 @@ def fma(x: Any, y: Any, z: Any) -> Any:
 
 
 def select(cond: Any, x1: Any, x2: Any) -> Any:
-    """Unlike `x1 if cond else x2`, this evaluates both."""
+    """`x1` where `cond` holds and `x2` elsewhere, element by element. Unlike `if`, this evaluates both."""
     return elementwise(scalars.select, cond, x1, x2)
 
 
 def cast(obj: Any, dtype: Any) -> Any:
-    """Integers wrap. Floats are truncated to integers, and saturate."""
+    """The value converted to a type. Integers wrap. Floats are truncated to integers, and saturate."""
     if isinstance(dtype, CastTarget):
         return dtype._cast(obj)
     return elementwise(functools.partial(scalars.cast, dtype=scalar_type(dtype)), obj)
 
 
 def bit_cast(obj: Any, dtype: Any) -> Any:
+    """The same bits as another scalar type of the same size."""
     return elementwise(functools.partial(scalars.bit_cast, dtype=scalar_type(dtype)), obj)
 
 

@@ -54,6 +54,7 @@ def static_print(*args: Any, **options: Any) -> None:
 
 
 def static_assert(cond: Any, msg: Any = None) -> None:
+    """Raise `TaichiCompilationError` unless `cond`, which is known at compile time, holds."""
     if not static(cond):
         raise TaichiCompilationError(f"A static assertion failed{'.' if msg is None else f': {msg}'}")
 
@@ -71,6 +72,7 @@ def assume_in_range(val: Any, base: Any, low: int, high: int) -> Any:
     return load(val)
 
 
-def global_thread_idx() -> Expr:
+def global_thread_idx() -> Any:
+    """The number of this thread among those of the parallel loop."""
     b = tracer().b
     return Expr(b.add(b.mul(b.pure("block_id", i32), b.pure("block_size", i32)), b.pure("thread_id", i32)))

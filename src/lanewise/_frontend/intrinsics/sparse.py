@@ -76,7 +76,7 @@ def _on_cell(kind: str, dtype: DType, node: Node, indices: Any, whole_list: bool
     return b.emit(kind, dtype, given, node)
 
 
-def is_active(node: Any, indices: Any) -> Expr:
+def is_active(node: Any, indices: Any) -> Any:
     """Whether the cell and all that hold it are active."""
     return Expr(_on_cell("is_active", u1, node_of(node), indices))
 
@@ -106,12 +106,12 @@ def list_length(node: Node, indices: Any) -> Expr:
     return Expr(_on_cell("length", i32, node, indices, True))
 
 
-def length(node: Any, indices: Any) -> Expr:
-    """Of a dynamic node's list."""
+def length(node: Any, indices: Any) -> Any:
+    """The length of a dynamic node's list."""
     return list_length(node_of(node), indices)
 
 
-def append(node: Any, indices: Any, val: Any) -> Expr:
+def append(node: Any, indices: Any, val: Any) -> Any:
     """Add to a dynamic node's list, and give its old length. The value goes to the fields in the order of placing."""
     found = node_of(node)
     places = [(leaf, component) for leaf in found.leaves for component in range(leaf.components)]
@@ -141,7 +141,7 @@ def rescale_index(a: Any, b: Any, I: Any) -> Matrix:
     return Matrix(indices)
 
 
-def get_addr(f: Any, indices: Any) -> Expr:
+def get_addr(f: Any, indices: Any) -> Any:
     """An element's place in bytes. Each has its own, and only the distances within one tree mean anything."""
     if isinstance(f, InTree):
         f = unhidden(f)._as_field() or f  # `x.snode` stands for `x`

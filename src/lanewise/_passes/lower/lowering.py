@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, takewhile
+from typing import Any
 
 from ..._device_library import elementary, output, remainder
 from ..._errors import TaichiRuntimeError
-from ..._frontend.functions import Func
 from ..._ir.analysis import is_private, may_recurse, walk, walk_calls
 from ..._ir.dtypes import f16, f32, i32, i64, u32, void
 from ..._ir.expansions import dropped_write, is_in_range
@@ -106,7 +106,7 @@ class Lowering:
             )
         return self._functions[key]
 
-    def library_function(self, callee: Func, *signature: object) -> Function:
+    def library_function(self, callee: Callable[..., Any], *signature: object) -> Function:
         key = callee, signature
         if key not in self._functions:
             self._functions[key] = self.function(self._library.function(callee, *signature), Changes())
@@ -375,7 +375,7 @@ class _Lowerer(Rewriter):
     def on_pick(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         return args[0].args[op.position] if args[0].kind == "results" else self.copy(op, args)
 
-    def _call(self, callee: Func, *arguments: object) -> list[Op]:
+    def _call(self, callee: Callable[..., Any], *arguments: object) -> list[Op]:
         """Call the library with values, tuples of values, and compile-time arguments."""
         signature: list[object] = []
         args: list[Op] = []

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ..._analysis.own_cells import own_cell_depth
 from ..._device_library import sparse as runtime
 from ..._device_library.tracing import LibraryTracer
 from ..._errors import TaichiSyntaxError, located
-from ..._frontend.functions import Func
 from ..._ir.analysis import walk_calls
 from ..._ir.nodes import Op, Program, Region, Task
 from ..._layout.tree import Leaf, Node
@@ -77,7 +77,7 @@ def _with_upkeep(task: Task, changes: Changes, library: LibraryTracer) -> list[T
     if loop is not None and not loop.loop.in_order:
         _refuse_racing_changes(changes)
 
-    def library_tasks(kind: str, function: Func, node: Node, refreshes: Node | None = None) -> list[Task]:
+    def library_tasks(kind: str, function: Callable[..., Any], node: Node, refreshes: Node | None = None) -> list[Task]:
         found = split(prune(simplify(library.kernel(function, node))), LIBRARY_SCRATCH)
         return [replace(one, kind=f"{kind} ({one.kind})", refreshes=refreshes, is_library=True) for one in found]
 
