@@ -61,8 +61,9 @@ def find_name(matches: Callable[[Any], bool], frame: types.FrameType | None = No
 def name_of(thing: Named) -> str | None:
     """The one that it was declared with, or else the kernel's for it, or else that of a variable or an attribute."""
     thing = unhidden(thing)
-    in_kernel = state.tracer.frozen.name_of(thing) if state.tracer else None
-    return thing._declared_name() or in_kernel or find_name(lambda other: other is thing)
+    declared = thing._declared_name()
+    found = (state.tracer and state.tracer.frozen.name_of(thing)) or find_name(lambda other: other is thing)
+    return found if found and (not declared or found.endswith(f".{declared}")) else declared  # as a member's does
 
 
 def called(thing: Named, kind: str = "field") -> str:

@@ -16,6 +16,8 @@ from .._frontend.tracer import warn
 _FIRST_LAUNCHES = 32
 #: The share of the program's time that later comparisons may take, and the most launches between two.
 _SHARE, _MOST_LAUNCHES = 0.002, 10_000
+#: Seconds that the rest of a route's renewal takes.
+_RENEWAL = 3e-6
 
 
 class Watch:
@@ -39,7 +41,7 @@ class Watch:
         self._comparisons += 1
         if self._comparisons > _FIRST_LAUNCHES:
             interval = max(begin - self._last, 1e-9) / (self._launches + 1)
-            launches = min(int((end - begin) / _SHARE / interval), 2 * self._launches + 2, _MOST_LAUNCHES)
+            launches = min(int((end - begin + _RENEWAL) / _SHARE / interval), 2 * self._launches + 2, _MOST_LAUNCHES)
             self._launches = launches & ~1  # an odd period, or two fields that swap at each launch would look settled
         self._last = end
         return self._launches

@@ -90,8 +90,8 @@ class Gui:
         has_changed, new = self._imgui.slider_float(_label(text), old, *ends, digits)
         return new if has_changed else old
 
-    def color_edit_3(self, text: str, old_value: Any) -> tuple[float, ...]:
-        """A picker for an RGB colour. Gives its new value."""
+    def color_edit_3(self, text: str, old_value: Any) -> Any:
+        """A picker for an RGB colour. Gives its new value, as a tuple of three floats."""
         old = numbers(old_value, "old_value", 3)
         has_changed, new = self._imgui.color_edit3(_label(text), list(old))
         return tuple(new) if has_changed else old
