@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import sys
-import time
+from time import perf_counter
 
 from .._frontend.frozen import Binding, Frozen, definitions
 from .._frontend.tracer import warn
@@ -33,11 +33,11 @@ class Watch:
         """Gives the number of launches that may follow this one without a comparison."""
         if not len(self.frozen):
             return sys.maxsize
-        begin = time.perf_counter()
+        begin = perf_counter()
         if changed := [one for one in self.frozen.changed() if one.name not in self._warned]:
             self._warned.update(one.name for one in changed)
             warn(_warning(self._kernel, changed))
-        end = time.perf_counter()
+        end = perf_counter()
         self._comparisons += 1
         if self._comparisons > _FIRST_LAUNCHES:
             interval = max(begin - self._last, 1e-9) / (self._launches + 1)
