@@ -15,6 +15,9 @@ from .._devices.transfers import Slice
 from .._errors import TaichiRuntimeError, TaichiSyntaxError
 from .._frontend.annotations import MatrixType, converted
 from .._frontend.arrays import ArrayDescription
+from .._frontend.declaring import Layout
+from .._frontend.names import called
+from .._frontend.protocols import Named
 from .._frontend.tracer import state
 from .._frontend.values import PYTHON_NUMBERS, leaves, scalar_type
 from .._ir.dtypes import DType
@@ -27,15 +30,19 @@ from .._runtime.lock import LOCK
 from .._runtime.recording import paused, recording
 from .._runtime.stream import Stream
 from . import kernels
+from .display import dense_values
 from .exchange import NdarrayExchange
 from .host_access import as_array, as_scalars, checked_index, layout_of, scalars_of, stored_matrix
 
 
-class Ndarray(NdarrayExchange, OwnArray):
+class Ndarray(NdarrayExchange, OwnArray, Named):
     """A dense array on the device. A kernel takes it as an argument, and is not compiled again for another shape."""
 
-    grad: Ndarray | None = None
-    dual: Ndarray | None = None
+    grad: Ndarray | Any = None
+    """The ndarray of its derivatives in reverse mode. None without `needs_grad=True`."""
+    dual: Ndarray | Any = None
+    """The ndarray of its derivatives in forward mode. None without `needs_dual=True`."""
+    layout = Layout.AOS
     #: Whether it is or has been another array's `grad` or `dual`.
     _is_derivative = False
     _fills = 0
@@ -83,9 +90,11 @@ class Ndarray(NdarrayExchange, OwnArray):
         self._summarise()
 
     def get_type(self) -> ArrayDescription:
+        """The type of its elements, its shape, and whether it has a `grad`."""
         return ArrayDescription(self._type, self.shape, self.grad is not None)
 
     def release(self, reason: str) -> None:
+        """Free its memory, as `ti.reset` does. A later use raises an error that gives the reason."""
         self._held, self._ended, self._summary = None, reason, OwnArray._summary
 
     @property
@@ -93,7 +102,7 @@ class Ndarray(NdarrayExchange, OwnArray):
         if state.tracer:
             raise TaichiSyntaxError("A kernel cannot capture an ndarray. Pass it as a ti.types.ndarray() argument.")
         if self._held is None:
-            raise TaichiRuntimeError(f"This ndarray {self._ended}, and its memory is gone. Make it again.")
+            raise TaichiRuntimeError(f"{called(self, 'ndarray')} {self._ended}, and its memory is gone. Make it again.")
         return self._held
 
     def _view(self) -> ArrayView:
@@ -161,6 +170,7 @@ class Ndarray(NdarrayExchange, OwnArray):
         raise NotImplementedError("A loop over an ndarray works only in a kernel. From Python, use to_numpy().")
 
     def fill(self, val: Any) -> None:
+        """Set every element."""
         if isinstance(val, CapturedNumber):
             kernels.filling(self.dtype)[1](self, val)
             return
@@ -173,16 +183,18 @@ class Ndarray(NdarrayExchange, OwnArray):
         self._assign(Fill(Slice.packed(memory, values.dtype, (math.prod(self.shape), len(values))), values))
 
     def to_numpy(self) -> np.ndarray:
-        """A copy."""
+        """A copy as a NumPy array, whose last axes are those of an element."""
         if recording.recorder:
             recording.recorder.note_read(self, ())
         self._stream.submit(Read(self._slice(), result := np.empty(self._whole_shape, self.dtype.numpy)))
         return result
 
     def from_numpy(self, arr: Any) -> None:
+        """Set every element, from an array whose last axes are those of an element."""
         self._assign(Write(self._slice(), as_array(arr, self._whole_shape, self.dtype)))
 
     def copy_from(self, other: Ndarray) -> None:
+        """Take the values of another ndarray of the same shape."""
         if not isinstance(other, Ndarray):
             raise TypeError(f"An ndarray can be copied only from an ndarray, not from {type(other).__name__}.")
         if (self.shape, self.element_shape) != (other.shape, other.element_shape):
@@ -219,19 +231,30 @@ class Ndarray(NdarrayExchange, OwnArray):
     def __repr__(self) -> str:
         return f"<ndarray of {self._type}, shape {self.shape}>"
 
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        """For IPython and Jupyter."""
+        values = dense_values(self, (0,) * len(self.shape)) if self._held else f"It {self._ended}."
+        printer.text(f"ndarray of {self._type}, shape {self.shape}\n{values}")
+
 
 class ScalarNdarray(Ndarray):
+    """An ndarray of numbers. `ti.ndarray` makes one."""
+
     def __init__(self, dtype: Any, arr_shape: Any) -> None:
         super().__init__(scalar_type(dtype), arr_shape)
 
 
 class VectorNdarray(Ndarray):
+    """An ndarray of vectors. `ti.Vector.ndarray` makes one."""
+
     def __init__(self, n: int, dtype: Any, shape: Any) -> None:
         super().__init__(MatrixType((n,), scalar_type(dtype)), shape)
         self.n = n
 
 
 class MatrixNdarray(Ndarray):
+    """An ndarray of matrices. `ti.Matrix.ndarray` makes one."""
+
     def __init__(self, n: int, m: int, dtype: Any, shape: Any) -> None:
         super().__init__(MatrixType((n, m), scalar_type(dtype)), shape)
         self.n, self.m = n, m

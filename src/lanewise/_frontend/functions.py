@@ -32,6 +32,7 @@ from .annotations import (
 )
 from .argpacks import ArgPackType
 from .arrays import NdarrayType
+from .frozen import Defined, definitions
 from .matrix import Matrix
 from .protocols import TakesReferences
 from .ranges import IterationDomain
@@ -40,6 +41,7 @@ from .statements import Statements
 from .textures import TextureType
 from .tracer import LoopConfig, Tracer, state, tracing
 from .triplets import SparseMatrixBuilderType
+from .type_hints import language_type
 from .values import NUMBERS, Compound, Expr, Ref, describe, is_runtime, leaves, load, to_op
 from .variables import assign, declare, private_storage
 
@@ -125,7 +127,7 @@ def checked(decorated: _Decorated) -> _Decorated:
         for position, one in enumerate(inspect.signature(function).parameters.values()):
             may_be_self = position == 0 and function.__qualname__.split(".")[-2:-1] not in ([], ["<locals>"])
             if not (may_be_self or isinstance(one.annotation, str)):
-                decorated._check_parameter(one)
+                decorated._check_parameter(one.replace(annotation=language_type(one.annotation)))
     return decorated
 
 
@@ -136,7 +138,7 @@ def is_array_type(annotation: Any) -> bool:
     return is_bundle or annotation is NdarrayType or isinstance(annotation, kinds)
 
 
-class Func(Decorated, TakesReferences):
+class Func(Decorated, TakesReferences, Defined):
     """Inlined at each call. Arguments are copied, apart from templates."""
 
     _convert = staticmethod(adapted)
@@ -144,6 +146,8 @@ class Func(Decorated, TakesReferences):
     def __init__(self, function: Callable[..., Any], runs_in_python: bool = False) -> None:
         super().__init__(function)
         self._runs_in_python, self._in_python = runs_in_python, function
+        if not self._source.is_library:
+            self._definition_number = definitions.add()
 
     @functools.cached_property
     def _reference_positions(self) -> frozenset[int]:

@@ -9,7 +9,7 @@ import functools
 import itertools
 import types
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from .._ir.dtypes import DType
@@ -21,6 +21,29 @@ class Described:
 
     def _description(self) -> str:
         """What an error calls it, such as "a field"."""
+        raise NotImplementedError
+
+
+class Named:
+    """A field or an ndarray, which a message calls by the program's name for it."""
+
+    __slots__ = ()
+
+    def _declared_name(self) -> str | None:
+        return None
+
+    def _named_parts(self) -> list[tuple[str, Any]]:
+        """Each with what follows this one's name, such as ".grad"."""
+        return [(f".{kind}", getattr(self, kind, None)) for kind in ("grad", "dual")]
+
+
+class Plain:
+    """A value, which another with the same contents can stand for."""
+
+    __slots__ = ()
+
+    def _plain(self) -> Any:
+        """Its contents as a list, a tuple or a dict. None if they lie in a device's memory."""
         raise NotImplementedError
 
 
@@ -54,7 +77,7 @@ class InTree:
         return None
 
 
-class FieldLike(InTree):
+class FieldLike(InTree, Named):
     __slots__ = ()
 
     def _as_field(self) -> FieldLike:
@@ -105,7 +128,10 @@ class TakesReferences:
 _BY_REFERENCE: set[Callable[..., Any]] = set()
 
 
-def by_reference(function: Callable[..., Any]) -> Callable[..., Any]:
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def by_reference(function: _Function) -> _Function:
     _BY_REFERENCE.add(function)
     return function
 

@@ -13,6 +13,7 @@ from .._data.fields import ScalarField
 from .._data.ndarrays import ScalarNdarray
 from .._errors import UnavailableError
 from .._gui import pixels
+from .._gui.notebook import is_in_notebook
 from .._gui.playback import Pace, Script
 from .._runtime.context import report
 from ._arguments import number, numbers, whole
@@ -20,7 +21,7 @@ from ._draws import Renderer
 from ._frame import Frame
 from ._input import Event, Input
 from ._renderers import drawing_store
-from ._screens import CopiedWindow, NotebookCell, Screen, is_in_notebook
+from ._screens import CopiedWindow, NotebookCell, Screen
 from ._software import HostStore
 from .canvas import Canvas
 from .imgui import Gui
@@ -97,16 +98,20 @@ class Window:
         self._frame.input.wants_to_close = not value
 
     def get_canvas(self) -> Canvas:
+        """The canvas, which draws images, 2D shapes and scenes."""
         return self._canvas
 
     def get_scene(self) -> Scene:
+        """The 3D scene, which `canvas.scene` draws."""
         return self._scene
 
     def get_gui(self) -> Gui:
+        """The widgets."""
         return self._gui
 
     @property
     def GUI(self) -> Gui:
+        """The same as `get_gui()`."""
         return self._gui
 
     def get_window_shape(self) -> tuple[int, int]:

@@ -40,6 +40,10 @@ class Cells(Space):
         self._node, self._offset, self.rank = node, offset or [0] * len(node.shape), len(node.shape)
         self.is_sparse = node.is_sparse
 
+    @property
+    def has_iterations(self) -> bool:
+        return not self.is_sparse
+
     @contextmanager
     def loop(self, parallel: Loop | None, may_break: bool) -> Iterator[list[Op]]:
         b, node = tracer().b, self._node
@@ -68,11 +72,11 @@ def _on_cell(kind: str, dtype: DType, node: Node, indices: Any, whole_list: bool
     if len(given) != len(node.shape):
         raise TaichiIndexError(f"{node.name} has {len(node.shape)} dimensions, and was given {len(given)} indices.")
     if kind not in ("is_active", "block_of"):
-        check_index(given, [0] * len(given), node.shape, node.name)
+        check_index(given, [0] * len(given), node.shape, lambda: node.name)
     return b.emit(kind, dtype, given, node)
 
 
-def is_active(node: Any, indices: Any) -> Expr:
+def is_active(node: Any, indices: Any) -> Any:
     """Whether the cell and all that hold it are active."""
     return Expr(_on_cell("is_active", u1, node_of(node), indices))
 
@@ -102,12 +106,12 @@ def list_length(node: Node, indices: Any) -> Expr:
     return Expr(_on_cell("length", i32, node, indices, True))
 
 
-def length(node: Any, indices: Any) -> Expr:
-    """Of a dynamic node's list."""
+def length(node: Any, indices: Any) -> Any:
+    """The length of a dynamic node's list."""
     return list_length(node_of(node), indices)
 
 
-def append(node: Any, indices: Any, val: Any) -> Expr:
+def append(node: Any, indices: Any, val: Any) -> Any:
     """Add to a dynamic node's list, and give its old length. The value goes to the fields in the order of placing."""
     found = node_of(node)
     placed = [
@@ -140,7 +144,7 @@ def rescale_index(a: Any, b: Any, I: Any) -> Matrix:
     return Matrix(indices)
 
 
-def get_addr(f: Any, indices: Any) -> Expr:
+def get_addr(f: Any, indices: Any) -> Any:
     """An element's place in bytes. Each has its own, and only the distances within one tree mean anything."""
     if isinstance(f, InTree):
         f = unhidden(f)._as_field() or f  # `x.snode` stands for `x`
