@@ -10,7 +10,8 @@ import typing as _typing
 from . import types
 from ._compat.unsupported import DeviceCapability, Mesh, MeshInstance, mesh_local, mesh_patch_idx
 from ._data import copies as _copies
-from ._data.declarations import Layout, field, ndarray
+from ._frontend.declaring import Layout
+from ._data.declarations import field, ndarray
 from ._data.fields import Field, MatrixField, ScalarField, StructField
 from ._data.ndarrays import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
 from ._data.quantised import BitpackedFields

@@ -6,6 +6,7 @@ The text starts with declarations of what it names:
     field x, y: f32[8, 64]                  `f32x3` has three components, and `[]` is one cell
     field x.grad: f32[8, 64]                the derivative of x, as `x.dual` would be
     field s: f32 in root.pointer(i, (4)).dense(i, (8))
+    packed q: i32 in bits 3..8 of w         a signed `quant.int` in the words of the field w
     array a: f32[@n]                        an argument
     shared tile: f32[64]                    or `local`, or `buffer` for plain device memory
 
@@ -47,6 +48,7 @@ from lanewise._ir.printer import format_program
 from lanewise._ir.target import Capabilities, Options
 from lanewise._ir.verifier import verify
 from lanewise._ir.verifier_rules import RULES
+from lanewise._layout.packing import Member, Packing, QuantType
 from lanewise._layout.storage import freeze
 from lanewise._layout.tree import AXIS_NAMES, Leaf, Node, Tree
 from lanewise._passes.pipeline import cpu_stages, cuda_stages, webgpu_stages
@@ -62,7 +64,7 @@ TARGETS = {
 _BOOKKEEPING = ("choices", "lanes", "blocks")
 
 _DTYPES = {dtype.name: dtype for dtype in (*ALL, void)}
-_DECLARATION = re.compile(r"(param|field|array|buffer|shared|local) (.+): ([iuf]\d+)(?:x(\d+))? ?(.*)")
+_DECLARATION = re.compile(r"(param|field|packed|array|buffer|shared|local) (.+): ([iuf]\d+)(?:x(\d+))? ?(.*)")
 _OPERATION = re.compile(r"(?:(%\w+): (\w+) = )?(\w+) ?(.*?)(?: \[([\w=, ]+)\])?")
 _NODE = r"root(?:\.\w+\(\w*, \([\d, ]*\)\))*"
 _OPERAND = r"[%@][\w.]+|-?(?:\d[\d.]*(?:e[-+]\d+)?|inf|nan)(?::\w+)?"
@@ -235,6 +237,14 @@ class _Parser:
             elif what == "field":
                 path = rest[3:] if rest.startswith("in ") else f"root.dense({AXIS_NAMES}, ({', '.join(extents)}))"
                 self._places[name] = Leaf(name, dtype, int(components or 1), self._new_tree(path))
+            elif what == "packed":
+                low, high, words = re.fullmatch(r"in bits (\d+)\.\.(\d+) of (\w+)", rest).groups()
+                member, words = (
+                    Member(QuantType("int", int(high) - int(low), True, dtype), int(low)),
+                    self._places[words],
+                )
+                self._places[name] = Leaf(name, dtype, 1, words.node, Packing(words, member))
+                words.node.packed.append(self._places[name])
             elif what == "array":
                 self._params.append(buffer := Buffer(name, 0, "argument"))
                 self._places[name] = Array(name, dtype, buffer, tuple(map(self._operand, extents)), None, i32)

@@ -101,10 +101,10 @@ def test_child_processes_get_the_alias_and_keep_their_own_start_up(run, tmp_path
 
 
 def test_a_traceback_starts_in_the_program(run):
-    result = run("import taichi._lib")
+    result = run("import taichi._snode")
     assert result.returncode == 1
     assert "main.py" in result.stderr.splitlines()[1]
-    assert "lanewise has no counterpart of the module 'taichi._lib'" in result.stderr
+    assert "lanewise has no counterpart of the module 'taichi._snode'" in result.stderr
 
 
 def test_an_installed_taichi_lends_its_examples_without_being_loaded(run, tmp_path):

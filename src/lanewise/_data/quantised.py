@@ -81,7 +81,7 @@ def quantised_scalars(fields: Iterable[Any]) -> list[ScalarField]:
 
 def _pack(scalar: ScalarField, node: Node, owner: SNode, offset: tuple[int, ...], packing: Packing) -> None:
     if scalar._leaf:
-        raise TaichiRuntimeError("This field has been placed already.")
+        raise TaichiRuntimeError(f"{scalar._title()} has been placed already.")
     scalar._leaf = Leaf(scalar._name, scalar.dtype, 1, node, packing)
     scalar._offset, scalar._allocation = offset, owner._allocation
     node.packed.append(scalar._leaf)

@@ -146,6 +146,7 @@ class NdRange(Space):
 
     @property
     def has_iterations(self) -> bool:
+        """Whether that is sure at compile time."""
         return all(Range(*pair).has_iterations for pair in self.bounds)
 
     @property
@@ -159,6 +160,7 @@ class NdRange(Space):
 
     @contextmanager
     def loop(self, parallel: Loop | None, may_break: bool) -> Iterator[list[Op]]:
+        """For the compiler: emits the loops, and gives the values of their variables."""
         spans = [_span(*pair, _index_type(pair, self.least_type)) for pair in self.bounds or [(0, 1)]]
         b, pairs = tracer().b, [[begin, end] for _, begin, end in spans]
         with ExitStack() as loops:

@@ -9,7 +9,7 @@ from typing import Any
 from .._ir.nodes import Mode, Place
 from .._layout.tree import Leaf
 from .._runtime.allocation import Allocation
-from .tracing import Trace
+from .tracing import Trace, holding
 
 
 def may_have_derivatives(traced: Trace) -> bool:
@@ -30,9 +30,9 @@ def array_derivatives(traced: Trace, kind: str) -> dict[Place, Place]:
 
 def with_trees(traced: Trace, allocations: Iterable[Allocation], **changes: Any) -> Trace:
     """The `changes` are to its program."""
-    every = list(dict.fromkeys([*traced.allocations, *allocations]))
-    program = replace(traced.program, trees=tuple(allocation.tree for allocation in every), **changes)
-    return traced._replace(program=program, allocations=every)
+    added = [one for one in dict.fromkeys(allocations) if one.tree not in traced.program.trees]
+    program = replace(traced.program, trees=(*traced.program.trees, *(one.tree for one in added)), **changes)
+    return traced._replace(program=program, owners=[*traced.owners, *map(holding, added)])
 
 
 def in_mode(traced: Trace, mode: Mode) -> Trace:

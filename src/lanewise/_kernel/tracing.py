@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -28,14 +28,23 @@ class Trace(NamedTuple):
     program: Program
     #: The annotation of the result, if there is one. Each scalar takes 8 bytes of scratch memory.
     result: Any
-    #: For each of the program's trees.
-    allocations: list[Allocation]
+    #: Each gives the allocation of one of the program's trees. It is weak for a node that came as a template, whose end
+    #: is to drop the compiled kernel.
+    owners: list[Callable[[], Any]]
     #: As in `Tracer`. The derivatives of a kernel are made from its own trace, and so see the same Python values.
     fields: dict[Leaf, weakref.ref[Any]]
     array_derivatives: dict[tuple[str, Place], Place]
     #: Where library code first asked whether to state its derivatives.
     asker: Location | None
     frozen: Frozen
+
+    @property
+    def allocations(self) -> list[Allocation]:
+        return [owner() for owner in self.owners]
+
+
+def holding(allocation: Allocation) -> Callable[[], Allocation]:
+    return lambda: allocation
 
 
 def _result_annotation(source: Source) -> Any:
@@ -102,4 +111,6 @@ def trace(
     fields = {leaf: weakref.ref(scalar) for leaf, scalar in tracer.fields.items()}
     tracer.frozen.finish()
     asker = next(iter(tracer.askers), None)
-    return Trace(program, annotation, allocations, fields, tracer.array_derivatives, asker, tracer.frozen)
+    watched = set(map(id, call.objects))
+    owners = [weakref.ref(one) if id(one) in watched else holding(one) for one in allocations]
+    return Trace(program, annotation, owners, fields, tracer.array_derivatives, asker, tracer.frozen)

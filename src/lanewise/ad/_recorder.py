@@ -106,6 +106,7 @@ class RecorderBase:
                 self._watched[viewed] = viewed.to_numpy()
 
     def note_read(self, target: Any, cell: tuple[int, ...]) -> None:
+        """For fields and ndarrays: Python is about to read this cell, or all of them."""
         pass
 
     # Writes through views

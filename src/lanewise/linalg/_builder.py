@@ -39,6 +39,7 @@ class SparseMatrixBuilder(HoldsTriplets):
         return [self._triplets[name].to_numpy()[: min(count, self._capacity)] for name in BUILDER_ARRAYS[1:]]
 
     def print_triplets(self) -> None:
+        """Print the size, and how many entries have been added."""
         count = self._triplets.count[0]
         print(f"n={self.num_rows}, m={self.num_cols}, num_triplets={count} (max={self._capacity})")
         for row, column, value in zip(*self._collected(count)):

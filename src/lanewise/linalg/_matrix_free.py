@@ -26,6 +26,7 @@ class LinearOperator:
         self._matvec = matvec_kernel
 
     def matvec(self, x: Any, Ax: Any) -> None:
+        """Store the product of the operator and `x` in `Ax`."""
         if x.shape != Ax.shape:
             raise TaichiRuntimeError(f"x has the shape {x.shape}, but Ax has the shape {Ax.shape}")
         self._matvec(x, Ax)

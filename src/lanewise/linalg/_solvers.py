@@ -54,6 +54,7 @@ class SparseSolver:
         _square(sparse_matrix)
 
     def factorize(self, sparse_matrix: SparseMatrix) -> None:
+        """Prepare to solve with this matrix. `info()` tells whether that worked."""
         matrix = _square(sparse_matrix)
         self.dtype = sparse_matrix.dtype if self._follows_matrix else self.dtype
         symmetric = None if self._solver_type == "LU" else _as_symmetric(matrix)
@@ -79,6 +80,7 @@ class SparseSolver:
         return self._problem is None
 
     def solve(self, b: Any) -> Any:
+        """The x for which A @ x is `b`, where A is the matrix that was factorised."""
         if self._problem:
             raise TaichiRuntimeError(f"cannot solve: {self._problem}")
         solve = self._factors.solve

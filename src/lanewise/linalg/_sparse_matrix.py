@@ -110,6 +110,7 @@ class SparseMatrix:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
         return self.n, self.m
 
     def __add__(self, other: SparseMatrix) -> SparseMatrix:
@@ -143,6 +144,7 @@ class SparseMatrix:
         return self._like(self.matrix @ other.matrix, other)
 
     def transpose(self) -> SparseMatrix:
+        """A new matrix, with rows and columns exchanged."""
         return self._like(self.matrix.T)
 
     def _entry(self, indices: tuple[int, int]) -> tuple[int, int]:

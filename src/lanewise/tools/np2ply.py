@@ -100,21 +100,27 @@ class PLYWriter:
             self._vertices.add(key, "float", data)
 
     def add_vertex_pos(self, x: Any, y: Any, z: Any) -> None:
+        """Set the positions, from one array for each axis."""
         self._add_floats(x=x, y=y, z=z)
 
     def add_vertex_normal(self, nx: Any, ny: Any, nz: Any) -> None:
+        """Set the normals, from one array for each axis."""
         self._add_floats(nx=nx, ny=ny, nz=nz)
 
     def add_vertex_vel(self, vx: Any, vy: Any, vz: Any) -> None:
+        """Set the velocities, from one array for each axis."""
         self._add_floats(vx=vx, vy=vy, vz=vz)
 
     def add_vertex_color(self, r: Any, g: Any, b: Any) -> None:
+        """Set the colours, from one array for each channel."""
         self._add_floats(red=r, green=g, blue=b)
 
     def add_vertex_alpha(self, alpha: Any) -> None:
+        """Set each vertex's opacity."""
         self._add_floats(Alpha=alpha)
 
     def add_vertex_rgba(self, r: Any, g: Any, b: Any, a: Any) -> None:
+        """Set the colours and the opacities."""
         self.add_vertex_color(r, g, b)
         self.add_vertex_alpha(a)
 
@@ -123,6 +129,7 @@ class PLYWriter:
         self._vertices.add("id", "int", np.arange(self.num_vertices))
 
     def add_vertex_piece(self, piece: Any) -> None:
+        """Set the number of the piece that each vertex belongs to."""
         self._vertices.add("piece", "int", piece)
 
     def add_faces(self, indices: Any) -> None:
@@ -147,6 +154,7 @@ class PLYWriter:
         self._faces.add("id", "int", np.arange(self.num_faces))
 
     def add_face_piece(self, piece: Any) -> None:
+        """Set the number of the piece that each face belongs to."""
         self._faces.add("piece", "int", piece)
 
     def sanity_check(self) -> None:

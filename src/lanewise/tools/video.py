@@ -59,6 +59,7 @@ class VideoManager:
         return os.path.join(self.directory, os.path.splitext(self.video_filename or "video")[0] + suffix)
 
     def get_frame_directory(self) -> str:
+        """The folder that holds the frames."""
         return self.frame_directory
 
     def _frames(self) -> list[Path]:
@@ -82,6 +83,7 @@ class VideoManager:
             self.make_video(mp4=shutil.which("ffmpeg") is not None)
 
     def write_frames(self, images: Iterable[Any]) -> None:
+        """Add several frames, in order."""
         for image in images:
             self.write_frame(image)
 
