@@ -1,20 +1,19 @@
 """Programs whose state is packed into words: a Game of Life of one bit a cell, and an elastic solid."""
 
-import numpy as np
 from workloads import ti, uniform
 
 
 def life_in_bits(big):
-    """Taichi takes `bit_vectorize` only in a loop over a sparse field."""
+    """Taichi takes `bit_vectorize` only in a loop over a sparse field. The outer blocks stay inactive."""
     n, bit = 16384 if big else 4096, ti.types.quant.int(1, False)
     a, b = ti.field(bit), ti.field(bit)
-    blocks = ti.root.pointer(ti.ij, (n // 256, n // 1024))
+    blocks = ti.root.pointer(ti.ij, (n // 256, n // 256))
     for field in (a, b):
-        blocks.dense(ti.ij, (256, 32)).quant_array(ti.j, 32, max_num_bits=32).place(field)
+        blocks.dense(ti.ij, (256, 8)).quant_array(ti.j, 32, max_num_bits=32).place(field)
 
     @ti.kernel
     def sow():
-        for i, j in ti.ndrange((64, n - 64), (64, n - 64)):
+        for i, j in ti.ndrange((256, n - 256), (256, n - 256)):
             a[i, j] = ti.u32((i * i + 7 * j + (i ^ j) * 13) % 11 < 4)
 
     @ti.kernel
@@ -93,8 +92,15 @@ def packed_mpm(big):
                 c += 4.0 * n * w[i, 0] * w[j, 1] * momentum[base + o].outer_product(o - f)
             vel[p], strain[p], pos[p] = v, strain[p] + dt * c @ strain[p], pos[p] + dt * v
 
+    @ti.kernel
+    def mean_speed() -> ti.f32:
+        total = 0.0
+        for p in range(count // 64):
+            total += vel[64 * p].norm()
+        return total / (count // 64)
+
     start(uniform(count))
-    return step, lambda: np.abs(vel.to_numpy()[::64]).mean(axis=0, dtype=np.float64)
+    return step, mean_speed
 
 
 WORKLOADS = [life_in_bits, packed_mpm]

@@ -12,8 +12,6 @@ array = ti.types.ndarray()
 
 @pytest.fixture
 def checking(init, arch):
-    if arch in (ti.vulkan, ti.metal):
-        pytest.skip("WGSL gives any value in place of a NaN or an infinity")
     init(check_finite=True)
 
 
@@ -40,6 +38,8 @@ def spoil(x: array, how: ti.template()):
             value = ti.select(value < 3, 1 / (value - 1), 0)
         elif ti.static(how == "call"):
             value = logarithm(value)
+        elif ti.static(how == "terms"):
+            value = (value * 3e38 + value) * x[0] - 1
         elif ti.static(how == "sum"):
             ti.atomic_add(x[i // 8 + 4], 3e38)
         x[i % 4] = 2 * value + 1
@@ -52,6 +52,7 @@ def spoil(x: array, how: ti.template()):
         ("branch", "ti.exp(100 / value)", "exp(100) gives inf"),
         ("select", "1 / (value - 1)", "1 / 0 gives inf"),
         ("call", "ti.log(value - 1)", "log(0) gives -inf"),
+        ("terms", "value * 3e38", "an overflow gives inf"),
         ("sum", "ti.atomic_add", "3e+38 + 3e+38 gives inf"),
     ],
 )

@@ -50,7 +50,7 @@ def test_a_quotient_is_checked_before_it_is_stored():
         parallel %i in 0, 8
           %q: f32 = div 1.0, @d
         ...
-          check ...from finite values: {} / {} gives {}.' %is_fine, 1.0, @d, %q
+          check ...from finite values...' %is_fine, 0, 1.0, @d, %q
           write x %i, 0, %q
     """
     assert_matches(after("check_finite", DIVISION, check_finite=True), pattern)

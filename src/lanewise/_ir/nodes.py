@@ -6,6 +6,7 @@ through a `Variable` or through memory. Constants, parameters and loop indices s
 
 from __future__ import annotations
 
+import functools
 import zlib
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -279,8 +280,10 @@ class Message:
     error: type[Exception] | None = None
     #: The file and the line of a warning. Only one that is printed has slots.
     line: tuple[str, int] | None = None
+    #: If there are any, the first value picks the one that is shown, and that takes the other values.
+    alternatives: tuple[Message, ...] = ()
 
-    @property
+    @functools.cached_property
     def number(self) -> int:
         """Never zero, and the same in every process, so that cached code stays valid."""
         return zlib.crc32(repr(self).encode(errors="replace")) | 1

@@ -36,6 +36,7 @@ def _value(slot: Slot, words: Iterator[int]) -> str:
 
 
 def _text(message: Message, words: Iterator[int]) -> str:
+    message = message.alternatives[next(words)] if message.alternatives else message
     return "".join([part if isinstance(part, str) else _value(part, words) for part in message.parts])
 
 

@@ -2,6 +2,9 @@
 
 A value that a `select`, a minimum or a maximum may yet discard is checked only there, so that `ti.select(d != 0, 1 / d,
 0)` passes. The failure is still the first operation's.
+
+A run of arithmetic carries its first fault along in selects, and has one check at its end. A branch for each operation
+would take a GPU's driver minutes to compile.
 """
 
 from __future__ import annotations
@@ -13,6 +16,7 @@ from typing import NamedTuple
 
 from ..._errors import TaichiAssertionError
 from ..._ir.analysis import walk
+from ..._ir.dtypes import f32, f64, i32
 from ..._ir.expansions import is_finite_value
 from ..._ir.nodes import Function, Message, Op, Region, Slot
 from ..._ir.operations import EFFECT
@@ -30,6 +34,11 @@ _SPELLINGS = {
     "fmod": "{} % {}",
     "fma": "{} * {} + {}",
 }
+_CAUSE = "This makes a NaN or an infinity from finite values"
+#: LLVM's time grows faster than the length of a block.
+_LONGEST_RUN = 24
+#: What these take that is not finite shows in their result.
+_SPREADING = ("add", "sub", "mul", "neg")
 _DISCARDING = ("select", "min", "max")
 
 
@@ -48,11 +57,32 @@ def _deferred(body: Region) -> set[Op]:
     return deferred
 
 
+def _inner_terms(body: Region) -> set[Op]:
+    """The sums and products that go only into others on their line. An overflow of theirs is found in the last one."""
+    inner, needed = set[Op](), set[Op]()
+    for op in reversed(list(walk(body))):
+        spreads = op.kind in _SPREADING and op.dtype.is_float and op.where
+        if spreads and op not in needed:
+            inner.add(op)
+        needed.update(arg for arg in op.args if not (spreads and arg.where and arg.where[:2] == spreads[:2]))
+    return inner
+
+
 class _Fault(NamedTuple):
     op: Op
-    #: Its operands and its result.
+    #: With a place for each of its values, of which the last is the result.
+    text: str
     values: tuple[Op, ...]
     has_happened: Op
+
+
+class _Run(NamedTuple):
+    """Operations that have not been checked yet."""
+
+    messages: list[Message]
+    is_fine: Op
+    #: The position of the first that has failed, and then its values.
+    values: list[Op]
 
 
 class _Checker(Rewriter):
@@ -61,6 +91,18 @@ class _Checker(Rewriter):
         self._deferred, self._functions = _deferred(body), functions
         #: For a deferred value: the faults that have reached it, each with the condition for that.
         self._faults: dict[Op, dict[_Fault, Op]] = {}
+        #: For an inner term: whether all that it is made from is finite.
+        self._inner, self._is_from_finite = _inner_terms(body), dict[Op, Op]()
+        self._run: _Run | None = None
+
+    def rewrite(self, region: Region) -> None:
+        for op in region:
+            if EFFECT[op.kind] != "pure":
+                self._end_run()
+            super().rewrite([op])
+            if self.b.ended:
+                return
+        self._end_run()
 
     def on_call(self, op: Op, args: tuple[Op, ...]) -> Op:
         if op.function not in self._functions:
@@ -89,7 +131,14 @@ class _Checker(Rewriter):
                 elif op.kind in _DISCARDING:
                     condition = b.both(condition, b.negate(is_finite_value(b, result)))
                 faults[fault] = b.op("or", faults.get(fault, b.false), condition)
-        if op.kind in _SPELLINGS and not (op.kind == "cast" and op.dtype.bits >= max(args[0].dtype.bits, 32)):
+        if op in self._inner or any(arg in self._inner for arg in op.args):
+            known = [self._is_from_finite.get(arg) or is_finite_value(b, new) for arg, new in zip(op.args, args)]
+            if op in self._inner:
+                self._is_from_finite[op] = reduce(b.both, known)
+            else:
+                overflows = reduce(b.both, known, b.negate(is_finite_value(b, result)))
+                faults[_Fault(op, "an overflow gives {}", (result,), overflows)] = overflows
+        elif op.kind in _SPELLINGS and not (op.kind == "cast" and op.dtype.bits >= max(args[0].dtype.bits, 32)):
             fault = self._fault(op, args, result)
             faults[fault] = fault.has_happened
         if op in self._deferred:
@@ -102,16 +151,28 @@ class _Checker(Rewriter):
     def _fault(self, op: Op, args: Sequence[Op], result: Op) -> _Fault:
         b = self.b
         finite = [is_finite_value(b, arg) for arg in args if arg.dtype.is_float]
-        return _Fault(op, (*args, result), reduce(b.both, finite, b.negate(is_finite_value(b, result))))
+        has_happened = reduce(b.both, finite, b.negate(is_finite_value(b, result)))
+        return _Fault(op, f"{_SPELLINGS[op.kind]} gives {{}}", (*args, result), has_happened)
 
     def _check(self, fault: _Fault, condition: Op) -> None:
-        if condition is self.b.false:
+        b = self.b
+        if condition is b.false:
             return
-        texts = f"{_SPELLINGS[fault.op.kind]} gives {{}}".split("{}")
-        slots = [Slot(value.dtype, "g" if value.dtype.is_float else "") for value in fault.values]
-        parts = [part for pair in zip(texts, slots) for part in pair]
-        message = Message(
-            (f"\n{fault.op.where}\nThis makes a NaN or an infinity from finite values: ", *parts, "."),
-            TaichiAssertionError,
-        )
-        self.b.emit("check", args=(self.b.negate(condition), *fault.values), attr=message)
+        dtype = f64 if any(value.dtype is f64 for value in fault.values) else f32
+        if self._run and (self._run.values[-1].dtype is not dtype or len(self._run.messages) == _LONGEST_RUN):
+            self._end_run()
+        messages, is_fine, earlier = self._run or _Run([], b.true, [])
+        own = [b.const(i32, len(messages)), *(b.cast(value, dtype) for value in fault.values)]
+        values = [b.select(is_fine, new, old) for new, old in zip(own, earlier)]
+        values += own[len(values) :] or earlier[len(values) :]
+        texts = f"{fault.text}.".split("{}")
+        parts = [part for text in texts for part in (Slot(dtype, "g"), text)][1:]
+        messages.append(Message((f"\n{fault.op.where}\n{_CAUSE}: ", *parts)))
+        self._run = _Run(messages, b.both(is_fine, b.negate(condition)), values)
+
+    def _end_run(self) -> None:
+        if self._run:
+            (messages, is_fine, values), self._run = self._run, None
+            parts = _CAUSE, *(Slot(value.dtype) for value in values)
+            message = Message(parts, TaichiAssertionError, alternatives=tuple(messages))
+            self.b.emit("check", args=(is_fine, *values), attr=message)
