@@ -4,7 +4,7 @@ from workloads import ti, uniform
 
 
 def life_in_bits(big):
-    """Taichi takes `bit_vectorize` only in a loop over a sparse field. The outer blocks stay inactive."""
+    """With `bit_vectorize=True`, Taichi 1.7.4 clears the board, so neither side gets that hint."""
     n, bit = 16384 if big else 4096, ti.types.quant.int(1, False)
     a, b = ti.field(bit), ti.field(bit)
     blocks = ti.root.pointer(ti.ij, (n // 256, n // 256))
@@ -18,7 +18,6 @@ def life_in_bits(big):
 
     @ti.kernel
     def generation(old: ti.template(), new: ti.template()):
-        ti.loop_config(bit_vectorize=True)
         for i, j in old:
             around = ti.u32(0)
             for di, dj in ti.static(ti.ndrange((-1, 2), (-1, 2))):
