@@ -77,6 +77,7 @@ def test_float_operations(dtype, fast_math):
     table["minus itself"] = lambda x, y: b.op("sub", x, x)
     table["differs from itself"] = lambda x, y: b.op("ne", x, x)
     table["there and back"] = lambda x, y: b.op("sub", b.add(x, y), y)
+    table["clamp from below"] = lambda x, y: b.op("min", b.op("max", x, 0), 1)
     table["clamp"] = lambda x, y: b.op("max", b.op("min", x, 1), 0)
     x, y = pairs(dtype)
     with np.errstate(all="ignore"):
@@ -88,10 +89,12 @@ def test_float_operations(dtype, fast_math):
             "minus itself": x - x,
             "differs from itself": x != x,
             "there and back": (x + y) - y,
+            "clamp from below": np.fmin(np.fmax(x, 0), 1),
             "clamp": np.fmax(np.fmin(x, 1), 0),
         }
     for kind, found in evaluate(b, [x, y], table).items():
-        np.testing.assert_array_equal(found, expected[kind], kind)
+        is_the_hardwares = kind == "sqrt" and fast_math and b.device.target.profile.has_close_functions
+        np.testing.assert_allclose(found, expected[kind], 2**-23 * is_the_hardwares, err_msg=kind)
 
 
 @pytest.mark.parametrize("source", ALL, ids=str)

@@ -107,7 +107,8 @@ class Compilation:
         _, prepared, call = kernel._prepare(args)
         self.stages, before = [], None
         with compiling():
-            self._program, _, self._allocations, *_ = kernel._trace(prepared, call, self._target)
+            traced = kernel._trace(prepared, call, self._target)
+            self._program, self._allocations = traced.program, traced.allocations
             for allocation in self._allocations:
                 allocation.ensure()
             compilation = pipeline.Compilation(self._program, self._target.capabilities, context.options)

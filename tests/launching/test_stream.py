@@ -45,6 +45,9 @@ def test_a_recorder_takes_every_launch_and_write_in_order(arch, monkeypatch):
         def stand_in(self, kernel):
             return None
 
+        def note_read(self, target, cell):
+            pass
+
         def take(self, command):
             seen.append(type(getattr(command, "write", command)).__name__)
             return current().stream.submit(command)

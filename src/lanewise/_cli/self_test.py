@@ -16,7 +16,8 @@ def _arithmetic():
 
     x, out = np.arange(-500, 500, dtype=np.float32) + np.float32(0.25), np.zeros((3, 1000), np.float32)
     run(x, out)
-    assert_allclose(out, [np.sin(x), np.exp(x / 16), np.trunc(x) % 7], rtol=1e-5, atol=1e-6)
+    assert_allclose(out[0], np.sin(x), rtol=0, atol=7e-6)  # the bound of the sine that NVIDIA's GPUs have
+    assert_allclose(out[1:], [np.exp(x / 16), np.trunc(x) % 7], rtol=1e-5)
 
 
 def _reductions():

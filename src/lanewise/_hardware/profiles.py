@@ -51,7 +51,9 @@ class Profile:
             if field.name not in ("name", "subgroup_size", "is_software", "has_close_functions")
         }
         faults = {name: max(getattr(self, name), getattr(limits, name)) for name in _WORSE_IF_GREATER}
-        return dataclasses.replace(self, name=limits.name, **(lesser | faults))
+        # Another kind of device would not have this one's functions.
+        own = {"name": limits.name, "has_close_functions": self.has_close_functions and limits.name == self.name}
+        return dataclasses.replace(self, **(lesser | faults | own))
 
     @property
     def capabilities(self) -> Capabilities:

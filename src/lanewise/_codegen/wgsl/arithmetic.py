@@ -129,6 +129,8 @@ def _integer_expression(op: Op, args: list[str]) -> str:
 def _float_expression(op: Op, args: list[str], fast_math: bool) -> str:
     kind, dtype, held = op.kind, op.dtype, register(op.dtype)
     if kind in ("min", "max"):
+        if op.args[0].kind in ("min", "max") and op.args[1].number in (0, 1):
+            args = [args[0], _opaque(dtype, args[1])]  # NVIDIA's compiler would saturate, which takes a NaN for 0
         return combined(kind, dtype, args[1], args[0])  # a constant is last, and the first is tested for a NaN
     if kind == "neg":
         return f"(-{args[0]})"
