@@ -154,3 +154,17 @@ def test_blocks_are_used_again_and_come_back_zero(arch):
         blocks.deactivate_all()
 
     assert growth_over(cycle, 150) < 16 * MIB
+
+
+def test_a_large_copy_is_reused_only_when_no_view_of_it_is_left(arch):
+    x = ti.field(ti.i32, 1 << 19)
+    x.fill(1)
+    view = x.to_numpy()[::2]
+    x.fill(2)
+    second = x.to_numpy()
+    assert (view == 1).all() and (second == 2).all() and not np.shares_memory(view, second)
+    address = second.ctypes.data
+    del second
+    x.fill(3)
+    third = x.to_numpy()
+    assert third.ctypes.data == address and (third == 3).all() and (view == 1).all()

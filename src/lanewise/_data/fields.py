@@ -33,6 +33,7 @@ from .._layout.tree import Leaf, Node, leaves_of
 from .._runtime.allocation import Allocation
 from .._runtime.commands import Assignment, Command, Fill, Read, ReadScalars, Write, WriteScalars
 from .._runtime.recording import recording
+from .._system import host_arrays
 from . import kernels
 from .display import field_summary
 from .exchange import FieldExchange
@@ -331,7 +332,7 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
             recording.recorder.note_read(self, ())
         shape, dtype, stream = (*self.shape, len(self._scalars)), self._scalars[0].dtype, self._scalars[0]._stream
         if not self._needs_kernels():
-            result = np.empty(shape, dtype.numpy)
+            result = host_arrays.empty(shape, np.dtype(dtype.numpy))
             for first, part in self._pieces():
                 source = first._slice(part.stop - part.start)
                 stream.submit(Read(source, result.reshape(*source.shape[:-1], shape[-1])[..., part]))

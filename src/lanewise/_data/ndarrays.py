@@ -29,6 +29,7 @@ from .._runtime.context import current
 from .._runtime.lock import LOCK
 from .._runtime.recording import paused, recording
 from .._runtime.stream import Stream
+from .._system import host_arrays
 from . import kernels
 from .display import dense_values
 from .exchange import NdarrayExchange
@@ -186,7 +187,8 @@ class Ndarray(NdarrayExchange, OwnArray, Named):
         """A copy as a NumPy array, whose last axes are those of an element."""
         if recording.recorder:
             recording.recorder.note_read(self, ())
-        self._stream.submit(Read(self._slice(), result := np.empty(self._whole_shape, self.dtype.numpy)))
+        result = host_arrays.empty(self._whole_shape, np.dtype(self.dtype.numpy))
+        self._stream.submit(Read(self._slice(), result))
         return result
 
     def from_numpy(self, arr: Any) -> None:

@@ -19,6 +19,7 @@ from .._errors import TaichiRuntimeError, UnavailableError
 from .._frontend.tracer import PythonScope
 from .._ir.nodes import Buffer
 from .._layout.tree import Tree, nodes_of
+from .._system import host_arrays
 from .config import CPU, GPU, Arch, Config, backend_name, cfg, is_enabled, named_arch, parse, served_by
 from .lock import LOCK
 from .profile import Profile
@@ -93,6 +94,7 @@ class Context:
             self.profile = None
             self.stream.close()
             self.device.close()
+            host_arrays.release_spare()
 
 
 def _buffer_for(slot: BufferSlot, trees: Sequence[Tree]) -> Buffer:
