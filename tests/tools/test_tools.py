@@ -152,9 +152,15 @@ def test_a_gif_keeps_frames_of_very_many_colours(tmp_path):
 
 def test_without_ffmpeg_only_an_explicit_mp4_fails(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    video = tools.VideoManager(tmp_path)
+    with pytest.raises(RuntimeError, match="ffmpeg"):
+        tools.VideoManager(tmp_path, mp4=True)
+    silent = tools.VideoManager(tmp_path / "gif", mp4=False)
+    silent.write_frame(RANDOM)
+    silent.make_video()
+    with pytest.warns(match="ffmpeg"):
+        video = tools.VideoManager(tmp_path)
     video.write_frames([RANDOM] * 4)
-    assert (tmp_path / "video.gif").exists()
+    assert (tmp_path / "video.gif").exists() and (tmp_path / "gif/video.gif").exists()
     with pytest.raises(RuntimeError, match="ffmpeg"):
         video.make_video()
 

@@ -117,6 +117,15 @@ def sort(coordinates: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return coordinates
 
 
+def unique(coordinates: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Each row once, in row-major order. It sorts its argument."""
+    is_new = np.zeros(len(coordinates), bool)
+    is_new[:1] = True
+    for column in sort(coordinates, shape).T:
+        is_new[1:] |= column[1:] != column[:-1]
+    return coordinates[is_new]
+
+
 def is_among(others: np.ndarray, coordinates: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """For each row of `coordinates`, whether it is one of `others`."""
     if not (len(others) and len(coordinates)):

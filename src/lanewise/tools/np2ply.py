@@ -1,6 +1,7 @@
 """Point clouds and meshes in the PLY format."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -171,6 +172,7 @@ class PLYWriter:
         if self.num_faces:
             lines += [f"element face {self.num_faces}", "property list uchar int vertex_indices"]
             lines += self._faces.properties()
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         with open(path, "wb") as file:
             file.write("\n".join([*lines, "end_header", ""]).encode())
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from .._system.files import replacing
 from .image import imresize
 
 _FRAME_NAME = "%06d.png"
+_NO_FFMPEG = "An MP4 needs the program ffmpeg, which is missing. Install it, or pass mp4=False."
 
 # A GIF counts time in hundredths of a second, and viewers slow down any frame that is shorter than two.
 _GIF_TICK_MS = 10
@@ -29,6 +31,9 @@ class VideoManager:
     Each frame goes through `post_processor` and is resized to `width` and `height`, which default to those of the
     first frame. With `automatic_build`, the videos are brought up to date after 4, 8, 16... frames.
     It continues after the frames that are there already, unless `clean_frames` deletes them.
+
+    An MP4 needs the program ffmpeg. If that is missing, `mp4=True` raises at once, and the default warns.
+    With `mp4=False` it makes only the GIF.
     """
 
     def __init__(
@@ -40,7 +45,14 @@ class VideoManager:
         post_processor: Callable[[Any], Any] | None = None,
         framerate: float = 24,
         automatic_build: bool = True,
+        *,
+        mp4: bool | None = None,
     ) -> None:
+        if mp4 is not False and shutil.which("ffmpeg") is None:
+            if mp4:
+                raise TaichiRuntimeError(_NO_FFMPEG)
+            warnings.warn(_NO_FFMPEG, stacklevel=2)
+        self._wants_mp4 = mp4 is not False
         if not framerate > 0:
             raise ValueError(f"framerate is a positive number of frames a second, not {framerate!r}.")
         self.directory = os.fspath(output_dir)
@@ -80,7 +92,7 @@ class VideoManager:
         self.frame_counter += 1
         if self.automatic_build and self.frame_counter >= 4 and self.frame_counter.bit_count() == 1:
             # A preview is no reason to stop a simulation, so it does without ffmpeg.
-            self.make_video(mp4=shutil.which("ffmpeg") is not None)
+            self.make_video(mp4=self._wants_mp4 and shutil.which("ffmpeg") is not None)
 
     def write_frames(self, images: Iterable[Any]) -> None:
         """Add several frames, in order."""
@@ -93,8 +105,8 @@ class VideoManager:
             path.unlink()
         self.frame_counter = 0
 
-    def make_video(self, mp4: bool = True, gif: bool = True) -> None:
-        """Make videos of all the frames, at the size of the last. An MP4 needs the program ffmpeg."""
+    def make_video(self, mp4: bool | None = None, gif: bool = True) -> None:
+        """Make videos of all the frames, at the size of the last. By default, an MP4 unless the manager has none."""
         from PIL import Image
 
         frames = self._frames()
@@ -104,7 +116,7 @@ class VideoManager:
             size = last.size
         if gif:
             self._make_gif(frames, size)
-        if mp4:
+        if self._wants_mp4 if mp4 is None else mp4:
             self._make_mp4(frames, size)
 
     def _make_gif(self, frames: list[Path], size: tuple[int, int]) -> None:
@@ -125,7 +137,7 @@ class VideoManager:
     def _make_mp4(self, frames: list[Path], size: tuple[int, int]) -> None:
         kept = f"The frames are in {self.frame_directory}."
         if shutil.which("ffmpeg") is None:
-            raise TaichiRuntimeError(f"An MP4 needs the program ffmpeg. Install it, or pass mp4=False. {kept}")
+            raise TaichiRuntimeError(f"{_NO_FFMPEG} {kept}")
         command = [
             *("ffmpeg", "-y", "-loglevel", "error"),
             *("-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{size[0]}x{size[1]}"),
