@@ -139,3 +139,63 @@ def test_a_sparse_matrix_passes_a_vector_s_derivative_and_warns_of_its_entries()
         finish(solver.solve(solver.solve(matrix @ b)))
     dense = np.diag(2 + np.arange(4)) + np.roll(np.eye(4), 1, 1)
     np.testing.assert_allclose(b.grad.to_numpy(), np.linalg.solve(dense.T, np.arange(4)), rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["sparse", "ndarray"])
+def test_derivatives_through_solves_for_vectors_with_a_preconditioner(arch, kind):
+    """The sparse field's second step has more cells than its first, and the loss also reads inactive ones."""
+    is_sparse, rng = kind == "sparse", np.random.default_rng(0)
+    annotation, sizes = (ti.template(), (4, 6)) if is_sparse else (ti.types.ndarray(), (8, 8))
+    x, b = (ti.Vector.field(2, ti.f32, **NEEDS) if is_sparse else ti.ndarray(ti.math.vec2, 8, **NEEDS) for _ in "xb")
+    if is_sparse:
+        blocks = ti.root.pointer(ti.i, 4)
+        blocks.dense(ti.i, 2).place(x, x.grad, x.dual, b, b.grad, b.dual)
+    stiffness, source, loss = (ti.field(ti.f32, shape, **NEEDS) for shape in (8, 8, ()))
+    given = rng.random((2, 8))
+    stiffness.from_numpy(given[0])
+    source.from_numpy(given[1])
+
+    @ti.kernel
+    def multiply(u: annotation, out: annotation):
+        for i in u:
+            out[i] = (3 + stiffness[i]) * u[i] - 0.5 * u[i].yx - u[(i + 1) % 8] - u[(i + 7) % 8]
+
+    @ti.kernel
+    def jacobi(r: annotation, z: annotation):
+        for i in r:
+            z[i] = r[i] / (3 + stiffness[i])
+
+    @ti.kernel
+    def load(b: annotation, x: annotation, size: ti.i32):
+        for i in range(size):
+            b[i] = x[i] + source[i] * ti.Vector([1, 2])
+
+    @ti.kernel
+    def finish(x: annotation):
+        for i in range(8):
+            loss[None] += (i + 1) * x[i].x + x[i].y ** 2
+
+    def run():
+        for size, preconditioner in zip(sizes, (jacobi, ti.linalg.PoissonMultigrid())):
+            load(b, x, size)
+            assert ti.linalg.MatrixFreeCG(multiply, b, x, rtol=1e-6, preconditioner=preconditioner)
+        finish(x)
+
+    def model(k, s):
+        state, ring = np.zeros((8, 2), complex), np.roll(np.eye(8), 1, 1) + np.roll(np.eye(8), -1, 1)
+        for size in sizes:
+            matrix = np.kron((np.diag(3 + k) - ring)[:size, :size], np.eye(2)) - np.kron(
+                np.eye(size), 0.5 - np.eye(2) / 2
+            )
+            state[:size] = np.linalg.solve(matrix, (state + np.outer(s, [1, 2]))[:size].ravel()).reshape(-1, 2)
+        return np.arange(1, 9) @ state[:, 0] + (state[:, 1] ** 2).sum()
+
+    wanted = np.reshape([model(*given + 1e-20j * unit.reshape(2, 8)).imag * 1e20 for unit in np.eye(16)], (2, 8))
+    for budget in (None, 0):
+        with ti.ad.Tape(loss, memory_budget=budget):
+            run()
+        np.testing.assert_allclose([stiffness.grad.to_numpy(), source.grad.to_numpy()], wanted, rtol=1e-3, atol=1e-4)
+        blocks.deactivate_all() if is_sparse else x.fill(0)
+    with ti.ad.FwdMode(loss, stiffness, np.arange(8)):
+        run()
+    assert loss.dual[None] == pytest.approx(wanted[0] @ np.arange(8), rel=1e-3)

@@ -85,14 +85,14 @@ class CallStep(Step):
         # To compute again what only this call has written changes nothing.
         sweep.protect([area for area in self._areas if self._is_ours or self._rewritten[area] > 1])
         # The program's own gradient knows only each field's `grad`.
-        branches = Checkpoint(sweep.store)
-        for twin in sweep.twins:
+        branches, twins = Checkpoint(sweep.store), () if self._is_ours else sweep.twins
+        for twin in twins:
             for place in twin.gradient_places():
                 branches.cover(place, WHOLE)
                 sweep.protect([(place, WHOLE)])
             twin.give_gradients(replaces=True)
         self._gradient()
-        for twin in sweep.twins:
+        for twin in twins:
             twin.take_gradients()
         sweep.restore(branches.saves.values())
         sweep.restore(kept.saves)

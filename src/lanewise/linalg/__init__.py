@@ -2,7 +2,9 @@
 
 from .._compat.modules import offer_modules as _offer_modules
 from ._builder import SparseMatrixBuilder
+from ._krylov import SolveResult
 from ._matrix_free import LinearOperator, MatrixFreeBICGSTAB, MatrixFreeCG
+from ._multigrid import PoissonMultigrid
 from ._solvers import SparseCG, SparseSolver
 from ._sparse_matrix import SparseMatrix
 
@@ -10,6 +12,8 @@ __all__ = [
     "LinearOperator",
     "MatrixFreeBICGSTAB",
     "MatrixFreeCG",
+    "PoissonMultigrid",
+    "SolveResult",
     "SparseCG",
     "SparseMatrix",
     "SparseMatrixBuilder",

@@ -6,9 +6,8 @@ is differentiated like any kernel. What is left is to multiply by the inverse, o
 
 from __future__ import annotations
 
-import math
+import functools
 import warnings
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -19,56 +18,74 @@ from .._data.fields import has_derivative
 from .._data.ndarrays import Ndarray
 from .._errors import TaichiRuntimeError
 from .._runtime.recording import is_differentiated, paused, recorded_by, recording
-from ..ad._linear import Transpose
+from ..ad._linear import Transpose, gradient_on_tape
 from ..ad._reverse import Reverse
-from ._vector_space import kernels
+from ._krylov import Method
+from ._multigrid import PoissonMultigrid
+from ._workspace import Product, Workspace
 
-#: Takes the product, the right-hand side, the unknown and the tolerance. Tells whether it has converged.
-Solve = Callable[[Callable[[Any, Any], None], Any, Any, float], bool]
-_working_fields: weakref.WeakKeyDictionary[Any, dict[str, list[Any]]] = weakref.WeakKeyDictionary()
+#: A derivative's system that must do without the program's preconditioner gets at least this many iterations.
+_LEAST_ITERATIONS = 5000
+#: The largest relative residual at which that system may stall.
+_MOST_ROUNDING = 1e-2
 
 
-def differentiate_solution(solve: Solve, matvec: Callable[[Any, Any], None], b: Any, x: Any, tol: float) -> None:
-    """Within a tape or forward mode, once x has been found."""
-    tape, (dot, combine) = recording.recorder, kernels(x.dtype)
+def differentiate_solution(
+    space: Workspace,
+    method: type[Method],
+    matvec: Product,
+    preconditioner: Product | PoissonMultigrid | None,
+    b: Any,
+    tol: float,
+    rtol: float,
+    maxiter: int,
+) -> None:
+    """Within a tape or forward mode, once the space's unknown has been found."""
+    tape, x, kernels = recording.recorder, space.unknown, space.kernels
     kind = "grad" if isinstance(tape, Reverse) else "dual"
-    known = _working_fields.setdefault(x, {})
-    if kind not in known:
-        needs: dict[str, Any] = {f"needs_{kind}": True}
-        known[kind] = [declarations.field(x.dtype, x.shape, offset=x._offset, **needs) for _ in range(5)]
-    fixed, image, residual, right, change = known[kind]
     with paused():
-        fixed.copy_from(x)
-        length = math.sqrt(dot(b, b))
+        fixed, residual = space.zeros("fixed", derivative=kind), space.zeros("remainder", derivative=kind)
+        image = space.zeros("image", is_output=True, derivative=kind)
+        kernels.copy(fixed, fixed, b)
+        length = space.length(fixed)
+        kernels.copy(fixed, fixed, x)
     matvec(fixed, image)
-    combine(residual, b, -1, image)
-    precision = min(max(tol / length if length else 0, 100 * np.finfo(x.dtype.numpy).eps), 1e-3)
+    kernels.subtract(fixed, residual, b, image)
+    precision = min(max(tol / length if length else 0, rtol, 100 * float(np.finfo(x.dtype.numpy).eps)), 1e-3)
+    if isinstance(tape, Reverse) and not isinstance(preconditioner, PoissonMultigrid | None):
+        # On the way back, the fields that it reads are no longer as they were. Multigrid reads only the operator.
+        preconditioner, maxiter = None, max(maxiter, _LEAST_ITERATIONS)
 
-    def solve_for_change(product: Callable[[Any, Any], None], given: Any) -> None:
-        right.copy_from(given)
-        change.fill(0)
-        if not solve(product, right, change, precision * math.sqrt(dot(right, right))):
+    def solved(product: Product, right: Any) -> Any:
+        # On the way back it is `fixed` that has the active cells of this solve, and the tape must not see it change.
+        change = Workspace(fixed).zeros("change")
+        result = method(Workspace(change), product, preconditioner).solve(right, 0, precision, maxiter)
+        # Rounding limits the true residual of a large system, and has done so for the solution too.
+        if not (result or (result.reason == "stalled" and result.relative_residual < _MOST_ROUNDING)):
             raise TaichiRuntimeError(
-                "The system for the derivative of this solution did not converge. Raise maxiter, and see that each "
-                "field that the operator writes has a gradient."
+                f"The system for the derivative of this solution did not converge ({result.reason}, at a relative "
+                f"residual of {result.relative_residual:.1e}). Raise maxiter, and see that each field that the "
+                "operator writes has a gradient."
             )
+        return change
 
     if not isinstance(tape, Reverse):
         if has_derivative(x, "dual"):
             with paused():
-                solve_for_change(matvec, residual.dual)
-                x.dual.copy_from(change)
+                kernels.copy(fixed, x.dual, solved(matvec, residual.dual))
         return
 
     def gradient() -> None:
         if has_derivative(x, "grad"):
-            solve_for_change(transpose.multiplier(), x.grad)
-            combine(residual.grad, residual.grad, 1, change)
-            x.grad.fill(0)
+            change = solved(transpose.multiplier(functools.partial(kernels.copy, fixed)), of_solution)
+            kernels.add(fixed, of_residual, 1, change)
+            of_solution.fill(0)
 
+    of_solution: Any = gradient_on_tape(tape, x) if has_derivative(x, "grad") else None
+    of_residual = gradient_on_tape(tape, residual)
     with tape.one_step(gradient, is_ours=True) as call:
         matvec(fixed, image)
-    transpose = Transpose(call, fixed, image)
+    transpose = Transpose(tape, call, fixed, image)
     tape.note_flow(x, residual)
 
 

@@ -1,26 +1,35 @@
-"""Iterative solvers that know the matrix only by its product with a field."""
+"""Iterative solvers that know the matrix only by its product with a field or an array."""
 
 from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
-from .._data import declarations
-from .._data.fields import ScalarField
+import numpy as np
+
+from .._data import coo, declarations
+from .._data.fields import Field, MatrixField, ScalarField
+from .._data.ndarrays import Ndarray
 from .._errors import TaichiRuntimeError, TaichiTypeError
 from .._frontend import language as ti
+from .._frontend.tracer import outside_kernels
+from .._ir.dtypes import FROM_NUMPY
 from .._runtime.recording import is_differentiated, paused
 from ._adjoints import differentiate_solution
-from ._vector_space import kernels
+from ._krylov import ConjugateGradients, Method, SolveResult, StabilisedBiconjugateGradients
+from ._multigrid import PoissonMultigrid
+from ._vector_space import activate_cells
+from ._workspace import Product, Vector, Workspace, sparse_nodes
 
-# Kernels are compiled for each field that they are given, so a solution keeps its working fields for the next solve.
-_working_fields: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+#: The ndarrays that stand for b and x, by the identity of a NumPy array x.
+_stand_ins: dict[int, list[Ndarray]] = {}
 
 
 class LinearOperator:
-    """A matrix, given as a kernel `matvec_kernel(x, Ax)` that sets every element of the field Ax."""
+    """A matrix, given as a kernel or function `matvec_kernel(x, Ax)` that sets Ax in each active cell of x."""
 
     def __init__(self, matvec_kernel: Callable[[Any, Any], None]) -> None:
         self._matvec = matvec_kernel
@@ -32,112 +41,124 @@ class LinearOperator:
         self._matvec(x, Ax)
 
 
-def _check(b: Any, x: Any) -> None:
-    if not isinstance(b, ScalarField) or not isinstance(x, ScalarField):
-        raise TaichiTypeError("a matrix-free solver takes scalar fields for b and x")
-    if b.dtype != x.dtype or x.dtype not in (ti.f32, ti.f64):
-        raise TaichiTypeError(f"b and x must both be ti.f32 or both ti.f64, but are {b.dtype} and {x.dtype}")
-    if b.shape != x.shape:
-        raise TaichiRuntimeError(f"b has the shape {b.shape}, but x has the shape {x.shape}")
-    if b._offset != x._offset:
-        raise TaichiRuntimeError(f"b has the offset {b._offset}, but x has the offset {x._offset}")
+Operator = LinearOperator | Product
 
 
-def _start(A: LinearOperator, b: Any, x: Any, count: int) -> list[Any]:
-    """Working fields: the residual, and then `count` of zeros."""
-    fields = _working_fields.setdefault(x, [])
-    fields += [declarations.field(x.dtype, x.shape, offset=x._offset) for _ in range(count + 1 - len(fields))]
-    for field in fields:
-        field.fill(0)
-    residual = fields[0]
-    _, combine = kernels(x.dtype)
-    if x._placed().is_sparse:  # every cell is an unknown, so the product must visit them all
-        combine(x, x, 0, residual)
-    A.matvec(x, residual)
-    combine(residual, b, -1, residual)
-    return fields[: count + 1]
+def MatrixFreeCG(
+    A: Operator,
+    b: Vector | np.ndarray,
+    x: Vector | np.ndarray,
+    tol: float | None = None,
+    maxiter: int = 5000,
+    quiet: bool = True,
+    *,
+    rtol: float | None = None,
+    preconditioner: Operator | PoissonMultigrid | None = None,
+) -> SolveResult:
+    """Improve x until |b - A x| <= max(tol, rtol |b|), for a symmetric definite A. The result is true if it got there.
 
-
-def _converges(squares: Iterator[float], tol: float, maxiter: int, quiet: bool) -> bool:
-    """Follow a method, which gives the square of the residual's length before each iteration, until it breaks down."""
-    for iteration, square in enumerate(squares):
-        length = math.sqrt(square)
-        if not quiet:
-            print(f"iteration {iteration}: residual {length:e}")
-        if length < tol or length == 0:
-            return True
-        if iteration >= maxiter or not math.isfinite(length):
-            break
-    return False
-
-
-def _conjugate_gradients(A: LinearOperator, b: Any, x: Any) -> Iterator[float]:
-    residual, direction, image = _start(A, b, x, 2)
-    dot, combine = kernels(x.dtype)
-    square, previous = dot(residual, residual), math.inf
-    while True:
-        yield square
-        combine(direction, residual, square / previous, direction)
-        A.matvec(direction, image)
-        curvature = dot(direction, image)
-        if curvature == 0:
-            return
-        combine(x, x, square / curvature, direction)
-        combine(residual, residual, -square / curvature, image)
-        square, previous = dot(residual, residual), square
-
-
-def _stabilised_biconjugate_gradients(A: LinearOperator, b: Any, x: Any) -> Iterator[float]:
-    residual, shadow, direction, image, residual_image = _start(A, b, x, 4)
-    dot, combine = kernels(x.dtype)
-    alpha = omega = previous = 0.0
-    while True:
-        square = dot(residual, residual)
-        yield square
-        rho = dot(shadow, residual)
-        if rho == 0 or omega == 0:  # the first iteration, or a breakdown, from which it starts afresh
-            combine(shadow, residual, 0, residual)
-            rho, beta = square, 0.0
-        else:
-            beta = rho / previous * alpha / omega
-        combine(direction, direction, -omega, image)
-        combine(direction, residual, beta, direction)
-        A.matvec(direction, image)
-        projection = dot(shadow, image)
-        if projection == 0:
-            return
-        alpha, previous = rho / projection, rho
-        combine(x, x, alpha, direction)
-        combine(residual, residual, -alpha, image)
-        A.matvec(residual, residual_image)
-        image_square = dot(residual_image, residual_image)
-        omega = dot(residual_image, residual) / image_square if image_square else 0.0
-        combine(x, x, omega, residual)
-        combine(residual, residual, -omega, residual_image)
-
-
-def _solve(
-    method: Callable[..., Iterator[float]], A: LinearOperator, b: Any, x: Any, tol: float, maxiter: int, quiet: bool
-) -> bool:
-    _check(b, x)
-    with paused():
-        converged = _converges(method(A, b, x), tol, maxiter, quiet)
-    if is_differentiated():
-
-        def solve(matvec: Callable[[Any, Any], None], right: Any, solution: Any, tolerance: float) -> bool:
-            return _converges(method(LinearOperator(matvec), right, solution), tolerance, maxiter, True)
-
-        differentiate_solution(solve, A.matvec, b, x, tol)
-    return converged
-
-
-def MatrixFreeCG(A: LinearOperator, b: Any, x: Any, tol: float = 1e-6, maxiter: int = 5000, quiet: bool = True) -> bool:
-    """Improve x until |b - A x| < tol, for a symmetric definite A. Tells whether that was reached."""
-    return _solve(_conjugate_gradients, A, b, x, tol, maxiter, quiet)
+    b and x are fields, ndarrays or NumPy arrays of f32 or f64 scalars, vectors or matrices. The unknowns are the cells
+    that are active in either. `tol` is 1e-6 unless `rtol` is given, and `rtol` defaults to four times the type's
+    epsilon. `preconditioner(r, z)` sets z to roughly the solution of A z = r, and is symmetric and definite too.
+    """
+    return _solve(ConjugateGradients, A, b, x, tol, maxiter, quiet, rtol, preconditioner)
 
 
 def MatrixFreeBICGSTAB(
-    A: LinearOperator, b: Any, x: Any, tol: float = 1e-6, maxiter: int = 5000, quiet: bool = True
-) -> bool:
-    """As `MatrixFreeCG`, for an A that need not be symmetric."""
-    return _solve(_stabilised_biconjugate_gradients, A, b, x, tol, maxiter, quiet)
+    A: Operator,
+    b: Vector | np.ndarray,
+    x: Vector | np.ndarray,
+    tol: float | None = None,
+    maxiter: int = 5000,
+    quiet: bool = True,
+    *,
+    rtol: float | None = None,
+    preconditioner: Operator | PoissonMultigrid | None = None,
+) -> SolveResult:
+    """As `MatrixFreeCG`, for an A and a preconditioner that need not be symmetric."""
+    return _solve(StabilisedBiconjugateGradients, A, b, x, tol, maxiter, quiet, rtol, preconditioner)
+
+
+def _solve(
+    method: type[Method],
+    A: Operator,
+    b: Any,
+    x: Any,
+    tol: float | None,
+    maxiter: int,
+    quiet: bool,
+    rtol: float | None,
+    preconditioner: Any,
+) -> SolveResult:
+    outside_kernels("A matrix-free solver")
+    _check_vectors(b, x)
+    for name, value in (("tol", tol), ("rtol", rtol), ("maxiter", maxiter)):
+        if (value is not None or name == "maxiter") and not (isinstance(value, Real) and float(value) >= 0):
+            raise ValueError(f"{name} must be a number that is not negative, not {value!r}.")
+    if isinstance(x, np.ndarray):
+        right, unknown = _as_ndarrays(b, x)
+        result = _solve(method, A, right, unknown, tol, maxiter, quiet, rtol, preconditioner)
+        x[...] = unknown.to_numpy()
+        return result
+    multiply, maxiter = _product_of(A, "A"), math.ceil(min(maxiter, 2**62))
+    if not isinstance(preconditioner, PoissonMultigrid | None):
+        preconditioner = _product_of(preconditioner, "preconditioner")
+    tol = float(tol if tol is not None else 1e-6 if rtol is None else 0)
+    rtol = float(4 * np.finfo(x.dtype.numpy).eps if rtol is None else rtol)
+    with paused():
+        if sparse_nodes(x) and sparse_nodes(x) != sparse_nodes(b):
+            activate_cells(x, b)
+        space = Workspace(x)
+        result = method(space, multiply, preconditioner).solve(b, tol, rtol, maxiter, quiet)
+    if is_differentiated():
+        differentiate_solution(space, method, multiply, preconditioner, b, tol, rtol, maxiter)
+    return result
+
+
+def _product_of(operator: Any, name: str) -> Product:
+    product = getattr(operator, "matvec", operator)
+    if not callable(product) or isinstance(product, type):
+        raise TaichiTypeError(f"{name} must be a LinearOperator, a kernel or a function, not {operator!r}")
+    return product
+
+
+def _check_vectors(b: Any, x: Any) -> None:
+    kinds: tuple[Any, ...] = (ScalarField | MatrixField, Ndarray, np.ndarray)
+    if not any(isinstance(b, kind) and isinstance(x, kind) for kind in kinds):
+        raise TaichiTypeError(
+            "b and x must be two fields, two ndarrays or two NumPy arrays, of scalars, vectors or matrices, but are "
+            f"{type(b).__name__} and {type(x).__name__}"
+        )
+    if b.dtype != x.dtype or (FROM_NUMPY.get(x.dtype) if isinstance(x, np.ndarray) else x.dtype) not in (
+        ti.f32,
+        ti.f64,
+    ):
+        raise TaichiTypeError(f"b and x must both be ti.f32 or both ti.f64, but are {b.dtype} and {x.dtype}")
+    if b.shape != x.shape:
+        raise TaichiRuntimeError(f"b has the shape {b.shape}, but x has the shape {x.shape}")
+    if isinstance(x, np.ndarray):
+        if not x.flags.writeable:
+            raise TaichiRuntimeError("x is read-only, so it cannot take the solution")
+        return
+    elements = [getattr(one._type, "get_shape", tuple)() for one in (b, x)]
+    if elements[0] != elements[1]:
+        raise TaichiTypeError(
+            f"b has elements of the shape {elements[0]}, but x has elements of the shape {elements[1]}"
+        )
+    if isinstance(x, Field):
+        offsets = [one._scalars[0]._offset for one in (b, x) if one._use()]
+        if offsets[0] != offsets[1]:
+            raise TaichiRuntimeError(f"b has the offset {offsets[0]}, but x has the offset {offsets[1]}")
+        if not (coo.is_uniform(b) and coo.is_uniform(x)):
+            raise TaichiRuntimeError("the components of b, and those of x, must be active together")
+
+
+def _as_ndarrays(b: np.ndarray, x: np.ndarray) -> list[Ndarray]:
+    pair = _stand_ins.get(id(x))
+    if pair is None:
+        weakref.finalize(x, _stand_ins.pop, id(x), None)
+    if pair is None or pair[1]._held is None or (pair[1].shape, pair[1].dtype.numpy) != (x.shape, x.dtype):
+        pair = _stand_ins[id(x)] = [declarations.ndarray(FROM_NUMPY[x.dtype], x.shape) for _ in range(2)]
+    for target, source in zip(pair, (b, x)):
+        target.from_numpy(source)
+    return pair
