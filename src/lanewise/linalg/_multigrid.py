@@ -21,8 +21,10 @@ from ._workspace import Product, Workspace, sparse_nodes
 
 #: The cells along each axis of a coarse level's block, by the number of axes.
 _BLOCK = {1: 64, 2: 16, 3: 8}
-#: A coarse level with no more cells is dense, and one with more blocks than `_LARGEST_TABLE` is a hash node.
-_LARGEST_DENSE, _LARGEST_TABLE = 1 << 12, 1 << 18
+#: A coarse level with no more cells is dense.
+_LARGEST_DENSE = 1 << 12
+#: More blocks than this are put in groups of `_GROUP` along each axis, and more groups in a hash node.
+_LARGEST_TABLE, _GROUP = 1 << 18, 8
 #: The last level's unknowns lie within this many cells along each axis, and get this many sweeps each way.
 _COARSEST, _COARSEST_SWEEPS = 4, 4
 #: A sparse level has room for this many times the blocks that it has at first.
@@ -99,25 +101,44 @@ class _Finest(_Level):
 
 class _Coarse(_Level):
     def __init__(self, fine: _Level, blocks: int | None) -> None:
-        """It is sparse if it is given its number of active blocks."""
-        shape = tuple(-(-extent // 2) for extent in fine.right.shape)
+        """It is sparse if it is given its number of active blocks, and is not small."""
+        shape = fine.right.shape
         super().__init__(fine.right._type, len(shape))
-        along, parent = axes(*range(len(shape))), root
-        self.node: SNode | None = None
+        # Levels of one shape share their compiled code, so the shape is halved only where that saves work.
+        if not isinstance(fine, _Coarse) or not (fine.nodes or math.prod(shape) <= _LARGEST_DENSE):
+            shape = tuple(-(-extent // 2) for extent in shape)
+        along = axes(*range(len(shape)))
+        self.nodes: list[SNode] = []
         self.capacity = math.inf
         if blocks is not None and math.prod(shape) > _LARGEST_DENSE:
-            size = _BLOCK[len(shape)]
-            table, shape = [-(-extent // size) for extent in shape], (size,) * len(shape)
-            self.capacity = capacity = _HEADROOM << max(blocks, 8).bit_length()
-            is_small = math.prod(table) <= _LARGEST_TABLE
-            parent = self.node = (
-                root.pointer(along, table) if is_small else root.hash(along, table, min(capacity, 1 << 26))
-            )
-            if not current().device.is_host:
-                block_bytes = math.prod(shape) * len(self.fields) * len(self.right._scalars) * self.right.dtype.size
-                parent._allocation.pool_budget = min(parent._allocation.pool_budget, capacity * (block_bytes + 128))
+            self._declare_nodes(along, shape, blocks)
+            shape = (_BLOCK[len(shape)],) * len(shape)
         for field in self.fields:
-            parent.dense(along, shape).place(field)
+            (self.nodes[-1] if self.nodes else root).dense(along, shape).place(field)
+
+    def _declare_nodes(self, along: Any, shape: tuple[int, ...], blocks: int) -> None:
+        size, capacity = _BLOCK[len(shape)], _HEADROOM << max(blocks, 32).bit_length()
+        table = [-(-extent // size) for extent in shape]
+        if math.prod(table) <= _LARGEST_TABLE:
+            self.nodes = [root.pointer(along, table)]
+        else:
+            table = [-(-extent // _GROUP) for extent in table]
+            if math.prod(table) <= _LARGEST_TABLE:
+                top = root.pointer(along, table)
+            else:
+                top, self.capacity = root.hash(along, table, min(capacity, 1 << 26)), capacity
+            self.nodes = [top, top.pointer(along, _GROUP)]
+        if not current().device.is_host:
+            scalars = size ** len(shape) * len(self.fields) * len(self.right._scalars)
+            needed = len(self.nodes) * capacity * (scalars * self.right.dtype.size + 128)
+            allocation, self.capacity = self.nodes[0]._allocation, capacity
+            allocation.pool_budget = min(allocation.pool_budget, needed)
+
+    def activate_only(self, blocks: np.ndarray) -> None:
+        self.nodes[0].deactivate_all()
+        if len(self.nodes) > 1:
+            coo.set_activity(self.nodes[0], coo.unique(blocks // _GROUP, self.nodes[0].shape), True)
+        coo.set_activity(self.nodes[-1], blocks, True)
 
 
 def _levels(space: Workspace) -> list[_Level]:
@@ -133,10 +154,9 @@ def _levels(space: Workspace) -> list[_Level]:
         if depth == len(kept) or kept[depth].capacity < (count or 0):
             kept[depth : depth + 1] = [_Coarse(levels[-1], count)]
         levels.append(level := kept[depth])
-        if level.node is not None and blocks is not None:
-            level.node.deactivate_all()
-            coo.set_activity(level.node, blocks, True)
-            blocks = coo.unique(blocks // 2, level.node.shape)
+        if level.nodes and blocks is not None:
+            level.activate_only(blocks)
+            blocks = coo.unique(blocks // 2, level.nodes[-1].shape)
         first, last = first // 2, last // 2
     return levels
 

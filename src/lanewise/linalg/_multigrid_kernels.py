@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from .._data.kernels import array
 from .._frontend import language as ti
 from .._kernel.kernels import kernel
+from .._runtime.config import cfg
 
 #: Summing the cells of a coarse one makes its matrix twice as stiff as a discretisation on the coarse grid would be.
 _COARSE_SCALE = 0.5
@@ -24,23 +25,28 @@ def _children(level):
     return list(itertools.product((0, 1), repeat=len(level.lower)))
 
 
+def _needs_guard(field):
+    """Beyond its edge a sparse field reads as 0, but a check of the index would fail."""
+    return cfg.debug or cfg.check_out_of_bound is not None or not field._is_sparse()
+
+
 @ti.func
 def _beside(field: ti.template(), I, axis: ti.template(), step: ti.template()):
     """The value in a neighbour, which is 0 beyond the edge."""
-    J, value = I, ti.zero(field[I])
-    J[axis] += step
-    if J[axis] >= 0 if ti.static(step < 0) else J[axis] < field.shape[axis]:
-        value = field[J]
-    return value
+    J = I + step * ti.Vector.unit(I.n, axis)
+    if ti.static(_needs_guard(field)):
+        return field[J] if (J[axis] >= 0 if ti.static(step < 0) else J[axis] < field.shape[axis]) else 0
+    else:
+        return field[J]
 
 
 @ti.func
 def _child(field: ti.template(), I, corner: ti.template()):
     J = 2 * I + ti.Vector(corner)
-    value = ti.cast(0, field._type)
-    if (J < ti.Vector(field.shape)).all():
-        value = field[J]
-    return value
+    if ti.static(_needs_guard(field)):
+        return field[J] if (J < ti.Vector(field.shape)).all() else 0
+    else:
+        return field[J]
 
 
 @ti.func
