@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -31,15 +32,26 @@ def run_job(ranks, *arguments):
     return [line.removeprefix("held: ") for line in job.stdout.splitlines() if line.startswith("held: ")]
 
 
-def test_two_ranks_agree_with_one_process(arch):
-    if arch == ti.cuda and "cuda-emulator" in REQUIRED:
-        pytest.skip("the ranks would not have the emulator")
-    checks = ["dense", "sparse", "refusals", "ripples"]
-    assert run_job(2, RANKS, "cpu" if arch == ti.cpu else arch.name, *checks) == checks
+def test_two_ranks_agree_with_one_process(arch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = (
+        "cpu" if arch == ti.cpu else "cuda-emulator" if arch == ti.cuda and "cuda-emulator" in REQUIRED else arch.name
+    )
+    checks = ["dense", "sparse", "refusals", "ripples", "accumulate", "migrate", "checkpoint"]
+    checks += ["fountain"] * (name == "cuda")
+    assert run_job(2, RANKS, name, *checks) == checks
 
 
-def test_four_ranks_fill_each_others_corners():
-    assert run_job(4, RANKS, "cpu", "dense", "sparse") == ["dense", "sparse"]
+def test_four_ranks_agree_with_one_process():
+    checks = ["dense", "sparse", "fountain"]
+    assert run_job(4, RANKS, "cpu", *checks) == checks
+
+
+def test_the_manual_s_program_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"(?s)```py\n(.*?)```", (RANKS.parents[2] / "docs/mpi.md").read_text(encoding="utf-8"))
+    Path("manual.py").write_text("\n".join([*blocks, "print('held:', step) if grid.rank else None"]), encoding="utf-8")
+    assert run_job(2, "manual.py") == ["20"]
 
 
 def test_ranks_share_the_cores_that_they_have_in_common():

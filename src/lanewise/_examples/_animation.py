@@ -56,6 +56,18 @@ def start(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
     return options
 
 
+def start_rank(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argparse.Namespace:
+    """As `start`, for one rank of an MPI job. The parser has the option --gpus."""
+    options = parser.parse_args(argv)
+    try:
+        device = ti.mpi.local_rank() % options.gpus
+    except ImportError as error:
+        parser.error(str(error))
+    arch = [*ti.gpu, ti.cpu] if options.arch == "gpu" else getattr(ti, options.arch)
+    ti.init(arch=arch, device=device, cpu_num_threads=ti.mpi.local_threads())
+    return options
+
+
 def record(images: Iterator[ti.Field], options: argparse.Namespace) -> None:
     """Save the first frames of `images`, an endless series of RGB fields."""
     if options.window:

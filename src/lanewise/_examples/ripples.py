@@ -82,12 +82,7 @@ def next_heights(pond):
 def main(argv=None):
     parser = _animation.make_parser("ripples", __doc__, frames=80, size=400)
     parser.add_argument("--gpus", type=_animation.positive, default=1, help="the GPUs in each machine")
-    options = parser.parse_args(argv)
-    try:
-        device = ti.mpi.local_rank() % options.gpus
-    except ImportError as error:
-        parser.error(str(error))
-    ti.init(arch=getattr(ti, options.arch), device=device, cpu_num_threads=ti.mpi.local_threads())
+    options = _animation.start_rank(parser, argv)
     pond = Pond(options.size)
     image, comm = ti.Vector.field(3, ti.f32, (options.size, options.size)), pond.grid.comm
 

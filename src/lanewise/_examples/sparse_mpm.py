@@ -1,7 +1,9 @@
 """Three jets of coloured liquid collide above a basin, on a sparse 512^3 grid.
 
 The liquid is particles, which exchange momentum through the grid (the material point method). Only the blocks of the
-grid that hold liquid exist: a small part of its 134 million cells.
+grid that hold liquid exist: a small part of its 134 million cells. To split it over processes:
+
+    mpiexec -n 4 lanewise example sparse_mpm --mpi
 """
 
 import copy
@@ -12,6 +14,7 @@ from lanewise._examples import _animation
 from lanewise._examples import _fountain as scene
 from lanewise._examples._liquid_renderer import LiquidRenderer
 from lanewise._examples._shading import mix, vec3, vec4
+from lanewise._examples._shared_fountain import Shares
 
 # Lengths are in cells, and times in substeps. Liquid at rest has the density 1.
 GRAVITY = 1.234e-3
@@ -51,7 +54,7 @@ def collide(position, velocity):
 class Fountain:
     def __init__(self, capacity):
         self.capacity = capacity
-        self.count = 0
+        self.count = self.poured = 0
         self.substeps = 0
         jet_area = capacity * PARTICLE_VOLUME / (scene.NOZZLE_COUNT * POURING_SUBSTEPS * JET_SPEED)
         self.jet_radius = math.sqrt(jet_area / math.pi)
@@ -69,10 +72,12 @@ class Fountain:
         self.grid = ti.Vector.field(4, ti.f32)
         self.blocks = ti.root.pointer(ti.ijk, scene.GRID // 8)
         self.blocks.dense(ti.ijk, 8).place(self.grid)
+        self.shares = None  # with --mpi
 
     @ti.kernel
-    def pour(self, first: ti.i32, last: ti.i32, time: ti.f32):
+    def pour(self, first: ti.i32, last: ti.i32, time: ti.f32, count: ti.i32):
         for p in range(first, last):
+            slot = count + p - first
             nozzle = p % scene.NOZZLE_COUNT
             angle = scene.NOZZLE_ANGLES[0] + 2 * math.pi * nozzle / scene.NOZZLE_COUNT
             origin = vec3(scene.MIDDLE, scene.NOZZLE_HEIGHT, scene.MIDDLE)
@@ -86,10 +91,11 @@ class Fountain:
             spot = ti.cast(p // scene.NOZZLE_COUNT % 4096, ti.f32) * ti.Vector([0.7548777, 0.5698403]) % 1
             radius, turn = self.jet_radius * ti.sqrt(spot.x), 2 * math.pi * spot.y
             across = radius * (ti.cos(turn) * side + ti.sin(turn) * forward.cross(side))
-            self.position[p] = origin + across + (2 + JET_SPEED * ti.random()) * forward
-            self.velocity[p] = JET_SPEED * forward
-            self.density[p] = 1.0
-            self.dye[p] = nozzle / (scene.NOZZLE_COUNT - 1)
+            self.position[slot] = origin + across + (2 + JET_SPEED * ti.random()) * forward
+            self.velocity[slot] = JET_SPEED * forward
+            self.velocity_gradient[slot] = ti.Matrix.zero(ti.f32, 3, 3)
+            self.density[slot] = 1.0
+            self.dye[slot] = nozzle / (scene.NOZZLE_COUNT - 1)
 
     @ti.kernel
     def particles_to_grid(self, count: ti.i32):
@@ -149,30 +155,62 @@ class Fountain:
     def substep(self):
         self.substeps += 1
         poured = min(self.capacity * self.substeps // POURING_SUBSTEPS, self.capacity)
-        if poured > self.count:
-            self.pour(self.count, poured, self.substeps)
-            self.count = poured
+        if poured > self.poured and (not self.shares or self.shares.pours):
+            self.pour(self.poured, poured, self.substeps, self.count)
+            self.count += poured - self.poured
+        self.poured = poured
+        if self.shares:
+            self.shares.migrate()
         self.blocks.deactivate_all()
         self.particles_to_grid(self.count)
+        if self.shares:
+            self.shares.add_halos()
         self.update_grid()
         self.grid_to_particles(self.count)
+
+    def advance(self):
+        for _ in range(SUBSTEPS_A_FRAME):
+            self.substep()
+        self.sort(self.count)
 
 
 def frames(particles, width):
     fountain = Fountain(particles)
     renderer = LiquidRenderer(width, PARTICLE_VOLUME)
     while True:
-        for _ in range(SUBSTEPS_A_FRAME):
-            fountain.substep()
-        fountain.sort(fountain.count)
+        fountain.advance()
         yield renderer.render(fountain.position, fountain.dye, fountain.count)
+
+
+def run_on_ranks(options):
+    """Rank 0 draws, and the others go on for as long as it wants pictures."""
+    fountain = Fountain(options.particles)
+    shares = fountain.shares = Shares(fountain)
+    position, dye, comm = copy.copy(fountain.position), copy.copy(fountain.dye), shares.grid.comm
+
+    def counts():
+        while comm.bcast(True):
+            fountain.advance()
+            yield shares.gather(position, dye)
+
+    if comm.rank:
+        list(counts())
+        return
+    renderer = LiquidRenderer(options.size, PARTICLE_VOLUME)
+    _animation.record((renderer.render(position, dye, count) for count in counts()), options)
+    comm.bcast(False)
 
 
 def main(argv=None):
     parser = _animation.make_parser("sparse_mpm", __doc__, frames=90, size=640)
     parser.add_argument("--particles", type=_animation.positive, default=66_000, help="how much liquid is poured")
-    options = _animation.start(parser, argv)
-    _animation.record(frames(options.particles, options.size), options)
+    parser.add_argument("--mpi", action="store_true", help="split it over the ranks of mpiexec")
+    parser.add_argument("--gpus", type=_animation.positive, default=1, help="with --mpi, the GPUs in each machine")
+    if parser.parse_args(argv).mpi:
+        run_on_ranks(_animation.start_rank(parser, argv))
+    else:
+        options = _animation.start(parser, argv)
+        _animation.record(frames(options.particles, options.size), options)
 
 
 if __name__ == "__main__":
