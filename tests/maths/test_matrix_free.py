@@ -191,7 +191,10 @@ def test_multigrid_on_arrays_of_vectors_and_on_a_grid_that_grows(arch):
 def test_bad_input():
     ti.init(ti.cpu)
     b, x = ti.field(ti.f32, 4), ti.field(ti.f32, 4)
+    packed = ti.field(ti.types.quant.fixed(8))
+    ti.root.quant_array(ti.i, 4, 32).place(packed)
     for arguments, options, message in [
+        ((stiffness, b, packed), {}, "quantised"),
         ((stiffness, b, ti.ndarray(ti.f32, 4)), {}, "two fields"),
         ((stiffness, b, ti.Vector.field(2, ti.f32, 4)), {}, "elements of the shape"),
         ((np.eye(4), b, x), {}, "A must be"),

@@ -149,6 +149,8 @@ def _check_vectors(b: Any, x: Any) -> None:
         offsets = [one._scalars[0]._offset for one in (b, x) if one._use()]
         if offsets[0] != offsets[1]:
             raise TaichiRuntimeError(f"b has the offset {offsets[0]}, but x has the offset {offsets[1]}")
+        if any(scalar._quant for scalar in x._scalars):
+            raise TaichiTypeError("x is quantised. Solve for a field of ti.f32 or ti.f64, and copy that to it")
         if not (coo.is_uniform(b) and coo.is_uniform(x)):
             raise TaichiRuntimeError("the components of b, and those of x, must be active together")
 
