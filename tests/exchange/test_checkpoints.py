@@ -300,8 +300,9 @@ def test_a_save_keeps_links_and_permissions_and_replaces_only_files(tmp_path):
     for path in (pipe, tmp_path):
         with pytest.raises(OSError, match="not a regular file"):
             ti.save(path, x=x)
-    with pytest.raises(FileNotFoundError, match=r"missing/a\.npz'"):
-        ti.save(tmp_path / "missing" / "a.npz", x=x)
+    (tmp_path / "plain").touch()
+    with pytest.raises(OSError, match=r"plain/a\.npz'"):
+        ti.save(tmp_path / "plain" / "a.npz", x=x)
 
 
 def test_stale_cells_go_in_a_domain_of_over_2_to_the_63_cells(tmp_path):

@@ -143,7 +143,12 @@ def test_bad_input_leaves_no_file(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_writers_of_images_and_ply_files_make_their_folders(tmp_path):
+def test_the_other_writers_make_their_folders_too(tmp_path):
+    ti.init(ti.cpu)
+    ti.GUI(res=4, show_gui=False).show(tmp_path / "e/frame.png")
+    ti.save(tmp_path / "f/g/state.npz", step=3)
+    assert tools.imread(tmp_path / "e/frame.png").shape[:2] == (4, 4)
+    assert ti.load(tmp_path / "f/g/state.npz") == {"step": 3}
     tools.imwrite(np.zeros((2, 2)), tmp_path / "a/b/image.png")
     cloud = tools.PLYWriter(1)
     cloud.add_vertex_pos([0], [0], [0])

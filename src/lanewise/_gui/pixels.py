@@ -93,7 +93,9 @@ def encoded(data: Any, suffix: str) -> bytes:
 
 def save(data: Any, filename: str | os.PathLike[str]) -> None:
     """An image that cannot be encoded leaves an older file as it was."""
-    Path(filename).write_bytes(encoded(data, os.path.splitext(filename)[1]))
+    contents, path = encoded(data, os.path.splitext(filename)[1]), Path(filename)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(contents)
 
 
 def stretch(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:

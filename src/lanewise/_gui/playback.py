@@ -32,7 +32,6 @@ class Script:
         """The picture is asked for only if there is a folder."""
         if self._folder:
             folder = Path(self._folder)
-            folder.mkdir(parents=True, exist_ok=True)
             pixels.save(picture()[:, :, :3], folder / f"window{self._number}_{frame:06d}.png")
 
 

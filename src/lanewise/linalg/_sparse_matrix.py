@@ -6,6 +6,7 @@ import importlib
 import numbers
 import operator
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -187,5 +188,6 @@ class SparseMatrix:
 
     def mmwrite(self, filename: str | os.PathLike[str]) -> None:
         """Save in the Matrix Market format."""
+        Path(filename).parent.mkdir(parents=True, exist_ok=True)
         with open(filename, "wb") as file:
             scipy("io").mmwrite(file, self.matrix, symmetry="general")

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from .._errors import TaichiRuntimeError
@@ -28,6 +29,7 @@ def export_trace(path: str | os.PathLike[str]) -> None:
         if context.profile is None:
             raise TaichiRuntimeError("There is no trace to export. Start with ti.init(kernel_profiler=True).")
         context.profile.settle()
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         with open(path, "w", encoding="ascii") as file:
             # An event at a time, since a long trace would take several times its size as Python's objects.
             file.write('{"displayTimeUnit": "ns", "traceEvents": [')

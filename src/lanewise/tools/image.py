@@ -1,7 +1,6 @@
 """Image files. An image is a field or an array, indexed [x, y] from its lower left corner."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,7 +39,6 @@ def imread(filename: str | os.PathLike[str], channels: int = 0) -> np.ndarray:
 
 def imwrite(img: Any, filename: str | os.PathLike[str]) -> None:
     """Save a grey, RGB or RGBA image of floats in [0, 1] or of an unsigned type. The suffix chooses the format."""
-    Path(filename).parent.mkdir(parents=True, exist_ok=True)
     pixels.save(img, filename)
 
 

@@ -38,6 +38,7 @@ def save(path: str | os.PathLike[str], /, **named: Any) -> None:
         current().stream.synchronize()
         remove_abandoned(target)
         try:
+            target.parent.mkdir(parents=True, exist_ok=True)
             with replacing(target, is_durable=True) as file, zipfile.ZipFile(file, "w") as archive:
                 with contextlib.suppress(OSError):  # there may be no old file, or no permissions on this file system
                     shutil.copymode(target, file.name)
