@@ -149,7 +149,7 @@ def checkpoint():
         grid.save(folder, dense=dense, sparse=sparse, particles=particles, step=step)
     assert len(list(folder.iterdir())) == world.size + 1
 
-    for turn, (grid, dense, sparse, particles, own, matrix) in enumerate([first, declare(apart), first]):
+    for turn, (grid, dense, sparse, particles, own, _) in enumerate([first, declare(apart), first]):
         cells, places = halo_cells(grid)
         sparse.from_coo(cells, np.ones(len(cells)))
         dense.fill(-1)

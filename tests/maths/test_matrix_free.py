@@ -52,6 +52,14 @@ def test_cg_solves_on_the_active_cells_of_a_sparse_field(arch):
     np.testing.assert_allclose(x.to_coo()[1], [4, 6, 6, 4], atol=1e-3)
 
 
+def test_a_dense_b_that_is_zero_elsewhere_activates_nothing(arch):
+    b, x = ti.Vector.field(2, ti.f32, 32), ti.Vector.field(2, ti.f32)
+    ti.root.pointer(ti.i, 8).dense(ti.i, 4).place(x)
+    b[12], x[13] = [0, 5], [0, 0]
+    assert MatrixFreeCG(stiffness, b, x, rtol=1e-5)
+    np.testing.assert_allclose(np.column_stack(x.to_coo()), [[12 + n, 0, 4 - n] for n in range(4)], atol=1e-3)
+
+
 def test_success_means_that_the_true_residual_is_small(arch):
     b, x = ti.field(ti.f32, 300), ti.field(ti.f32, 300)
     load = np.random.default_rng(0).random(300, np.float32)

@@ -21,7 +21,7 @@ from .._runtime.recording import is_differentiated, paused
 from ._adjoints import differentiate_solution
 from ._krylov import ConjugateGradients, Method, SolveResult, StabilisedBiconjugateGradients
 from ._multigrid import PoissonMultigrid
-from ._vector_space import activate_cells
+from ._vector_space import activate_cells, count_beyond
 from ._workspace import Product, Vector, Workspace, sparse_nodes
 
 #: The ndarrays that stand for b and x, by the identity of a NumPy array x.
@@ -57,9 +57,10 @@ def MatrixFreeCG(
 ) -> SolveResult:
     """Improve x until |b - A x| <= max(tol, rtol |b|), for a symmetric definite A. The result is true if it got there.
 
-    b and x are fields, ndarrays or NumPy arrays of f32 or f64 scalars, vectors or matrices. The unknowns are the cells
-    that are active in either. `tol` is 1e-6 unless `rtol` is given, and `rtol` defaults to four times the type's
-    epsilon. `preconditioner(r, z)` sets z to roughly the solution of A z = r, and is symmetric and definite too.
+    b and x are fields, ndarrays or NumPy arrays of f32 or f64 scalars, vectors or matrices. The unknowns are the active
+    cells of x and of b, but a dense b that is zero outside those of x adds none. `tol` is 1e-6 unless `rtol` is given,
+    and `rtol` defaults to four times the type's epsilon. `preconditioner(r, z)` sets z to roughly the solution of
+    A z = r, and is symmetric and definite too.
     """
     return _solve(ConjugateGradients, A, b, x, tol, maxiter, quiet, rtol, preconditioner)
 
@@ -106,7 +107,8 @@ def _solve(
     tol = float(tol if tol is not None else 1e-6 if rtol is None else 0)
     rtol = float(4 * np.finfo(x.dtype.numpy).eps if rtol is None else rtol)
     with paused():
-        if sparse_nodes(x) and sparse_nodes(x) != sparse_nodes(b):
+        own, given = sparse_nodes(x), sparse_nodes(b)
+        if own and own != given and (given or count_beyond(b, x)):
             activate_cells(x, b)
         space = Workspace(x)
         result = method(space, multiply, preconditioner).solve(b, tol, rtol, maxiter, quiet)
@@ -140,7 +142,7 @@ def _check_vectors(b: Any, x: Any) -> None:
         if not x.flags.writeable:
             raise TaichiRuntimeError("x is read-only, so it cannot take the solution")
         return
-    elements = [getattr(one._type, "get_shape", tuple)() for one in (b, x)]
+    elements: list[Any] = [getattr(one._type, "get_shape", tuple)() for one in (b, x)]
     if elements[0] != elements[1]:
         raise TaichiTypeError(
             f"b has elements of the shape {elements[0]}, but x has elements of the shape {elements[1]}"

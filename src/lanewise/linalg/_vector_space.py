@@ -54,6 +54,17 @@ def activate_cells(target: ti.template(), source: ti.template()):
         target[I] += 0
 
 
+@kernel
+def count_beyond(dense: ti.template(), sparse: ti.template()) -> ti.i32:
+    """The cells that are not zero in the one field, and not active in the other."""
+    count = 0
+    for I in ti.grouped(dense):
+        count += _max(ti.select(dense[I] == 0, 0, 1))
+    for I in ti.grouped(sparse):
+        count -= _max(ti.select(dense[I] == 0, 0, 1))
+    return count
+
+
 @functools.cache
 def kernels(dtype, is_array):
     vector = array if is_array else ti.template()
