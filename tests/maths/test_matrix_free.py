@@ -143,6 +143,11 @@ def test_multigrid_on_a_ball_in_a_vast_grid(arch):
     assert result and result.iterations <= 8
     np.testing.assert_allclose(x.to_coo()[1], wanted[*(cells + 1).T], atol=1e-4)
 
+    x.parent(3).deactivate_all()  # the same blocks get fewer cells, and nothing of the others may remain
+    b.from_coo([[-4, 9, 1009], [-3, 9, 1009]], [-5, -5])
+    assert MatrixFreeCG(laplacian, b, x, rtol=1e-5, maxiter=2, preconditioner=PoissonMultigrid())
+    np.testing.assert_allclose(x.to_coo()[1], [1, 1], atol=1e-4)
+
 
 @pytest.mark.parametrize("has_surface", [True, False])
 def test_multigrid_finds_walls_a_free_surface_and_coefficients(init, has_surface):

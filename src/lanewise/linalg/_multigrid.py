@@ -55,7 +55,7 @@ class PoissonMultigrid:
         for colour in range(2 * rank + 1):
             transfers.set_probe(levels[0], probe, colour)
             multiply(probe, image)
-            transfers.take_entries(levels[0], image, colour)
+            transfers.take_entries(levels[0], probe, image, colour)
         kernels.symmetrise(levels[0], 8 * float(np.finfo(unknown.dtype.numpy).eps))
         for fine, coarse in itertools.pairwise(levels):
             kernels.coarsen(coarse, fine)
@@ -63,7 +63,7 @@ class PoissonMultigrid:
         def precondition(residual: Any, guess: Any) -> None:
             transfers.take_residual(levels[0], residual)
             self._cycle(levels)
-            transfers.give_solution(levels[0], guess)
+            transfers.give_solution(levels[0], residual, guess)
 
         return precondition
 
@@ -96,7 +96,7 @@ class _Finest(_Level):
         self.sign = declarations.field(unknown._type)
         # These entries are needed only until the weights are known.
         self.upper = [self.right, self.solution, self.residual][:rank]
-        space.place([*self.fields, self.sign])
+        space.place([*self.fields, self.sign], is_solid=True)
 
 
 class _Coarse(_Level):

@@ -77,18 +77,18 @@ def _colour(I):
 
 @functools.cache
 def transfers(is_array):
-    """Between the solver's vectors and the finest level."""
+    """Between the solver's vectors and the finest level. The level may have further cells, which keep their zeros."""
     vector = array if is_array else ti.template()
 
     @kernel
     def set_probe(level: ti.template(), probe: vector, colour: ti.i32):
-        for I in ti.grouped(level.right):
-            probe[I + ti.Vector(level.offset)] = ti.select(_colour(I) == colour, 1, 0)
+        for cell in ti.grouped(probe):
+            probe[cell] = ti.select(_colour(cell - ti.Vector(level.offset)) == colour, 1, 0)
 
     @kernel
-    def take_entries(level: ti.template(), image: vector, colour: ti.i32):
-        for I in ti.grouped(level.right):
-            entry, count = image[I + ti.Vector(level.offset)], ti.static(2 * I.n + 1)
+    def take_entries(level: ti.template(), probe: vector, image: vector, colour: ti.i32):
+        for cell in ti.grouped(probe):
+            I, entry, count = cell - ti.Vector(level.offset), image[cell], ti.static(2 * cell.n + 1)
             distance = (colour - _colour(I)) % count
             if distance == 0:
                 level.diagonal[I] = entry
@@ -100,13 +100,14 @@ def transfers(is_array):
 
     @kernel
     def take_residual(level: ti.template(), residual: vector):
-        for I in ti.grouped(level.right):
-            level.right[I] = level.sign[I] * residual[I + ti.Vector(level.offset)]
+        for cell in ti.grouped(residual):
+            I = cell - ti.Vector(level.offset)
+            level.right[I] = level.sign[I] * residual[cell]
 
     @kernel
-    def give_solution(level: ti.template(), guess: vector):
-        for I in ti.grouped(level.right):
-            guess[I + ti.Vector(level.offset)] = level.solution[I]
+    def give_solution(level: ti.template(), residual: vector, guess: vector):
+        for cell in ti.grouped(residual):
+            guess[cell] = level.solution[cell - ti.Vector(level.offset)]
 
     return SimpleNamespace(**{one.__name__: one for one in (set_probe, take_entries, take_residual, give_solution)})
 

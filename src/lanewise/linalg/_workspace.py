@@ -27,6 +27,8 @@ _HEADROOM = 4
 _LEAST_ROOM = 1 << 20
 #: An operator may also write to the blocks around the active ones.
 _OUTPUT_FACTOR = 8
+#: In a bitmasked block with more cells, too many may be inactive to visit them all.
+_LARGEST_SOLID = 4096
 
 
 def sparse_nodes(vector: Vector) -> list[SNode]:
@@ -94,14 +96,21 @@ class Workspace:
         self.place(fields, model._scalars[0]._offset, _OUTPUT_FACTOR if is_output else 1)
         return vector
 
-    def place(self, fields: Sequence[Field], offset: tuple[int, ...] | None = None, factor: int = 1) -> None:
-        """In a new tree of the unknown's layout. They share its sparse nodes, and each has dense blocks of its own."""
+    def place(
+        self, fields: Sequence[Field], offset: tuple[int, ...] | None = None, factor: int = 1, is_solid: bool = False
+    ) -> None:
+        """In a new tree of the unknown's layout. They share its sparse nodes, and each has dense blocks of its own.
+
+        Under a bitmasked leaf the fields' values would lie interleaved. `is_solid` makes small such blocks dense.
+        """
         model = self.unknown
         if isinstance(model, Ndarray):
             for field in fields:
                 root.dense(axes(*range(len(model.shape))), model.shape).place(field)
             return
         path, nodes = model._scalars[0]._placed().node.path, sparse_nodes(model)
+        if is_solid and len(nodes) > 1 and path[-1].kind == "bitmasked" and path[-1].cells <= _LARGEST_SOLID:
+            nodes = nodes[:-1]
         shared = len(nodes[-1]._node.path) if nodes else 0
         top = _declared(root, path[:shared])
         if nodes:
@@ -110,12 +119,12 @@ class Workspace:
             if (hashed := top._node.path[0]).kind == "hash":
                 hashed.capacity = min(hashed.capacity * factor, hashed.cells, 1 << 26)
         for field in fields:
-            _declared(top, path[shared:]).place(field, offset=offset)
+            _declared(top, path[shared:], "dense").place(field, offset=offset)
 
 
-def _declared(parent: SNode, steps: Sequence[Node]) -> SNode:
+def _declared(parent: SNode, steps: Sequence[Node], kind: str | None = None) -> SNode:
     for step in steps:
-        parent = parent._child(step.kind, axes(*step.sizes), tuple(step.sizes.values()))
+        parent = parent._child(kind or step.kind, axes(*step.sizes), tuple(step.sizes.values()))
         parent._node.chunk, parent._node.capacity = step.chunk, step.capacity
     return parent
 
