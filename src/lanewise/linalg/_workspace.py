@@ -119,12 +119,12 @@ class Workspace:
             if (hashed := top._node.path[0]).kind == "hash":
                 hashed.capacity = min(hashed.capacity * factor, hashed.cells, 1 << 26)
         for field in fields:
-            _declared(top, path[shared:], "dense").place(field, offset=offset)
+            _declared(top, path[shared:], is_dense=True).place(field, offset=offset)
 
 
-def _declared(parent: SNode, steps: Sequence[Node], kind: str | None = None) -> SNode:
+def _declared(parent: SNode, steps: Sequence[Node], is_dense: bool = False) -> SNode:
     for step in steps:
-        parent = parent._child(kind or step.kind, axes(*step.sizes), tuple(step.sizes.values()))
+        parent = parent._child("dense" if is_dense else step.kind, axes(*step.sizes), tuple(step.sizes.values()))
         parent._node.chunk, parent._node.capacity = step.chunk, step.capacity
     return parent
 
