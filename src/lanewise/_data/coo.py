@@ -13,7 +13,6 @@ import numpy as np
 
 from .._errors import OutOfRangeError, TaichiRuntimeError, TaichiSyntaxError
 from .._frontend.tracer import state
-from .._ir.dtypes import i64
 from .._runtime.context import current
 from .._runtime.lifecycle import sync
 from .._runtime.lock import LOCK
@@ -137,8 +136,8 @@ def is_among(others: np.ndarray, coordinates: np.ndarray, shape: tuple[int, ...]
 
 def active_cells(node: SNode) -> np.ndarray:
     """Of a sparse node, in row-major order."""
-    # Where 64-bit counts are missing, so are buffers that could hold 2^31 cells.
-    has_wide_counts = ("add", i64) not in current().device.target.capabilities.missing_atomics
+    # Where 64-bit atomics are missing, so are buffers that could hold 2^31 cells.
+    has_wide_counts = not current().device.target.capabilities.missing_atomics
     count = np.zeros(1, np.int64 if has_wide_counts and math.prod(node.shape) >= 2**31 else np.int32)
     with LOCK:
         kernels.count_cells(node, count)
