@@ -13,7 +13,7 @@ import applications
 import workloads
 
 import lanewise as ti
-from lanewise._examples.sparse_mpm import SUBSTEPS_A_FRAME, Fountain
+from lanewise._examples.sparse_mpm import Fountain
 
 
 def step_ms(workload, arch: str, deterministic: bool) -> float:
@@ -25,9 +25,7 @@ def checksum(arch: str, frames: int, **options) -> str:
     ti.init(arch, enable_fallback=False, **options)
     fountain = Fountain(66_000)
     for _ in range(frames):
-        for _ in range(SUBSTEPS_A_FRAME):
-            fountain.substep()
-        fountain.sort(fountain.count)
+        fountain.advance()
     return hashlib.sha256(b"".join(field.to_numpy().tobytes() for field in fountain.state)).hexdigest()[:12]
 
 
