@@ -52,8 +52,8 @@ class Profile:
         }
         faults = {name: max(getattr(self, name), getattr(limits, name)) for name in _WORSE_IF_GREATER}
         # Another kind of device would not have this one's functions.
-        own = {"name": limits.name, "has_close_functions": self.has_close_functions and limits.name == self.name}
-        return dataclasses.replace(self, **(lesser | faults | own))
+        lesser["has_close_functions"] = self.has_close_functions and limits.name == self.name
+        return dataclasses.replace(self, name=limits.name, **(lesser | faults))
 
     @property
     def capabilities(self) -> Capabilities:

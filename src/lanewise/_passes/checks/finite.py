@@ -166,8 +166,10 @@ class _Checker(Rewriter):
         values = [b.select(is_fine, new, old) for new, old in zip(own, earlier)]
         values += own[len(values) :] or earlier[len(values) :]
         texts = f"{fault.text}.".split("{}")
-        parts: list[str | Slot] = [part for text in texts for part in (Slot(dtype, "g"), text)]
-        messages.append(Message((f"\n{fault.op.where}\n{_CAUSE}: ", *parts[1:])))
+        parts: list[str | Slot] = [f"\n{fault.op.where}\n{_CAUSE}: {texts[0]}"]
+        for text in texts[1:]:
+            parts += Slot(dtype, "g"), text
+        messages.append(Message(tuple(parts)))
         self._run = _Run(messages, b.both(is_fine, b.negate(condition)), values)
 
     def _end_run(self) -> None:
