@@ -100,6 +100,30 @@ def test_sums_of_terms_of_many_sizes_are_those_of_exact_arithmetic(init, kind):
         np.testing.assert_array_equal(np.array(sums)[:, 1], np.where(np.arange(64) == BINS[0], np.inf, 2 * found[:, 1]))
 
 
+@pytest.mark.parametrize("kind", ["dense", "pointer"])
+def test_fields_of_one_node_keep_their_own_sums_where_all_terms_meet(init, kind):
+    """The largest terms, all of one sign and in one cell, come closest to overflowing."""
+    init(deterministic=True)
+    other, momentum, mass = ti.field(ti.i32), ti.Vector.field(2, ti.f32), ti.field(ti.f32)
+    getattr(ti.root, kind)(ti.ij, 2).dense(ti.ij, 4).place(momentum, other, mass)
+    cells = ti.field(ti.i32)
+    ti.root.pointer(ti.i, 16).dense(ti.i, 64).place(cells)
+    cells.from_coo(np.arange(1023)[:, None], np.full(1023, 5))
+
+    @ti.kernel
+    def scatter():
+        for p in cells:
+            if cells[p]:
+                mass[cells[p], 2] += 2.0**-60
+                momentum[cells[p], 2] += [1.984375, -3]
+                for _ in range(cells[p] + 10):
+                    momentum[cells[p], 2][0] += 3.984375
+
+    scatter()
+    assert momentum[5, 2].to_list() == [1023 * (1.984375 + 15 * 3.984375), -3069] and mass[5, 2] == 1023 * 2.0**-60
+    assert np.count_nonzero(momentum.to_numpy()) == 2 and not other.to_numpy().any()
+
+
 def test_an_array_that_outgrows_its_table_gets_a_new_one(init):
     init(deterministic=True)
 

@@ -175,6 +175,6 @@ class _Checker(Rewriter):
     def _end_run(self) -> None:
         if self._run:
             (messages, is_fine, values), self._run = self._run, None
-            parts = _CAUSE, *(Slot(value.dtype) for value in values)
-            message = Message(parts, TaichiAssertionError, alternatives=tuple(messages))
+            slots = [Slot(value.dtype) for value in values]
+            message = Message((_CAUSE, *slots), TaichiAssertionError, alternatives=tuple(messages))
             self.b.emit("check", args=(is_fine, *values), attr=message)

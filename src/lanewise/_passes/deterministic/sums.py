@@ -1,120 +1,31 @@
 """Adds floats up as integers, so that the order of the terms does not matter.
 
-One loop becomes three. The survey computes the terms and stores nothing, to find how many there are and how large.
+One loop becomes three. The survey computes the terms and stores nothing, to find how large they are and how many meet.
 That fixes a unit in which no sum can overflow. The loop itself then adds each term to a table, as a count of units and,
 if that is not exact, a count of much smaller ones. The last adds the table to the target.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import groupby
 
 from ..._analysis.accesses import Accesses, coordinates
-from ..._analysis.aliasing import is_clamped
 from ..._analysis.touches import Touches
 from ..._ir.analysis import is_private, touched, walk, walk_calls
 from ..._ir.builder import Builder
-from ..._ir.dtypes import UNSIGNED, DType, f32, f64, i32, i64, index_type, u32, void
-from ..._ir.expansions import dropped_write, is_finite_value, is_in_range, leading_bits
-from ..._ir.nodes import Access, Array, Buffer, Loop, Op, Place, Region, Task, Window
+from ..._ir.dtypes import i32, u32, void
+from ..._ir.expansions import dropped_write, is_finite_value, leading_bits
+from ..._ir.nodes import Loop, Op, Place, Region, Task, Window
 from ..._ir.operations import EFFECT
 from ..._ir.rewriter import Rewriter
 from ..._ir.target import Capabilities
 from ..._layout.tree import Leaf
 from ..autodiff.activity import is_temporary
 from ..scalar.prune import prune
-from .counters import Counters, CountersInHalves
-
-#: The words that a survey finds: the largest term's leading bits, the number of terms, and the table's part in use.
-_LARGEST, _COUNT, _FIRST, _END = range(4)
-
-
-class _Target:
-    """A whole place, or one cell of it if all iterations add to the same."""
-
-    def __init__(self, place: Place, cell: tuple[Op, ...] | None, capabilities: Capabilities) -> None:
-        self.place, self.cell = place, cell
-        self.dtype = f64 if place.dtype is f64 else f32
-        self.wide = f64 if f64 in capabilities.dtypes else f32
-        self.length = length = 1 if cell is not None else _length_of(place)
-        kind = (
-            CountersInHalves
-            if i64 not in capabilities.dtypes or ("add", i64) in capabilities.missing_atomics
-            else Counters
-        )
-        self.units, self.fractions = (kind(length, place.is_sparse) for _ in range(2))
-        self.index_type = index_type(length * (place.dtype.size if place.is_sparse else 2))
-        self.state = Window("survey", u32, Buffer("survey", 16), 0, 4)
-
-    def extents(self, rewriter: Rewriter) -> list[Op]:
-        b, place = rewriter.b, self.place
-        if isinstance(place, Array):
-            return [b.cast(rewriter.value(extent), self.index_type) for extent in place.extents]
-        sizes = (*place.node.shape, place.components) if isinstance(place, Leaf) else (self.length,)
-        return [b.const(self.index_type, size) for size in sizes]
-
-    def index(self, rewriter: Rewriter, cell: Sequence[Op]) -> tuple[Op, Op]:
-        """In its tables, and whether the cell is in range. A sparse one must be active."""
-        b, place, flat = rewriter.b, self.place, rewriter.b.const(self.index_type, 0)
-        if self.cell is not None:
-            return flat, b.true
-        inside, extents = b.true, self.extents(rewriter)
-        for axis, (value, extent) in enumerate(zip(cell, extents)):
-            if is_clamped(place):
-                value = b.op("max", b.op("min", b.cast(value, extent.dtype), b.add(extent, -1)), 0)
-            inside = b.both(inside, is_in_range(b, value, extent))
-            if axis == len(extents) - 1:  # the components of a cell stay neighbours
-                if place.is_sparse:
-                    flat = self._first_of_sparse_cell(b, tuple(cell[:-1]))
-                elif value.kind == "const":
-                    flat = b.mul(flat, extent)
-                else:
-                    return b.select(inside, b.add(b.mul(flat, extent), b.cast(value, flat.dtype)), 0), inside
-                return b.add(
-                    b.select(inside, flat, 0), b.select(is_in_range(b, value, extent), b.cast(value, flat.dtype), 0)
-                ), inside
-            flat = b.add(b.mul(flat, extent), b.cast(value, flat.dtype))
-        return flat, inside
-
-    def _first_of_sparse_cell(self, b: Builder, cell: tuple[Op, ...]) -> Op:
-        if (first := b.recall((self, cell))) is None:
-            offset = b.emit("offset_of", self.index_type, (*cell, b.const(i32, 0)), Access(self.place))
-            b.remember((self, cell), first := b.op("shr", offset, self.place.dtype.size.bit_length() - 1))
-        return first
-
-    def word(self, b: Builder, number: int) -> Op:
-        return b.read(self.state, b.const(i32, number))
-
-    def scales(self, b: Builder) -> tuple[Op, Op]:
-        """As powers of two: the units in 1, and the fractions in a unit."""
-        bits = b.add(b.cast(b.op("clz", self.word(b, _COUNT)), i32), 62 - 32)
-        exponent = b.cast(b.op("shr", self.word(b, _LARGEST), 20 if self.dtype is f64 else 23), i32)
-        return b.op("sub", bits, b.add(exponent, 1 - _bias(self.dtype))), bits
-
-
-def _bias(dtype: DType) -> int:
-    return 1023 if dtype is f64 else 127
-
-
-def _times_power(b: Builder, value: Op, exponent: Op) -> Op:
-    """In two steps, since the power itself may be out of range."""
-    dtype, half = value.dtype, b.op("shr", exponent, 1)
-    for part in (half, b.op("sub", exponent, half)):
-        bits = b.cast(b.add(part, _bias(dtype)), UNSIGNED[dtype.bits])
-        value = b.mul(value, b.bitcast(b.op("shl", bits, 52 if dtype is f64 else 23), dtype))
-    return value
-
-
-def _length_of(place: Place) -> int:
-    if isinstance(place, Array):
-        return place.most_elements
-    if isinstance(place, Leaf) and not place.is_sparse:
-        return math.prod(place.node.shape) * place.components
-    return place.length  # type: ignore[attr-defined]
+from .tables import BUCKETS, COUNT, END, FIRST, Table, Target, table_key, times_power
 
 
 class ExactSums:
@@ -122,34 +33,39 @@ class ExactSums:
         self, task: Task, loop: Op, additions: Sequence[Op], accesses: Accesses, capabilities: Capabilities
     ) -> None:
         self._task, self._loop, self._capabilities = task, loop, capabilities
-        targets: dict[Hashable, _Target] = {}
-        self.targets: dict[Op, _Target] = {}
+        places: dict[Hashable, dict[Place, list[Op]]] = {}
+        cells = {}
         for op in additions:
             place, cell = op.access.place, coordinates(op)
             own = cell if accesses.varying.isdisjoint(cell) and not place.is_sparse else None
-            if (place, own) not in targets:
-                targets[place, own] = _Target(place, own, capabilities)
-            self.targets[op] = targets[place, own]
-        self._distinct = list(targets.values())
+            cells[key := table_key(place, own)] = own
+            places.setdefault(key, {}).setdefault(place, []).append(op)
+        self.targets: dict[Op, Target] = {}
+        self._tables: dict[Table, list[Target]] = {}
+        for key, group in places.items():
+            table = Table(list(group), cells[key], capabilities)
+            self._tables[table] = [Target(place, table, capabilities) for place in group]
+            self.targets |= {op: one for one in self._tables[table] for op in group[one.place]}
         surveyor = _Surveyor(self.targets)
         self._survey = prune(surveyor.run(task.body))
         touches, needed = Touches([loop]), {surveyor.origins.get(op) for op in walk(self._survey)}
         is_repeatable = not any(one.op in needed and touches.changes(one).before for one in touches.reads)
-        has_room = all(0 < 8 * one.length <= capabilities.max_buffer_size for one in self._distinct)
+        has_room = all(0 < 8 * one.length <= capabilities.max_buffer_size for one in self._tables)
         #: If not, the loop has to run in order.
         self.is_possible = is_repeatable and has_room and not surveyor.calls_with_effects
 
     def tasks(self) -> list[Task]:
         b = Builder()
-        for target in self._distinct:
-            for word in range(4):
-                b.write(target.state, b.const(i32, word), b.const(u32, 0))
+        for table, targets in self._tables.items():
+            for words in table.state, *(one.largest for one in targets):
+                for word in range(words.length):
+                    b.write(words, b.const(i32, word), b.const(u32, 0))
         own = replace(self._task, body=prune(_Adder(self.targets).run(self._task.body)))
-        cells = [one for one in self._distinct if one.cell is not None]
-        groups = [cells] * bool(cells) + [[one] for one in self._distinct if one.cell is None]
-        return [Task("serial", b.region), replace(self._task, body=self._survey), own, *map(self._finish, groups)]
+        cells, wholes = ([one for one in self._tables if (one.cell is None) == is_whole] for is_whole in (False, True))
+        finishing = map(self._finish, [cells] * bool(cells) + [[one] for one in wholes])
+        return [Task("serial", b.region), replace(self._task, body=self._survey), *_most_terms(wholes), own, *finishing]
 
-    def _finish(self, targets: Sequence[_Target]) -> Task:
+    def _finish(self, tables: Sequence[Table]) -> Task:
         rewriter, kind = Rewriter(), "serial"
         rewriter.rewrite(self._task.body[: self._task.body.index(self._loop)])
         b = rewriter.b
@@ -162,44 +78,69 @@ class ExactSums:
                 rewriter.rewrite([value])
             return rewriter.value(value)
 
-        for target in targets:
-            place, scales = target.place, target.scales(b)
-            if target.cell is not None:
-                _add_total(b, target, scales, b.const(i32, 0), tuple(map(hoisted, target.cell)))
-            elif isinstance(place, Leaf) and place.is_sparse:
-                kind = "struct-for"
-                indices = tuple(
-                    Op("index", place.node.coordinate_type).within(0, size - 1) for size in place.node.shape
-                )
-                with b.inside(b.emit("cells", void, (), Loop(indices, place.node), []).regions[0]):
-                    for component in range(place.components):
-                        cell = *indices, b.const(i32, component)
-                        _add_total(b, target, scales, target.index(rewriter, cell)[0], cell)
+        for table in tables:
+            scales = {target: target.scales(b) for target in self._tables[table]}
+            if table.cell is not None:
+                _add_totals(rewriter, scales, tuple(map(hoisted, table.cell)))
+            elif table.place.is_sparse:
+                kind, node = "struct-for", table.leaves[0].node
+                indices = tuple(Op("index", node.coordinate_type).within(0, size - 1) for size in node.shape)
+                with b.inside(b.emit("cells", void, (), Loop(indices, node), []).regions[0]):
+                    _add_totals(rewriter, scales, indices)
             else:
-                kind, end = "range-for", b.cast(target.word(b, _END), target.index_type).within(0, target.length)
-                first = b.op("min", b.cast(b.op("xor", target.word(b, _FIRST), -1), u32), b.cast(end, u32))
-                with b.loop("parallel", (b.cast(first, end.dtype).within(0, target.length), end)) as (index,):
-                    rest, reversed_cell = index, []
-                    for extent in target.extents(rewriter)[:0:-1]:
+                kind, rows = "range-for", table.length // table.width
+                end = b.cast(table.word(b, END), table.index_type).within(0, rows)
+                first = b.op("min", b.cast(b.op("xor", table.word(b, FIRST), -1), u32), b.cast(end, u32))
+                with b.loop("parallel", (b.cast(first, end.dtype).within(0, rows), end)) as (rest,):
+                    extents, cell = table.extents(rewriter), list[Op]()
+                    for extent in extents[:0:-1]:
                         rest, coordinate = b.divmod(rest, extent)
-                        reversed_cell.append(coordinate)
-                    _add_total(b, target, scales, index, (rest, *reversed_cell[::-1])[: place.rank])
+                        cell.insert(0, coordinate)
+                    _add_totals(rewriter, scales, (rest, *cell)[: len(extents)])
         return Task(kind, prune(b.region))
 
 
-def _add_total(b: Builder, target: _Target, scales: tuple[Op, Op], index: Op, cell: tuple[Op, ...]) -> None:
-    place, (unit, fraction) = target.place, scales
-    units, fractions = (table.take(b, index, target.wide) for table in (target.units, target.fractions))
-    total = _times_power(b, b.add(units, _times_power(b, fractions, b.op("neg", fraction))), b.op("neg", unit))
-    with b.when(b.op("ne", total, 0)):
-        b.write(place, *cell, b.cast(b.add(b.cast(b.read(place, *cell), total.dtype), total), place.dtype))
+def _most_terms(tables: Sequence[Table]) -> list[Task]:
+    b = Builder()
+    with b.loop("parallel", (b.const(i32, 0), b.const(i32, BUCKETS))) as (bucket,):
+        for table in tables:
+            b.update("max", table.state, b.const(i32, COUNT), b.read(table.counts, bucket))
+            b.write(table.counts, bucket, b.const(u32, 0))
+    return [Task("range-for", b.region)] if tables else []
+
+
+def _add_totals(rewriter: Rewriter, scales: Mapping[Target, tuple[Op, Op]], row: tuple[Op, ...]) -> None:
+    b = rewriter.b
+    for target, (unit, fraction) in scales.items():
+        place, table = target.place, target.table
+        components = range(place.components) if isinstance(place, Leaf) and table.leaves else ()
+        for cell in [(*row, b.const(i32, component)) for component in components] or [row]:
+            index = table.index(rewriter, place, cell)[0]
+            units, fractions = (one.take(b, index, target.wide) for one in (table.units, table.fractions))
+            total = times_power(b, b.add(units, times_power(b, fractions, b.op("neg", fraction))), b.op("neg", unit))
+            with b.when(b.op("ne", total, 0)):
+                b.write(place, *cell, b.cast(b.add(b.cast(b.read(place, *cell), total.dtype), total), place.dtype))
 
 
 class _Surveyor(Rewriter):
-    def __init__(self, targets: Mapping[Op, _Target]) -> None:
+    def __init__(self, targets: Mapping[Op, Target]) -> None:
         super().__init__()
         self._targets, self.calls_with_effects = targets, False
         self.origins: dict[Op, Op] = {}
+        #: The region, the table and the cell of the last term that was counted, and the components that it stands for.
+        self._counted: tuple[Region, Table, tuple[Op, ...]] | None = None
+        self._components: set[tuple[object, ...]] = set()
+
+    def _is_another_term(self, target: Target, cell: tuple[Op, ...]) -> bool:
+        """Terms for different components of one cell count once, since they go into different sums."""
+        own, last, component = (self.b.region, target.table, cell[:-1]), self._counted, (target.place, *cell[-1:])
+        is_beside = last is not None and last[0] is own[0] and last[1:] == own[1:]
+        is_plain = len(cell) > 1 and cell[-1].kind == "const"
+        if is_beside and is_plain and component not in self._components:
+            self._components.add(component)
+            return False
+        self._counted, self._components = own if is_plain else None, {component}
+        return True
 
     def copy(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         place = touched(op)
@@ -219,29 +160,34 @@ class _Surveyor(Rewriter):
             self.origins[result] = op
         return result
 
-    def _survey(self, op: Op, target: _Target, args: tuple[Op, ...]) -> None:
+    def _survey(self, op: Op, target: Target, args: tuple[Op, ...]) -> None:
         b, term = self.b, self.b.cast(args[-1], target.dtype)
         is_finite = is_finite_value(b, term)
 
-        def note(operator: str, word: int, value: Op) -> None:
-            b.update(operator, target.state, b.const(i32, word), b.cast(value, u32))
+        table, cell = target.table, args[:-1]
 
-        note("max", _LARGEST, b.select(is_finite, leading_bits(b, term), 0))
-        note("add", _COUNT, b.const(u32, 1))
-        if target.cell is None and not target.place.is_sparse:
-            index = target.index(self, args[:-1])[0]
-            note("max", _FIRST, b.op("xor", index, -1))
-            note("max", _END, b.add(index, 1))
+        def note(operator: str, words: Window, word: int, value: Op) -> None:
+            b.update(operator, words, b.const(i32, word), b.cast(value, u32))
+
+        note("max", target.largest, 0, b.select(is_finite, leading_bits(b, term), 0))
+        if table.cell is not None:
+            note("add", table.state, COUNT, b.const(u32, 1))
+        elif self._is_another_term(target, cell):
+            b.update("add", table.counts, table.bucket(b, cell), b.const(u32, 1))
+        if table.cell is None and not target.place.is_sparse:
+            row = table.row(self, cell)[0]
+            note("max", table.state, FIRST, b.op("xor", row, -1))
+            note("max", table.state, END, b.add(row, 1))
         with b.when(b.negate(is_finite)):  # any order gives the same infinity, or a NaN
             b.emit(op.kind, op.dtype, args, op.attr)
 
 
 class _Adder(Rewriter):
-    def __init__(self, targets: Mapping[Op, _Target]) -> None:
+    def __init__(self, targets: Mapping[Op, Target]) -> None:
         super().__init__()
-        self._targets, self._scales = targets, dict[_Target, tuple[Op, Op]]()
+        self._targets, self._scales = targets, dict[Target, tuple[Op, Op]]()
         #: The terms for one cell, which are added together: each with its target, its index and its count of units.
-        self._waiting: list[tuple[_Target, Op, Op]] = []
+        self._waiting: list[tuple[Target, Op, Op]] = []
         self._cell: object = None
 
     def on_parallel(self, op: Op, args: tuple[Op, ...]) -> None:
@@ -260,16 +206,16 @@ class _Adder(Rewriter):
         if op not in self._targets:
             return self.copy(op, args)
         b, target, cell = self.b, self._targets[op], args[:-1]
-        if self._cell != (target.place, cell[:-1]):
+        if self._cell != (target.table, cell[:-1]):
             self._add_waiting()
-            self._cell = target.place, cell[:-1]
+            self._cell = target.table, cell[:-1]
             if isinstance(target.place, Leaf) and target.place.is_sparse:
                 b.emit("activate", void, cell[:-1], target.place.node)
-        (index, inside), term = target.index(self, cell), b.cast(args[-1], target.dtype)
+        (index, inside), term = target.table.index(self, target.place, cell), b.cast(args[-1], target.dtype)
         if inside is not b.true and not target.place.is_sparse:
             b.emit("check", args=(inside,), attr=dropped_write(b.where))
         counted = b.select(b.both(inside, is_finite_value(b, term)), term, 0)
-        self._waiting.append((target, index, _times_power(b, counted, self._scales[target][0])))
+        self._waiting.append((target, index, times_power(b, counted, self._scales[target][0])))
         return None
 
     def _add_waiting(self) -> None:
@@ -277,8 +223,8 @@ class _Adder(Rewriter):
         units = [b.op("trunc", count) for _, _, count in waiting]
         rests = [b.op("sub", count, whole) for (_, _, count), whole in zip(waiting, units)]
         for (target, index, _), whole in zip(waiting, units):
-            target.units.add(b, index, whole)
+            target.table.units.add(b, index, whole)
         if waiting:
             with b.when(reduce(partial(b.op, "or"), [b.op("ne", rest, 0) for rest in rests])):
                 for (target, index, _), rest in zip(waiting, rests):
-                    target.fractions.add(b, index, b.op("trunc", _times_power(b, rest, self._scales[target][1])))
+                    target.table.fractions.add(b, index, b.op("trunc", times_power(b, rest, self._scales[target][1])))
