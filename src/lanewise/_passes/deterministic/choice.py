@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._analysis.accesses import Accesses, coordinates
+from ..._analysis.accesses import Accesses
 from ..._errors import TaichiCompilationError, located
 from ..._ir.nodes import Op, Program, Task
 from ..._ir.operations import PARALLEL_LOOPS
@@ -36,11 +36,10 @@ def _tasks_for(task: Task, program: Program, compilation: Compilation) -> list[T
     has_fixed_order = not (
         capabilities.is_gpu or loop.loop.waits or (loop.kind == "cells" and loop.loop.visited.is_sparse)
     )
-    scatters = any(not accesses.varying.isdisjoint(coordinates(op)) for op in additions)
     is_light = len(accesses.in_loop) < _LIGHT and accesses.kinds.isdisjoint(("for", "loop"))
     changes_trees = bool(program.no_activate) or "deactivate" in accesses.kinds
     is_unsafe = changes_trees and any(op.access.place.is_sparse for op in additions)
-    if not (hazard or is_unsafe or (has_fixed_order and (scatters or is_light))):
+    if not (hazard or is_unsafe or (has_fixed_order and is_light)):
         if (sums := ExactSums(task, loop, additions, accesses, capabilities)).is_possible:
             return sums.tasks()
     if has_fixed_order:
