@@ -50,13 +50,15 @@ def test_a_destroyed_tree_is_refused_and_the_next_one_starts_empty(arch):
         for i in x:
             kept[None] += x[i]
 
+    numbers = set()
     for _ in range(3):
         builder = ti.FieldsBuilder()
-        x = placed(builder.pointer(ti.i, 4).dense(ti.i, 2))
+        x = placed(builder.root.pointer(ti.i, 4).dense(ti.i, 2))
         tree = builder.finalize()
+        numbers.add(tree.id)
         run(x)
         tree.destroy()
-    assert kept[None] == 6
+    assert kept[None] == 6 and len(numbers) == 3
     for use in (lambda: x[3], x.to_numpy, lambda: run(x), tree.destroy):
         with pytest.raises(ti.TaichiRuntimeError, match="destroyed"):
             use()

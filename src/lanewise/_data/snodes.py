@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Iterator
@@ -324,8 +325,10 @@ def deactivate_all_snodes() -> None:
 class SNodeTree:
     """The trees of a `FieldsBuilder`, once it is finalized."""
 
+    _numbers = itertools.count()
+
     def __init__(self, allocations: list[Allocation]) -> None:
-        self._allocations, self.destroyed = allocations, False
+        self._allocations, self.destroyed, self.id = allocations, False, next(self._numbers)
 
     def destroy(self) -> None:
         """Free the tree's memory. Its fields cannot be used afterwards."""
@@ -355,6 +358,11 @@ class FieldsBuilder(_Root):
         return self._allocations
 
     @property
+    def root(self) -> FieldsBuilder:
+        """The node that its trees grow from, which is the builder itself."""
+        return self
+
+    @property
     def empty(self) -> bool:
         """Whether no node has been added."""
         return not self._allocations
@@ -378,6 +386,7 @@ class FieldsBuilder(_Root):
         return super().dynamic(index, dimension, chunk_size)
 
     def quant_array(self, indices: Any, dimensions: Any, max_num_bits: int) -> SNode:
+        """Cells of one quantised field, side by side in a word."""
         return super().quant_array(indices, dimensions, max_num_bits)
 
     def finalize(self, raise_warning: bool = True) -> SNodeTree:
