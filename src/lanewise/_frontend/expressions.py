@@ -153,8 +153,12 @@ class Expressions:
         return None
 
     def on_Name(self, node: ast.Name) -> Any:
-        scope = self.find(node.id)
-        return self.source.lookup(self.source.mangled(node.id), self._frozen) if scope is None else scope[node.id]
+        if (scope := self.find(node.id)) is not None:
+            return scope[node.id]
+        value = self.source.lookup(name := self.source.mangled(node.id), self._frozen)
+        if self.tracer.members:
+            self.tracer.members.captured(self.source, name, value)
+        return value
 
     def on_Attribute(self, node: ast.Attribute) -> Any:
         owner = self.visit(node.value)

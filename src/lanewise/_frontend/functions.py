@@ -33,6 +33,7 @@ from .annotations import (
 from .argpacks import ArgPackType
 from .arrays import NdarrayType
 from .frozen import Defined, definitions
+from .generators import Generator
 from .matrix import Matrix
 from .protocols import TakesReferences
 from .ranges import IterationDomain
@@ -199,12 +200,18 @@ class Func(Decorated, TakesReferences, Defined):
         return result
 
     def _call(self, tracer: Tracer, arguments: dict[str, Any]) -> Any:
-        body = self._body(tracer)
-        for name, value in arguments.items():
-            annotation = self._annotations[name]
-            if not self._is_static(name) and not isinstance(annotation, Reference):
-                value = body.declared(name, self._argument(name, annotation, load(value)))
-            body.scopes[0][name] = value
+        copies = {
+            name: self._argument(name, self._annotations[name], load(value))
+            for name, value in arguments.items()
+            if not self._is_static(name) and not isinstance(self._annotations[name], Reference)
+        }
+
+        def enter(body: Statements) -> None:
+            body.scopes[0] |= arguments | {name: body.declared(name, value) for name, value in copies.items()}
+
+        if inspect.isgeneratorfunction(self._source.function):
+            return Generator(self._source, tracer, enter)
+        enter(body := self._body(tracer))
         return self._checked_result(body.run())
 
     def _argument(self, name: str, annotation: Any, value: Any) -> Any:

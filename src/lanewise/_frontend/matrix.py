@@ -462,7 +462,14 @@ def in_memory(shape: tuple[int, ...], locate: Callable[[Op], Ref], clamps: bool 
 
 def local_array(name: str, value: Matrix) -> Matrix:
     """A variable in memory, where a run-time index does not cost a selection for each element."""
-    active, dtype, count = tracer(), value._element_type(), len(value._entries)
+    result = in_memory(value._shape, local_memory(name, value._element_type(), len(value._entries)))
+    assign(result, value)
+    return result
+
+
+def local_memory(name: str, dtype: DType, count: int) -> Callable[[Op], Ref]:
+    """Gives the element at a position. Each must be written before it is read."""
+    active = tracer()
     buffer, home = Buffer(name, (count + 1) * dtype.size, "local", dtype), active.parallel
     window = Window(name, dtype, buffer, 0, count + 1)
 
@@ -470,6 +477,4 @@ def local_array(name: str, value: Matrix) -> Matrix:
         # A wild index must not reach the rest of the thread's stack.
         return LocalArrayRef(window, active.b.op("min", active.b.op("max", position, 0), count - 1), home)
 
-    result = in_memory(value._shape, locate)
-    assign(result, value)
-    return result
+    return locate

@@ -104,6 +104,12 @@ class ArrayBundle:
         raise NotImplementedError
 
 
+class HoldsArrays:
+    """A library object whose ndarrays a kernel may use even where it names the object as a global."""
+
+    __slots__ = ()
+
+
 class MemberFinder:
     """Turns the ndarrays among the attributes of templates into arguments."""
 
@@ -111,7 +117,21 @@ class MemberFinder:
         """What the kernel sees of an attribute that has this value."""
         raise NotImplementedError
 
+    def captured(self, source: Any, name: str, value: Any) -> None:
+        """The function with this source has read a global or a closure's variable."""
+        raise NotImplementedError
+
     def finish(self) -> None:
+        raise NotImplementedError
+
+
+class InlinedIterable:
+    """What a `for` runs over without being a loop of its own: a generator."""
+
+    __slots__ = ()
+
+    def _inline(self, owner: Any, node: Any) -> None:
+        """Traces the `for` statement `node`, which is among the statements `owner`."""
         raise NotImplementedError
 
 

@@ -16,7 +16,7 @@ from . import scalars
 from .annotations import CompoundType, adapted, converted
 from .expressions import Expressions, common_form, has_call, rebuilt
 from .matrix import Matrix, local_array
-from .protocols import FieldLike
+from .protocols import FieldLike, InlinedIterable
 from .ranges import Grouped, IterationDomain, NdRange, space_of
 from .source import Source
 from .strings import Text
@@ -43,7 +43,7 @@ class Flow(enum.Enum):
     LEFT = enum.auto()  # control has left the function, or the run-time region around the statement
 
 
-def _contains(nodes: Sequence[ast.AST], kinds: Any) -> bool:
+def contains(nodes: Sequence[ast.AST], kinds: Any) -> bool:
     return any(isinstance(inner, kinds) for node in nodes for inner in ast.walk(node))
 
 
@@ -86,11 +86,8 @@ class Statements(Expressions):
 
     def run(self) -> Any:
         """Gives the function's result."""
-        b, body = self.b, self.source.tree.body
-        may_return_early = not self._is_kernel and _contains(
-            body[:-1] if isinstance(body[-1], ast.Return) else body, ast.Return
-        )
-        start = b.branch(b.true)[0] if may_return_early else []
+        b, body = self.b, self._body()
+        start = b.branch(b.true)[0] if self._may_return_early() else []
         with self._guards:
             flow = self._run_statements(body)
         if self._returns and self._returns[0][0] is not None and not flow and not isinstance(body[-1], ast.While):
@@ -98,6 +95,17 @@ class Statements(Expressions):
             self.tracer.warn(f"{self.source.name} can reach its end without a return, and its result is then 0.")
         b.where = self.caller
         return self._join_returns(start) if self._returns else self._result
+
+    def _body(self) -> list[ast.stmt]:
+        return self.source.tree.body
+
+    def _may_return_early(self) -> bool:
+        body = self._body()
+        return not self._is_kernel and contains(body[:-1] if isinstance(body[-1], ast.Return) else body, ast.Return)
+
+    def _may_leave(self, statements: Sequence[ast.stmt]) -> bool:
+        """Whether the loop that has these as its body may end early."""
+        return contains(statements, ast.Break | ast.Return)
 
     def _run_statements(self, statements: Sequence[ast.stmt]) -> Flow | None:
         with self.scope():
@@ -134,6 +142,11 @@ class Statements(Expressions):
 
     def on_Expr(self, node: ast.Expr) -> None:
         self.visit(node.value)
+
+    def on_Yield(self, node: ast.expr) -> None:
+        raise TaichiSyntaxError("`yield` works only in a ti.func, and only as a statement of its own.")
+
+    on_YieldFrom = on_Yield
 
     def _unpacked(self, target: ast.Tuple | ast.List, value: Any) -> Iterator[tuple[ast.expr, Any]]:
         if isinstance(value, Expr) or not hasattr(value, "__iter__") or (isinstance(value, Matrix) and value.m != 1):
@@ -301,6 +314,9 @@ class Statements(Expressions):
 
     def _run_time_for(self, node: ast.For) -> None:
         tracer, source = self.tracer, self.value(node.iter)
+        if isinstance(source, InlinedIterable):
+            source._inline(self, node)
+            return
         is_grouped = isinstance(source, Grouped)
         space = space_of(source.source if is_grouped else source)
         count = len(node.target.elts) if isinstance(node.target, ast.Tuple | ast.List) else 1
@@ -309,7 +325,7 @@ class Statements(Expressions):
                 f"This loop has {space.rank} indices, and {count} variables. Name each, or use ti.grouped."
             )
         config, tracer.loop_config = tracer.loop_config, LoopConfig()
-        wants_order = config.serialize or (not self._is_kernel and _contains(node.body, ast.Return))
+        wants_order = config.serialize or (not self._is_kernel and contains(node.body, ast.Return))
         if space.needs_parallel and tracer.depth:
             raise TaichiSyntaxError(
                 "A loop over a field or a node is parallel, so it cannot be inside a run-time branch or another loop. "
@@ -318,7 +334,7 @@ class Statements(Expressions):
         loop = Loop((), block_dim=config.block_dim, threads=config.threads)
         loop.is_declared_parallel = config.serialize is False
         is_parallel = not config.serialize if space.needs_parallel else not (tracer.depth or wants_order)
-        may_break, kind = _contains(node.body, ast.Break | ast.Return), "parallel" if is_parallel else "serial"
+        may_break, kind = self._may_leave(node.body), "parallel" if is_parallel else "serial"
         if not is_parallel and space.is_sparse:
             kind, self._stopped = "in order", self.b.variable("stopped", self.b.false) if may_break else None
         with space.loop(loop if is_parallel else None, may_break) as indices:
@@ -326,7 +342,7 @@ class Statements(Expressions):
             if kind == "in order" and self._stopped:
                 with self.b.when(self.b.get(self._stopped)):
                     self.b.emit("continue")
-            sure_depth, runs_whole = tracer.sure_depth, not (may_break or _contains(node.body, ast.Continue))
+            sure_depth, runs_whole = tracer.sure_depth, not (may_break or contains(node.body, ast.Continue))
             tracer.sure_depth += tracer.depth == sure_depth and runs_whole and space.has_iterations
             with self._loop_body(kind):
                 values = [Expr(index) for index in indices]
@@ -354,13 +370,21 @@ class Statements(Expressions):
             raise TaichiSyntaxError(
                 "A parallel loop cannot have a `break`. Put ti.loop_config(serialize=True) before it."
             )
-        if kind == "in order" and self._stopped and word == "break":
-            self.b.set(self._stopped, self.b.true)
-            word = "continue"
-        self.b.emit(word)
+        if word == "break":
+            self._break()
+        else:
+            self.b.emit(word)
         return Flow.LEFT
 
     on_Continue = on_Break
+
+    def _break(self) -> None:
+        """Leaves the innermost run-time loop."""
+        if self._stopped and next(kind for kind, _ in reversed(self._loops) if kind != "static") == "in order":
+            self.b.set(self._stopped, self.b.true)
+            self.b.emit("continue")
+        else:
+            self.b.emit("break")
 
     # Returning
 
@@ -369,26 +393,35 @@ class Statements(Expressions):
         return any(kind != "static" for kind, _ in self._loops)
 
     def on_Return(self, node: ast.Return) -> Flow:
-        b, value = self.b, self.convert(self.value(node.value) if node.value else None)
+        return self._return(self.convert(self.value(node.value) if node.value else None))
+
+    def _return(self, value: Any) -> Flow:
         if self.tracer.depth == self._depth:
             self._result = value
             return Flow.LEFT
-        if self._is_kernel or any(kind in ("parallel", "in order") for kind, _ in self._loops):
+        self._note_return(value)
+        if self._is_in_run_time_loop:
+            self._break()
+        return Flow.LEFT
+
+    def _cannot_return_from(self, kind: str) -> bool:
+        return kind in ("parallel", "in order")
+
+    def _note_return(self, value: Any) -> None:
+        b = self.b
+        if self._is_kernel or any(self._cannot_return_from(kind) for kind, _ in self._loops):
             raise TaichiSyntaxError(
                 "A kernel or a parallel loop cannot return from inside a run-time branch or loop. Assign the result "
                 "to a variable and return that at the end, or move the code into a ti.func."
             )
         self._returns.append((value, b.branch(b.true)[0]))
         b.set(self._returned, b.true)
-        if self._is_in_run_time_loop:
-            b.emit("break")
-        return Flow.LEFT
 
     def _skip_if_returned(self) -> None:
         b = self.b
         if self._is_in_run_time_loop:
             with b.when(b.get(self._returned)):
-                b.emit("break")
+                self._break()
         else:
             self._guards.enter_context(self.tracer.inside(b.branch(b.negate(b.get(self._returned)))[0]))
 

@@ -71,7 +71,7 @@ class Tracer:
     frozen: Frozen = field(default_factory=Frozen)
     #: The source of what is being indexed, such as `self.x`.
     indexed: ast.expr | None = None
-    #: None unless the kernel has a template.
+    #: None outside a kernel's own trace.
     members: MemberFinder | None = None
     #: Each with its template arguments, which are kept alive since the key holds their ids.
     real_functions: dict[Any, tuple[Function, Any]] = field(default_factory=dict)

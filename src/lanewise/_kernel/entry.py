@@ -40,6 +40,7 @@ from .._runtime.arrays import ArrayView, export_at, exports, form_of
 from .._runtime.commands import BoundArtifact
 from .._runtime.recording import recording
 from .._system.generated import generated_function
+from .captured import NAMES
 from .members import DEAD_ENDS, Path, Paths, identity
 from .parameters import (
     ArrayParameter,
@@ -72,9 +73,11 @@ def is_storable(key: tuple[Any, ...] | None) -> bool:
 def write_entry(
     parameters: Sequence[Parameter], kernel: Callable[[], Any], routes: dict[Any, Iterator[Route]]
 ) -> Callable[..., Any]:
-    """`kernel` is a weak reference."""
+    """`kernel` is a weak reference. The last parameter is its `CapturedParameter`."""
+    *_, captured = parameters
+    assert isinstance(captured, TemplateParameter)
     w = _Writer(kernel=kernel, routes=routes, state=state, recording=recording, missing=MISSING)
-    names = [f"a{position}" for position in range(len(parameters))]
+    names = [f"a{position}" for position in range(len(parameters) - 1)]
     arguments, last = _tuple(names), f" or {names[-1]} is missing" if names else ""
     w.give_up = f"return kernel()._launch({arguments}, None)"
     w.renew = f"return {w.name(partial(_renewed, parameters, kernel, routes))}()(*{arguments})"
@@ -90,6 +93,7 @@ def write_entry(
     w.line(f"    return other(*{arguments})")
     for name, one in zip(names, parameters):
         w.add(one, name)
+    w.follow(captured.paths, w.name(NAMES))
     for (array, low, high), (other, other_low, other_high) in itertools.combinations(w.arrays, 2):
         w.key.append(f"{array} is {other} or {low} <= {other_high} and {other_low} <= {high} and None")
     w.line(f"key = {_tuple(w.key)}")
@@ -148,7 +152,8 @@ class _Writer:
         if isinstance(one, ValueParameter):
             self._value(one, one.annotation, argument, is_whole=True)
         elif isinstance(one, TemplateParameter) and kind is TemplateParameter:
-            self._template(one.paths, argument)
+            self.key.append(f"id({argument})")
+            self.follow(one.paths, argument)
         elif kind is ArrayParameter and isinstance(one.annotation.dtype, StructType):
             self._structs(one.annotation.dtype, argument)
         elif kind is ArrayParameter:
@@ -174,10 +179,10 @@ class _Writer:
         else:
             self.line(self.give_up)
 
-    def _template(self, paths: Paths, template: str) -> None:
+    def follow(self, paths: Paths, template: str) -> None:
         version, variables = paths.version, dict[Path, str]({(): template})
         self.line(f"if {self.name(paths)}.version != {version}: {self.renew}")
-        self.key += [f"id({template})", *[str(version)] * bool(version)]
+        self.key += [str(version)] * bool(version)
         for path in paths.all:
             (step, key), variable = path[-1], variables.setdefault(path, next(self._variables))
             self.line(f"try: {variable} = {self.name(step)}({variables[path[:-1]]}, {self.name(key)})")

@@ -94,7 +94,7 @@ def inspect(kernel: Any, /, *args: Any, arch: Arch | None = None, **named: Any) 
             allocation.lay_out()
 
         def values() -> list[Any]:
-            return [value for one, argument in zip(kernel._parameters, prepared) for value in one.values(argument)]
+            return [value for one, argument in zip(kernel._all_parameters, prepared) for value in one.values(argument)]
 
         found = kernel._compiled(key) if is_open else None
         program = replace(traced.program, choices=found.bound.choices if found else ())

@@ -26,6 +26,7 @@ from .._runtime.context import Context, current
 from .._runtime.lock import LOCK
 from .._runtime.recording import recording
 from .._runtime.staging import launch_with_arrays
+from .captured import NAMES, CapturedParameter
 from .derivatives import derived, may_have_derivatives
 from .entry import MISSING, Route, is_storable, write_entry
 from .labels import label_of
@@ -101,6 +102,15 @@ class Kernel(Decorated):
         declared = self._source.signature.parameters.items()
         return [_parameter(one, Template if self._takes_self(name) else one.annotation) for name, one in declared]
 
+    @functools.cached_property
+    def _captured(self) -> CapturedParameter:
+        return primal._captured if self._primal and (primal := self._primal()) else CapturedParameter()
+
+    @functools.cached_property
+    def _all_parameters(self) -> list[Parameter]:
+        """One for each prepared argument."""
+        return [*self._parameters, self._captured]
+
     def _check_parameter(self, declared: inspect.Parameter) -> None:
         _parameter(declared, declared.annotation)
 
@@ -118,7 +128,7 @@ class Kernel(Decorated):
 
     @functools.cached_property
     def _member_paths(self) -> list[Paths]:
-        return [one.paths for one in self._parameters if isinstance(one, TemplateParameter)]
+        return [one.paths for one in self._all_parameters if isinstance(one, TemplateParameter)]
 
     @functools.cached_property
     def _has_array_parameters(self) -> bool:
@@ -174,7 +184,7 @@ class Kernel(Decorated):
             if call.is_repeatable and is_storable(key) and not is_lent and not found.check:
                 launch = stream.launch_at_once if token is None else stream.launch
                 self._add_route(key, found, (launch, found.bound, stream.report if gives_results else None))
-            values = tuple([value for one, arg in zip(self._parameters, prepared) for value in one.values(arg)])
+            values = tuple([value for one, arg in zip(self._all_parameters, prepared) for value in one.values(arg)])
             if recording.recorder and self._is_step:  # it sees the arrays before they are copied to the device
                 result = stream.submit(Launch(found.bound, values, (*args, *views), token))
             else:
@@ -188,8 +198,9 @@ class Kernel(Decorated):
     # Specialisations
 
     def _prepare(self, args: Sequence[Any]) -> tuple[Hashable, list[Any], Call]:
-        call, keys, prepared = Call(self._context().device), [], []
-        for one, arg in zip(self._parameters, args):
+        self._captured.start_in(context := self._context())
+        call, keys, prepared = Call(context.device), [], []
+        for one, arg in zip(self._all_parameters, (*args, NAMES)):
             key, value = one.prepare(arg, call)
             keys.append(key)
             prepared.append(value)
@@ -219,8 +230,8 @@ class Kernel(Decorated):
         return derived(traced, self._mode) if self._mode else traced
 
     def _trace_source(self, prepared: list[Any], call: Call, target: Target, is_differentiating: bool) -> Trace:
-        parameters = self._parameters
-        if parameters and self._takes_self(parameters[0].name) and not is_data_oriented(prepared[0]):
+        parameters = self._all_parameters
+        if self._takes_self(parameters[0].name) and not is_data_oriented(prepared[0]):
             raise TaichiSyntaxError(f"The class of the kernel {self.__name__} needs the decorator @ti.data_oriented.")
         variant = is_differentiating, self._statements, self._is_trusted
         return trace(
@@ -285,7 +296,7 @@ def _first_call(reference: Callable[[], Any], /, *args: Any, **named: Any) -> An
     """Annotations may name what is defined after the kernel, so its entry is written only now."""
     kernel = reference()
     try:
-        entry = kernel.__call__ = write_entry(kernel._parameters, reference, kernel._routes)
+        entry = kernel.__call__ = write_entry(kernel._all_parameters, reference, kernel._routes)
         return entry(*args, **named)
     except TaichiCompilationError as error:
         raise error.with_traceback(None) from None

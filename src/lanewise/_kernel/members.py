@@ -15,7 +15,8 @@ from typing import Any
 
 from .._errors import TaichiSyntaxError
 from .._frontend.arrays import TracedArray
-from .._frontend.protocols import ArrayBundle, InTree, MemberFinder
+from .._frontend.protocols import ArrayBundle, HoldsArrays, InTree, MemberFinder
+from .._frontend.source import Source
 from .._frontend.values import NUMBERS, Compound
 from .._ir.dtypes import DType
 from .protocols import OwnArray
@@ -23,7 +24,9 @@ from .protocols import OwnArray
 #: From the template: each step is a function, and the name or the index that it takes.
 Path = tuple[tuple[Callable[[Any, Any], Any], Hashable], ...]
 #: What a step raises for an object that is not like the one in which the path was found.
-DEAD_ENDS = (AttributeError, LookupError, TypeError)
+DEAD_ENDS = (AttributeError, LookupError, NameError, TypeError)
+#: A longer global list is taken for a table of numbers, and not searched.
+_MOST_CAPTURED_ITEMS = 256
 _HOLD_NO_ARRAYS = (*NUMBERS, str, types.NoneType, DType, Compound, InTree, type, types.ModuleType, types.MethodType)
 
 
@@ -33,6 +36,11 @@ class MembersFound(Exception):
 
 def part_of(bundle: ArrayBundle, name: str) -> Any:
     return bundle._arrays[name]
+
+
+def _looked_up(_: object, variable: Any) -> Any:
+    source, name = variable
+    return source.lookup(name)
 
 
 def _is_container(value: Any) -> bool:
@@ -49,7 +57,11 @@ def identity(holder: Any) -> Any:
 
 
 def name_of(path: Path) -> str:
-    return "".join(f"[{key!r}]" if step is operator.getitem else f".{key}" for step, key in path)
+    return "".join(_step_name(*step) for step in path)
+
+
+def _step_name(step: Callable[[Any, Any], Any], key: Any) -> str:
+    return key[1] if step is _looked_up else f"[{key!r}]" if step is operator.getitem else f".{key}"
 
 
 @dataclass
@@ -73,6 +85,11 @@ class Paths:
         self.all = self.all | dict.fromkeys(path[:end] for end in range(1, len(path) + 1))
         self.version += 1
         return True
+
+    def clear(self) -> None:
+        if self.all:
+            self.all, self.to_arrays, self.to_shapes = {}, set(), set()
+            self.version += 1
 
     def follow(self, template: Any) -> Followed:
         """What an earlier `Followed` has found stays as it was."""
@@ -130,16 +147,29 @@ class MemberTrace(MemberFinder):
         self._seen: dict[tuple[Root, Path], tuple[Any, Any]] = {}
         self._arrays: list[tuple[Root, Path]] = []
         self._has_news = False
+        #: That of globals and closures' variables.
+        self.captured_root: Root | None = None
+
+    def captured(self, source: Source, name: str, value: Any) -> None:
+        if self.captured_root:
+            self.adopt(self.captured_root, ((_looked_up, (source, name)),), value, takes_arrays=False)
 
     def member(self, owner: Any, name: str, value: Any) -> Any:
         if id(owner) not in self._ways:
             return value
-        root, path = self._ways[id(owner)][0]
-        return self.adopt(root, (*path, (getattr, name)), value)
+        root, path = min(self._ways[id(owner)], key=lambda way: way[0] is self.captured_root)
+        takes_arrays = root is not self.captured_root or isinstance(owner, HoldsArrays)
+        return self.adopt(root, (*path, (getattr, name)), value, takes_arrays=takes_arrays)
 
-    def adopt(self, root: Root, path: Path, value: Any, enclosing: tuple[int, ...] = ()) -> Any:
+    def adopt(
+        self, root: Root, path: Path, value: Any, enclosing: tuple[int, ...] = (), takes_arrays: bool = True
+    ) -> Any:
         """What the kernel sees of the value at a path."""
         if isinstance(value := root.followed.found.get(path, value), _HOLD_NO_ARRAYS) or id(value) in enclosing:
+            return value
+        if not takes_arrays and (
+            isinstance(value, OwnArray | ArrayBundle) or (_is_container(value) and len(value) > _MOST_CAPTURED_ITEMS)
+        ):
             return value
         if (root, path) in self._seen:
             first, seen = self._seen[root, path]
@@ -153,7 +183,7 @@ class MemberTrace(MemberFinder):
         elif _is_container(value):
             items, enclosing = value if type(value) is dict else dict(enumerate(value)), (*enclosing, id(value))
             new = {
-                key: self.adopt(root, (*path, (operator.getitem, key)), one, enclosing) for key, one in items.items()
+                key: self.adopt(root, (*path, (operator.getitem, key)), one, enclosing, takes_arrays) for key, one in items.items()
             }
             if any(new[key] is not one for key, one in items.items()):
                 seen = new if type(value) is dict else getattr(value, "_make", type(value))(new.values())

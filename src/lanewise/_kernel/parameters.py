@@ -222,12 +222,16 @@ class TemplateParameter(Parameter):
     def _member(self, path: Path) -> ArrayParameter:
         return ArrayParameter(self.name + name_of(path), NdarrayType())
 
-    def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
+    def _root(self, value: Any, params: list[Op | Buffer]) -> Root:
         followed, active = value if type(value) is Followed else Followed({(): value}), tracer()
         declared = {path: self._member(path).declare(view, params) for path, view in followed.views.items()}
-        root = Root(self.paths, followed, declared, lambda path, one: self._member(path).declare(one._view(), []))
-        members = active.members = active.members if isinstance(active.members, MemberTrace) else MemberTrace()
-        return members.adopt(root, (), followed.found[()])
+        active.members = active.members or MemberTrace()
+        return Root(self.paths, followed, declared, lambda path, one: self._member(path).declare(one._view(), []))
+
+    def declare(self, value: Any, params: list[Op | Buffer]) -> Any:
+        root, members = self._root(value, params), tracer().members
+        assert isinstance(members, MemberTrace)
+        return members.adopt(root, (), root.followed.found[()])
 
     def values(self, value: Any) -> list[Any]:
         return [one for view in value.views.values() for one in view.values] if type(value) is Followed else []

@@ -187,7 +187,7 @@ class Recording:
         last = self._steps and self._steps[-1]
         if not isinstance(last, _Launches) or len(last.queued) >= _LONGEST_BATCH or last.seconds > SLOW_LAUNCH:
             self._steps.append(last := _Launches())  # Ctrl-C has to wait for a whole batch
-        values = [value for one, argument in zip(kernel._parameters, prepared) for value in one.values(argument)]
+        values = [value for one, argument in zip(kernel._all_parameters, prepared) for value in one.values(argument)]
         last.add(bound, tuple(values), (stored, call.arrays), token)
         last.seconds += time.perf_counter() - begin if call.device.is_host else 0
 
