@@ -15,7 +15,7 @@ ENVIRONMENT = ROOT / ".venv"
 QUICK_TESTS = ROOT / "scripts" / "quick_tests.txt"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 #: NVIDIA's packages have no build for macOS.
-EXTRAS = "gui,linalg,lint,test" if sys.platform == "darwin" else "cuda,gui,linalg,lint,test"
+EXTRAS = "gui,linalg,lint,mesh,test" if sys.platform == "darwin" else "cuda,gui,linalg,lint,mesh,test"
 
 
 def install() -> None:

@@ -15,7 +15,7 @@ LAYERS = [
     "_cli",
     "_examples _lib lang",
     "__init__",
-    "linalg",
+    "linalg spatial",
     "ad algorithms aot experimental graph math mpi profiler sparse tools ui",
     "_gui simt types",
     "_data",

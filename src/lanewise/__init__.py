@@ -75,7 +75,7 @@ _LAZY = {
     "polar_decompose": ("math._svd", "polar_decompose"),
     "solve": ("math._solve", "solve"),
     "randn": ("math._randn", "randn"),
-    **{name: (name, None) for name in ("aot", "experimental", "graph", "lang", "sparse", "ui")},
+    **{name: (name, None) for name in ("aot", "experimental", "graph", "lang", "sparse", "spatial", "ui")},
     "extension": ("lang.misc", "Extension"),
 }
 

@@ -258,7 +258,14 @@ def test_misuse_is_explained():
         if ti.static(case == 6):
             print(pairs(1) + 1)
 
-    texts = "serialize=True", "at run time", "statement of its own", "cannot return a value", "nested", "only in a ti.func"
+    texts = (
+        "serialize=True",
+        "at run time",
+        "statement of its own",
+        "cannot return a value",
+        "nested",
+        "only in a ti.func",
+    )
     for case, text in enumerate([*texts, "[Gg]enerator"]):
         with pytest.raises(ti.TaichiCompilationError, match=text):
             misuse(case)

@@ -156,7 +156,7 @@ class _Writer:
             self.follow(one.paths, argument)
         elif kind is ArrayParameter and isinstance(one.annotation.dtype, StructType):
             self._structs(one.annotation.dtype, argument)
-        elif kind is ArrayParameter:
+        elif isinstance(one, ArrayParameter):
             self._array(len(one.annotation.element_shape), argument)
         elif kind is TextureParameter:
             self._unless(

@@ -183,7 +183,8 @@ class MemberTrace(MemberFinder):
         elif _is_container(value):
             items, enclosing = value if type(value) is dict else dict(enumerate(value)), (*enclosing, id(value))
             new = {
-                key: self.adopt(root, (*path, (operator.getitem, key)), one, enclosing, takes_arrays) for key, one in items.items()
+                key: self.adopt(root, (*path, (operator.getitem, key)), one, enclosing, takes_arrays)
+                for key, one in items.items()
             }
             if any(new[key] is not one for key, one in items.items()):
                 seen = new if type(value) is dict else getattr(value, "_make", type(value))(new.values())

@@ -179,7 +179,9 @@ class Recording:
                 self._stream.report()
         self._bounds.add(bound := found.bound)
         self._frozen.add(found.watch.frozen)
-        self._arrays |= {id(one): (self._stored(one), one._summary) for one in leaves if isinstance(one, OwnArray)}
+        members = [found for one in prepared if type(one) is Followed for found in one.found.values()]
+        arrays = [one for one in (*leaves, *members) if isinstance(one, OwnArray)]
+        self._arrays |= {id(one): (self._stored(one), one._summary) for one in arrays}
         # A NumPy array that stands for a vector is read again at each replay.
         if (token := call.token(bound)) is None or any(isinstance(leaf, np.ndarray) for leaf in leaves):
             self._steps.append(lambda _, numbers: kernel._launch(_filled(stored, numbers), None))

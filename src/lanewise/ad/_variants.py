@@ -131,7 +131,7 @@ class Variants:
     def _with_duals(self, traced: Trace, owners: dict[Tree, Allocation]) -> Trace:
         """The adjoint of a dual is the gradient, and that of the value itself is then the Hessian's product."""
         if traced.asker:
-            text = "ti.svd, ti.sym_eig and a 3x3 ti.polar_decompose have no second derivative."
+            text = "ti.svd, ti.sym_eig, a 3x3 ti.polar_decompose and queries of a mesh have no second derivative."
             raise located(TaichiCompilationError(text), traced.asker)
         duals, derivatives, params = dict[Any, Any](), dict[Any, Any](), list(traced.program.params)
         buffers = [param for param in params if isinstance(param, Buffer)]

@@ -58,16 +58,21 @@ def sort(keys: Any, values: Any = None) -> None:
     if count < 2:
         return
     with on_device(*sequences) as here:
-        there = [scratch(f"sorted {each.name}", each.element_type, count) for each in sequences]
-        tiling = _tiling(sum(each.element_bytes for each in sequences))
-        entries = kernels.DIGITS * -(-count // tiling.length)
-        starts = scratch("digit starts", count_type(count), entries)
-        # An even number of passes leaves the result where the keys were.
-        for shift in range(0, max(sequences[0].dtype.bits, 16), 8):
-            kernels.count_digits(here[0], starts, count, shift, *tiling)
-            scan_on_device(starts, starts, entries, starts.dtype, "add", exclusive=True)
-            kernels.scatter(here[0], there[0], here[-1], there[-1], starts, count, shift, values is not None, *tiling)
-            here, there = there, here
+        sort_on_device(here, sequences, count, sequences[0].dtype.bits)
+
+
+def sort_on_device(here: list[Any], sequences: list[Sequence], count: int, bits: int) -> None:
+    """Sorts the first `count` keys, and any values, by so many of their lowest bits."""
+    there = [scratch(f"sorted {each.name}", each.element_type, count) for each in sequences]
+    tiling = _tiling(sum(each.element_bytes for each in sequences))
+    entries = kernels.DIGITS * -(-count // tiling.length)
+    starts = scratch("digit starts", count_type(count), entries)
+    # An even number of passes leaves the result where the keys were.
+    for shift in range(0, -(-bits // 16) * 16, 8):
+        kernels.count_digits(here[0], starts, count, shift, *tiling)
+        scan_on_device(starts, starts, entries, starts.dtype, "add", exclusive=True)
+        kernels.scatter(here[0], there[0], here[-1], there[-1], starts, count, shift, len(here) > 1, *tiling)
+        here, there = there, here
 
 
 def parallel_sort(keys: Any, values: Any = None) -> None:
