@@ -16,13 +16,16 @@ class Uniformity:
     """`varying` holds the values and variables that differ between the lanes which are on where they are used.
 
     `divergent` holds each `if` and loop in which some lanes may be off that were on before it. With `block_wide`, the
-    question is asked about a block's threads and not a subgroup's.
+    question is asked about a block's threads and not a subgroup's. With `keeps_step`, lanes that are on in a loop that
+    is `in_step` have the same index.
     """
 
-    def __init__(self, body: Region, varying: Collection[Op], block_wide: bool = False) -> None:
+    def __init__(
+        self, body: Region, varying: Collection[Op], block_wide: bool = False, keeps_step: bool = False
+    ) -> None:
         self.varying: set[Op | Variable] = set(varying)
         self.divergent: set[Op] = set()
-        self._block_wide = block_wide
+        self._block_wide, self._keeps_step = block_wide, keeps_step
         self._homes: dict[Variable, tuple[Op, ...]] = {}
         #: The control operations that hold every read of each variable.
         self._readers: dict[Variable, set[Op]] = {}
@@ -32,6 +35,10 @@ class Uniformity:
             size = len(self.varying) + len(self.divergent)
             self._spread(body, ())
 
+    def is_in_step(self, op: Op) -> bool:
+        """Whether it is a loop in which a lane waits until the shared index reaches its own range."""
+        return self._keeps_step and op.kind == "for" and op.loop.in_step and op.args[0] in self.varying
+
     def is_partial(self, variable: Variable, path: tuple[Op, ...] | list[Op]) -> bool:
         """Whether a `set` inside these control operations must keep the old value in the lanes that are off."""
         return any(op in self.divergent for op in path[len(self._homes[variable]) :])
@@ -39,6 +46,8 @@ class Uniformity:
     def keeps_old_lanes(self, variable: Variable, path: list[Op]) -> bool:
         """As `is_partial`, but false where the lanes that are off have left a loop, and nothing after it reads them."""
         inner = path[len(self._homes[variable]) :]
+        if any(map(self.is_in_step, inner)):
+            return True
         if len(inner) == 1 and inner[0].kind in ("for", "loop") and inner[0] in self._readers.get(variable, ()):
             continues = any(leaving.kind == "continue" for leaving in exits(inner[0].regions[0]))
             return continues and inner[0] in self.divergent
@@ -82,7 +91,7 @@ class Uniformity:
     def _spread_control(self, op: Op, differs: bool, path: tuple[Op, ...]) -> None:
         if differs or op.kind == "parallel":
             self.divergent.add(op)
-        if op.kind == "for" and op.args[0] in self.varying:
+        if op.kind == "for" and op.args[0] in self.varying and not self.is_in_step(op):
             self.varying.add(op.loop.indices[0])
         if op.kind == "if" and op in self.divergent and any(True for inner in op.regions for _ in exits(inner)):
             # Lanes that leave stay off in everything up to their loop.

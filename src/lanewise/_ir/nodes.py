@@ -234,6 +234,9 @@ class Loop:
     is_declared_parallel: bool = False
     #: Whether an iteration may wait for another, so that each needs a thread of control of its own.
     waits: bool = False
+    #: A hint that lanes do well to run a `for` together, since their ranges overlap. The CPU then keeps its lanes,
+    #: and they share the index.
+    in_step: bool = False
     #: Whether one CPU thread runs it. Unlike with `threads`, it keeps its vector lanes.
     has_one_thread: bool = False
 

@@ -23,7 +23,7 @@ from .private_additions import add_privately
 from .private_copies import OwnCopy
 from .private_extremes import update_privately
 from .running_sums import running_sums
-from .text import record_of, type_of, vector_constant
+from .text import constant, record_of, type_of, vector_constant
 
 #: A branch with no more operations than this, and no access to memory, is cheaper to run than to skip.
 _NOT_WORTH_SKIPPING = 12
@@ -42,7 +42,7 @@ class _Loop:
 
 class Body(Lanes):
     def __init__(self, module: Module, region: Region, width: int, varying: Collection[Op], is_library: bool) -> None:
-        self._uniformity = Uniformity(region, varying) if width > 1 else None
+        self._uniformity = Uniformity(region, varying, keeps_step=True) if width > 1 else None
         found = self._uniformity.varying if self._uniformity else ()
         super().__init__(module, width, found, module.options.fast_math and not is_library)
         self._divergent = self._uniformity.divergent if self._uniformity else set()
@@ -218,7 +218,36 @@ class Body(Lanes):
         w.do(f"br label %{head}")
         w.start(loop.end)
 
-    _for = _loop
+    def _for(self, op: Op) -> None:
+        (self._loop_in_step if self._uniformity and self._uniformity.is_in_step(op) else self._loop)(op)
+
+    def _loop_in_step(self, op: Op) -> None:
+        """One index runs through all the lanes' ranges, and jumps over the gaps. What it addresses needs no gather."""
+        w, (index,), (begin, end) = self.w, op.loop.indices, map(self.vector, op.args)
+        scalar, vector, width = type_of(index.dtype), type_of(index.dtype, self.width), self.width
+        begin, end = (w(f"freeze {vector} {bound}") for bound in (begin, end))  # lanes that are off may hold poison
+        has_any = self.both(self.mask, combine(w, "lt", index.dtype, width, begin, end))
+        loop = _Loop(w.label("latch"), w.label("endloop"), w.slot(self.mask_type, has_any), w.slot(self.mask_type))
+        counter, head, jump = w.slot(scalar), w.label("loop"), w.label("jump")
+        w.fall_into(jump)
+        alive = w(f"load {self.mask_type}, ptr {loop.alive}")
+        w.leave_unless(self.any(alive) or "true", loop.end)
+        begins = self.blend(alive, vector, begin, constant(index.dtype, index.dtype.high, width))
+        sign = "s" if index.dtype.is_signed else "u"
+        w.do(f"store {scalar} {w(f'call {scalar} @llvm.vector.reduce.{sign}min({vector} {begins})')}, ptr {counter}")
+        w.fall_into(head)
+        with self.scope(self.mask):
+            self.text[index] = w(f"load {scalar}, ptr {counter}")
+            is_before_end = combine(w, "lt", index.dtype, width, self.vector(index), end)
+            alive = self.both(w(f"load {self.mask_type}, ptr {loop.alive}"), is_before_end)
+            mask = self.both(alive, combine(w, "le", index.dtype, width, begin, self.vector(index)))
+            w.do(f"store {self.mask_type} {alive}, ptr {loop.alive}")
+            w.leave_unless(self.any(mask) or "true", jump)
+            w.do(f"store {self.mask_type} {mask}, ptr {loop.running}")
+            self._iteration(op, loop, mask)
+        w.do(f"store {scalar} {w(f'add {scalar} {self.text[index]}, 1')}, ptr {counter}")
+        w.do(f"br label %{head}")
+        w.start(loop.end)
 
     def _iteration(self, op: Op, loop: _Loop, mask: str | None) -> None:
         self._loops.append(loop)

@@ -101,7 +101,8 @@ def best_lane_axis(body: Region, loop: Op, width: int) -> int:
 
 
 def is_scalar_faster(body: Region, loop: Op, lane_index: Op, width: int) -> bool:
-    if not any(op.kind in ("for", "loop") for op in walk(loop.regions[0])):
+    inner = [op for op in walk(loop.regions[0]) if op.kind in ("for", "loop")]
+    if not inner or any(op.kind == "for" and op.loop.in_step for op in inner):
         return False
     scalar, vector = _Estimate(body, loop, lane_index, width).region(loop.regions[0])
     return _MARGIN * scalar < vector
