@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+import trimesh
 from PIL import Image
 from webgpu_rig import open_vulkan
 
 import lanewise as ti
 from lanewise._cli import main
-from lanewise._examples import _fountain, active_blocks, galaxies, mandelbrot, smoke, sparse_mpm
+from lanewise._examples import _fountain, active_blocks, galaxies, mandelbrot, smoke, sparse_mpm, splash
 from lanewise._examples._liquid_renderer import LiquidRenderer
 
 
@@ -88,6 +89,35 @@ def test_the_jets_keep_their_mass_fly_freely_and_are_seen(arch):
     assert 0.001 < (changed > 0.1).mean() < 0.1
     liquid = renderer.shadow.to_numpy()[:, :, 0].sum()
     assert liquid == pytest.approx(fountain.count * sparse_mpm.PARTICLE_VOLUME, rel=0.1)
+
+
+def test_a_splash_goes_from_a_mesh_file_to_volumes_and_a_picture(tmp_path, capsys):
+    trimesh.creation.icosphere(2).export(mesh := tmp_path / "ball.stl")
+    options = ["--frames", "3", "--size", "48", "--particles", "900", "--output", str(tmp_path / "ball.gif")]
+    assert main(["example", "splash", "--arch", "cpu", "--mesh", str(mesh), *options]) == 0
+    with Image.open(tmp_path / "ball.gif") as gif:
+        assert gif.n_frames > 1
+    names = sorted(path.name for path in (tmp_path / "ball_volumes").iterdir())
+    assert names == ["liquid_0001.vdb", "liquid_0002.vdb", "liquid_0003.vdb", "obstacle.vdb"]
+    assert ti.tools.read_vdb(tmp_path / "ball_volumes" / names[2])["density"].to_coo()[1].sum() == pytest.approx(
+        900, 0.02
+    )
+    with pytest.raises(SystemExit):
+        main(["example", "splash", "--arch", "cpu", "--mesh", str(tmp_path / "missing.obj"), *options])
+    assert "missing.obj" in capsys.readouterr().err
+
+
+def test_liquid_flows_around_the_mesh_and_has_a_closed_surface(arch):
+    ball = trimesh.creation.icosphere(3)
+    liquid = splash.Splash(500, ball.vertices, ball.faces)
+    radius, nearest = 0.8 * liquid.radius, np.inf
+    for _ in range(150):
+        liquid.step()
+        position = liquid.position.to_numpy()
+        nearest = min(nearest, np.linalg.norm(position - [0, radius, 0], axis=1).min() - radius)
+    assert 0 < nearest < splash.CLEARANCE and position[:, 1].min() < radius
+    surface = trimesh.Trimesh(*liquid.surface(), process=False)
+    assert surface.is_watertight and 250 < -surface.volume < 1000
 
 
 def test_comets_light_blocks_that_are_all_freed_again(arch):
