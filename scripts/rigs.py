@@ -22,7 +22,7 @@ EXTRAS = PROJECT["optional-dependencies"]
 OWN_VERSION = "{}.{}".format(*sys.version_info)
 VERSIONS = re.findall(r"Python :: (3\.\d+)", " ".join(PROJECT["classifiers"]))
 NEEDED = [*PROJECT["dependencies"], *EXTRAS["linalg"], *(name for name in EXTRAS["test"] if name.startswith("pytest"))]
-FURTHER = [*EXTRAS["gui"], *(name for name in EXTRAS["test"] if name not in NEEDED)]
+FURTHER = [*EXTRAS["gui"], *EXTRAS["mesh"], *(name for name in EXTRAS["test"] if name not in NEEDED)]
 SHORT = [
     "tests/platforms",
     "tests/test_docs.py::test_the_examples_run[README.md]",

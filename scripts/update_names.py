@@ -13,7 +13,7 @@ from lanewise._frontend.matrix import SWIZZLES
 
 ROOT = Path(ti.__file__).parent
 #: As with Taichi, `from lanewise import *` leaves a program's own `load` or `save` alone.
-NOT_STARRED = ("capture", "load", "mpi", "raw_kernel", "save")
+NOT_STARRED = ("capture", "load", "mpi", "raw_kernel", "save", "spatial")
 
 
 def _listed(start: str, names: list[str]) -> str:

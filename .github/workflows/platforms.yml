@@ -26,7 +26,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m pip install ".[gui,linalg]" ipython pytest pytest-xdist
+      - run: python -m pip install ".[gui,linalg,mesh]" ipython pytest pytest-xdist rtree
       - run: lanewise doctor
       - run: lanewise example sparse_mpm
       - run: python -m pytest -q -rfEs --numprocesses=logical --dist=worksteal

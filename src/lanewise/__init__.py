@@ -129,6 +129,7 @@ if _typing.TYPE_CHECKING:
     from . import simt as simt
     from .math._solve import solve as solve
     from . import sparse as sparse
+    from . import spatial as spatial
     from .math._svd import svd as svd
     from .math._eigen import sym_eig as sym_eig
     from . import tools as tools

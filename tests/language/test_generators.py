@@ -32,7 +32,7 @@ def mixed(n):
 
 @ti.pyfunc
 def pairs(n):
-    for i, j in ti.ndrange(n, 3):
+    for i, j in ti.ndrange(n, 3):  # noqa: UP028
         yield i, j
 
 

@@ -134,6 +134,21 @@ def test_a_kernel_follows_the_name_of_a_grid():
     assert gone() is None
 
 
+def test_a_new_grid_under_an_old_name_is_not_a_stale_value():
+    ti.init(arch=ti.cpu)
+
+    @ti.kernel
+    def count() -> ti.i32:
+        return grid.count
+
+    earlier = []
+    for size in (1, 2):
+        earlier.append(grid := HashGrid(size))
+        grid.build([[0, 0]] * size)
+        assert count() == size
+    assert [one.watch.frozen.changed() for one in count._specialisations.values()] == [[], []]
+
+
 def test_a_tape_differentiates_steps_that_rebuild_the_grid(arch):
     rng, grid = np.random.default_rng(4), HashGrid(0.2, period=1.0)
     x, loss = ti.Vector.field(2, ti.f32, 60, needs_grad=True), ti.field(ti.f32, (), needs_grad=True)
@@ -168,7 +183,7 @@ def test_a_position_that_is_not_finite_is_named(arch):
 def test_misuse_is_explained():
     ti.init(arch=ti.cpu)
     for arguments in [(0,), (np.nan,), ("1",), (1, -1), (1, [1])]:
-        with pytest.raises(ValueError, match="cell_size|period"):
+        with pytest.raises(ValueError, match=r"cell_size|period"):
             HashGrid(*arguments)
     grid = HashGrid(1, (1, 1))
 

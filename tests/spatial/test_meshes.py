@@ -92,6 +92,13 @@ def check_points(mesh, corners, points, tolerance):
 
 
 def test_distances_and_signs(arch):
+    """One test, so that the kernels are compiled once."""
+    check_a_torus()
+    check_that_a_closed_mesh_has_exact_winding_numbers()
+    check_that_a_flat_sloping_mesh_loses_no_triangle_to_rounding()
+
+
+def check_a_torus():
     rng, (vertices, triangles) = np.random.default_rng(0), torus()
     points = np.float32(rng.uniform(-1, 1, (150, 3)) * [1.5, 1.5, 0.5])
     mesh = TriangleMesh(vertices, triangles)
@@ -128,6 +135,35 @@ def test_distances_and_signs(arch):
     mesh.build([], [])
     triangle, _, signed, *_ = nearest(mesh, points[:2])
     assert (triangle.tolist(), signed.tolist()) == ([-1, -1], [np.inf, np.inf])
+
+
+def check_that_a_closed_mesh_has_exact_winding_numbers():
+    """Its triangles share no vertex, and two shells overlap. Rays from the lattice run through corners and edges."""
+    box, (vertices, triangles) = trimesh.creation.box((2, 2, 2)), torus()
+    corners = np.float32(np.concatenate([box.triangles, vertices[triangles]]))
+    mesh = TriangleMesh(corners.reshape(-1, 3), np.arange(corners.size // 3).reshape(-1, 3))
+    points = np.float32(np.random.default_rng(3).uniform(-1.3, 1.3, (300, 3)))
+    turns = winding_numbers(corners, points).round()
+    assert set(turns) == {0, 1, 2}
+    np.testing.assert_array_equal(nearest(mesh, points)[3], turns)
+    lattice = np.float32(np.stack(np.meshgrid([-1, -0.5, 0, 1], [-1, 0, 0.5, 1], [-1.5, 1.5]), axis=-1).reshape(-1, 3))
+    lattice = np.concatenate([lattice, lattice / 2])
+    np.testing.assert_allclose(nearest(mesh, lattice)[3], winding_numbers(corners, lattice), atol=0.06)
+
+    corners[:12][(box.triangles[..., 2] == 1).all(axis=1), :, 2] = -3  # the lid comes off
+    mesh.refit(corners.reshape(-1, 3))
+    np.testing.assert_allclose(nearest(mesh, points)[3], winding_numbers(corners, points), atol=0.06)
+
+
+def check_that_a_flat_sloping_mesh_loses_no_triangle_to_rounding():
+    rng = np.random.default_rng(4)
+    flat = (rng.uniform(-1, 1, (300, 1, 3)) + rng.normal(0, 0.1, (300, 3, 3))) * [1, 1, 0]
+    turn = np.linalg.qr(rng.normal(size=(3, 3)))[0]
+    corners = np.float32(flat @ turn + 3)
+    mesh = TriangleMesh(corners.reshape(-1, 3), np.arange(900).reshape(-1, 3))
+    points = np.float32(rng.normal(size=(90, 3)) * np.repeat([[1, 1, 0], [1, 1, 1e-3], [1, 1, 9]], 30, 0) @ turn + 3)
+    np.testing.assert_allclose(nearest(mesh, points)[1], distances_to(corners, points).min(axis=1), 1e-6, 1e-6)
+    assert (nearest(mesh, corners[:, 0].copy(), 0)[0] >= 0).all()
 
 
 @pytest.mark.needs("f64")
@@ -218,9 +254,9 @@ def test_bad_input_is_named(arch):
     with pytest.raises(ValueError, match="has 200 vertices, and 5 were given"):
         mesh.refit(vertices[:5])
     vertices[17, 2] = np.nan
-    with pytest.raises(ValueError, match="Vertex 17 .* NaN"):
+    with pytest.raises(ValueError, match=r"Vertex 17 .* NaN"):
         mesh.refit(vertices)
-    with pytest.raises(ValueError, match="Box 1 .* above"):
+    with pytest.raises(ValueError, match=r"Box 1 .* above"):
         Bvh([[0, 0], [1, 1]], [[1, 1], [2, 0]])
     with pytest.raises(TypeError, match="three axes"):
         mesh.to_level_set(ti.field(ti.f32, (4, 4)))

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from .._ir.dtypes import DType
-from .protocols import InTree, Plain
+from .protocols import HoldsArrays, InTree, Plain
 
 #: Of a list, a dict or an array. A change beyond them goes unnoticed.
 _MOST_ITEMS = 64
@@ -158,7 +158,8 @@ class Frozen:
             self._note(id(home), name, functools.partial(getattr, home, "cell_contents"), value)
 
     def attribute(self, owner: Any, spelling: Callable[[], str], name: str, value: Any) -> None:
-        if type(owner) in _CONTAINERS:  # a method, which may well change it
+        # A container's method may well change it, and a kernel follows the name of what holds arrays.
+        if type(owner) in _CONTAINERS or isinstance(owner, HoldsArrays):
             self._holders.add(id(owner))
         elif _has_settings(owner):
             self._holders.add(id(owner))

@@ -1,7 +1,7 @@
 """Inlines a `for` over a ti.func that yields: the function is traced, and the loop's body is traced at each `yield`.
 
-The IR can leave only its innermost loop, so every exit is made of early returns. The loop's body counts as a function of
-its own, from which `continue` returns. `break` also sets a flag, on which the generator returns after its `yield`.
+The IR can leave only its innermost loop, so every exit is made of early returns. The loop's body counts as a function
+of its own, from which `continue` returns. `break` also sets a flag, on which the generator returns after `yield`.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ The header holds the number of points, the table's size less one, and the factor
 
 from .._frontend import language as ti
 from ..algorithms._generic import Elements, generic_kernel
-from ._tracing import constants, epsilon, floats_in, integer_in, record, row
+from ._tracing import RangeInStep, constants, epsilon, floats_in, integer_in, record, row
 
 #: All that lies further out shares the outermost cells.
 _FARTHEST_CELL = 2**29
@@ -130,7 +130,7 @@ def near(cells: ti.template(), records: ti.template(), starts: ti.template(), he
                 first.x = ti.max(low.x, ti.floor(_clamped(centre.x - chord), ti.i32))
                 last = ti.select(rest >= 0, ti.min(last, ti.floor(_clamped(centre.x + chord), ti.i32)), low.x - 1)
             for cell, length, begin, end in _stretches(cells, starts, header, first, last):
-                for k in range(ti.select(scans_all, 0, begin), ti.select(scans_all, header[0], end)):
+                for k in RangeInStep(ti.select(scans_all, 0, begin), ti.select(scans_all, header[0], end)):
                     words = records[k]
                     other = floats_in(words, 0, dim)
                     if nearest_image(cells, other - home).norm_sqr() <= radius * radius:

@@ -18,6 +18,7 @@ from .._ir.dtypes import i32
 from ..algorithms._sequences import scratch
 from . import _level_set_kernels as level_sets
 from . import _mesh_kernels as kernels
+from . import _mesh_queries as queries
 from ._bvh import Tree
 from ._mesh_files import read_mesh
 from ._rows import Rows, float_type, index_rows, measure, point_rows
@@ -26,7 +27,7 @@ from ._tracing import record_type
 
 _INDICES = MatrixType((3,), i32)
 _MOST_CELLS_AN_AXIS = 2**30
-_LEAF_SIZE = 2
+_LEAF_SIZE = 4
 
 
 class TriangleMesh(Tree):
@@ -38,6 +39,7 @@ class TriangleMesh(Tree):
 
     _triangles: Ndarray
     _corners: Ndarray
+    _slabs: Ndarray
     _dipoles: Ndarray
 
     def __init__(self, vertices: Any, triangles: Any, dtype: Any = None) -> None:
@@ -60,7 +62,8 @@ class TriangleMesh(Tree):
             keys, self._vertex_count = self._start(count, 3, vertices.dtype), vertices.length
             self._reserve("_triangles", _INDICES, count)
             self._reserve("_corners", record_type(self._dtype, 12), count)
-            self._reserve("_dipoles", record_type(self._dtype, 8), 2 * count)
+            self._reserve("_slabs", record_type(self._dtype, 4), 2 * count)
+            self._reserve("_dipoles", record_type(self._dtype, 8), max(2 * count, 2))
             if count and bounds:
                 outputs = self._triangles, keys, self._order
                 kernels.key_triangles(vertices.data, triangles.data, count, bounds.on_device, *outputs)
@@ -79,9 +82,11 @@ class TriangleMesh(Tree):
 
     def _fit(self, vertices: Rows) -> None:
         pyramid = self._pyramid(kernels.SUMMARY_WIDTH)
-        kernels.summarise(vertices.data, self._triangles, self._count, self._order, self._corners, pyramid)
+        kernels.summarise(
+            vertices.data, self._triangles, self._count, self._order, self._corners, pyramid, self._dipoles
+        )
         self._add_levels(pyramid)
-        kernels.fit(pyramid, self._count, self._nodes, self._firsts, self._dipoles)
+        kernels.fit(pyramid, self._count, self._nodes, self._firsts, self._corners, self._slabs, self._dipoles)
 
     def closest_point(self, position: Any, max_distance: Any = math.inf) -> Any:
         """In a kernel, the nearest place on the mesh, as a struct.
@@ -89,20 +94,20 @@ class TriangleMesh(Tree):
         Its members are `triangle`, `distance`, `point`, the `weights` of the triangle's corners and its unit `normal`.
         With nothing within `max_distance`, `triangle` is -1 and `distance` is `max_distance`.
         """
-        arrays = self._traced("_nodes", "_corners")
-        return kernels.closest_point(*arrays, self._vector("position", position), self._limit(max_distance))
+        arrays = self._traced("_nodes", "_corners", "_slabs")
+        return queries.closest_point(*arrays, self._vector("position", position), self._limit(max_distance))
 
     def signed_distance(self, position: Any, max_distance: Any = math.inf) -> float:
         """In a kernel, the distance to the mesh up to `max_distance`. It is negative where the winding number is over
         a half in size, and differentiable by the position.
         """
-        arrays = self._traced("_nodes", "_corners", "_dipoles")
-        return kernels.signed_distance(*arrays, self._vector("position", position), self._limit(max_distance))
+        arrays = self._traced("_nodes", "_corners", "_slabs", "_dipoles")
+        return queries.signed_distance(*arrays, self._vector("position", position), self._limit(max_distance))
 
     def winding_number(self, position: Any) -> float:
-        """In a kernel, about 1 inside the mesh and 0 outside, with a gradual change across a hole."""
+        """In a kernel, 1 inside the mesh and 0 outside. With holes it is approximate, and changes gradually there."""
         arrays = self._traced("_nodes", "_corners", "_dipoles")
-        return kernels.winding_number(*arrays, ti.detach(self._vector("position", position)))
+        return queries.winding_number(*arrays, ti.detach(self._vector("position", position)))
 
     def ray_hit(self, origin: Any, direction: Any, max_distance: Any = math.inf) -> Any:
         """In a kernel, the first place where a ray meets either side of a triangle, as `closest_point` gives one.
@@ -110,7 +115,7 @@ class TriangleMesh(Tree):
         Distances are in lengths of `direction`. No ray slips between triangles that share an edge.
         """
         ray = self._vector("origin", origin), self._vector("direction", direction)
-        return kernels.ray_hit(*self._traced("_nodes", "_corners"), *ray, self._limit(max_distance))
+        return queries.ray_hit(*self._traced("_nodes", "_corners"), *ray, self._limit(max_distance))
 
     def to_level_set(
         self, field: Any, spacing: float = 1.0, origin: Sequence[float] = (0, 0, 0), half_width: float = 3.0
@@ -132,7 +137,7 @@ class TriangleMesh(Tree):
             frame[0] = [*start, spacing, half_width * spacing]
             if isinstance(field, ScalarField) and field._is_sparse():
                 self._activate_band(field, frame)
-            level_sets.store_distances(self._nodes, self._corners, self._dipoles, frame, field)
+            level_sets.store_distances(self._nodes, self._corners, self._slabs, self._dipoles, frame, field)
 
     def _activate_band(self, field: ScalarField, frame: Ndarray) -> None:
         first = field._offset
@@ -140,11 +145,8 @@ class TriangleMesh(Tree):
         if max(*field.shape, *map(abs, first), *last) > _MOST_CELLS_AN_AXIS:
             raise ValueError(f"A level set's indices must be within {_MOST_CELLS_AN_AXIS:,}, and end at {last}.")
         cubes, count, side = ndarray(_INDICES, 1), 1, 1 << (max(field.shape) - 1).bit_length()
-        cubes[0] = first
+        cubes[0], tree = first, (self._nodes, self._corners, self._slabs)
         while count and side > level_sets.SMALLEST_SIDE:
             halves, side = ndarray(_INDICES, 8 * count), side // 2
-            count, cubes = (
-                level_sets.halve(self._nodes, self._corners, frame, cubes, count, side, *last, halves),
-                halves,
-            )
-        level_sets.activate_band(self._nodes, self._corners, frame, cubes, count, field)
+            count, cubes = level_sets.halve(*tree, frame, cubes, count, side, *last, halves), halves
+        level_sets.activate_band(*tree, frame, cubes, count, field)

@@ -6,7 +6,9 @@ takes an index for a subnormal number, and no derivative passes through it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,9 +18,12 @@ from .._errors import TaichiTypeError
 from .._frontend import language as ti
 from .._frontend.annotations import MatrixType
 from .._frontend.matrix import Matrix, local_memory
-from .._frontend.values import Compound, Ref, describe, dtype_of, load
+from .._frontend.ranges import Space
+from .._frontend.tracer import tracer
+from .._frontend.values import Compound, Ref, describe, dtype_of, load, to_op
 from .._frontend.variables import index_op
 from .._ir.dtypes import DType, f32, f64, i32, i64
+from .._ir.nodes import Loop, Op
 from ..algorithms._generic import element
 
 
@@ -50,6 +55,19 @@ def constants(values: Iterable[Any], dtype: DType) -> Matrix:
 def epsilon(like: Any, factor: float = 1) -> Any:
     dtype = dtype_of(like)
     return ti.cast(factor * float(np.finfo(dtype.numpy).eps), dtype)
+
+
+def greatest(*values: Any) -> Any:
+    """`ti.max` for numbers that are not NaN. On the CPU, the care for those takes two more instructions."""
+    if tracer().capabilities.is_gpu:
+        return ti.max(*values)
+    return functools.reduce(lambda a, b: ti.select(a > b, a, b), load(values))
+
+
+def least(*values: Any) -> Any:
+    if tracer().capabilities.is_gpu:
+        return ti.min(*values)
+    return functools.reduce(lambda a, b: ti.select(a < b, a, b), load(values))
 
 
 def row(rows: Any, number: Any, width: int) -> Matrix:
@@ -84,6 +102,18 @@ def scalar_argument(name: str, value: Any, dtype: DType) -> Any:
     if isinstance(value, Compound | list | tuple):
         raise TaichiTypeError(f"{name} must be a number, not {describe(value)}.")
     return ti.cast(load(value), dtype)
+
+
+class RangeInStep(Space):
+    """A serial range that mostly overlaps with those of neighbouring iterations. See `Loop.in_step`."""
+
+    def __init__(self, begin: Any, end: Any) -> None:
+        self._bounds = [to_op(bound, i32) for bound in load((begin, end))]
+
+    @contextmanager
+    def loop(self, parallel: Loop | None, may_break: bool) -> Iterator[list[Op]]:
+        with tracer().b.loop("for", self._bounds, Loop((), in_step=True)) as indices:
+            yield list(indices)
 
 
 class LocalArray:
