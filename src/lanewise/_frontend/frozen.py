@@ -149,6 +149,8 @@ class Frozen:
             binding = self._noted[key] = Binding(name, read, isinstance(value, InTree), isinstance(value, Defined))
             self._values[binding] = id(value)
         self._ways[id(value)] = value, binding
+        if isinstance(value, HoldsArrays):  # each call follows its name
+            self._holders.add(id(value))
 
     def variable(self, name: str, home: dict[str, Any] | types.CellType, value: Any) -> None:
         """A global, or a variable of an enclosing function."""
@@ -158,8 +160,7 @@ class Frozen:
             self._note(id(home), name, functools.partial(getattr, home, "cell_contents"), value)
 
     def attribute(self, owner: Any, spelling: Callable[[], str], name: str, value: Any) -> None:
-        # A container's method may well change it, and a kernel follows the name of what holds arrays.
-        if type(owner) in _CONTAINERS or isinstance(owner, HoldsArrays):
+        if type(owner) in _CONTAINERS:  # a method, which may well change it
             self._holders.add(id(owner))
         elif _has_settings(owner):
             self._holders.add(id(owner))

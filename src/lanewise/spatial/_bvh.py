@@ -104,12 +104,14 @@ class Bvh(Tree):
     def overlapping(self, low: Any, high: Any) -> Iterable[int]:
         """In a kernel, `for j in bvh.overlapping(low, high)` gives each box that overlaps or touches this one."""
         low, high = ti.detach((self._vector("low", low), self._vector("high", high)))
-        return traversal.overlapping(*self._traced("_nodes", "_order"), low, high)
+        nodes, order = self._traced("_nodes", "_order")
+        return traversal.overlapping(nodes, order, low, high)
 
     def along_ray(self, origin: Any, direction: Any, max_distance: Any = math.inf) -> Iterable[int]:
         """In a kernel, `for j in bvh.along_ray(origin, direction)` gives each box that the ray meets, in no set order.
 
         Distances are in lengths of `direction`. A box that the ray misses by a rounding error is given too.
         """
-        ray = ti.detach((self._vector("origin", origin), self._vector("direction", direction)))
-        return traversal.along_ray(*self._traced("_nodes", "_order"), *ray, self._limit(max_distance))
+        origin, direction = ti.detach((self._vector("origin", origin), self._vector("direction", direction)))
+        nodes, order = self._traced("_nodes", "_order")
+        return traversal.along_ray(nodes, order, origin, direction, self._limit(max_distance))

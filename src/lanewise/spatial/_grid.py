@@ -120,10 +120,10 @@ class HashGrid(Structure):
 
         A point at the position itself is among them.
         """
-        arrays, cells = self._traced("_records", "_starts", "_header"), self._cells
+        (records, starts, header), cells = self._traced("_records", "_starts", "_header"), self._cells
         position = vector_argument("position", position, cells.dim, cells.dtype)
         radius = scalar_argument("radius", radius, cells.dtype)
-        return kernels.near(cells, *arrays, ti.detach(position), ti.detach(radius))
+        return kernels.near(cells, records, starts, header, ti.detach(position), ti.detach(radius))
 
     def ordered(self, k: Any) -> int:
         """In a kernel, the point that is k-th in the grid's order. Searches are quickest in that order."""

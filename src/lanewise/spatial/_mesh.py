@@ -94,28 +94,33 @@ class TriangleMesh(Tree):
         Its members are `triangle`, `distance`, `point`, the `weights` of the triangle's corners and its unit `normal`.
         With nothing within `max_distance`, `triangle` is -1 and `distance` is `max_distance`.
         """
-        arrays = self._traced("_nodes", "_corners", "_slabs")
-        return queries.closest_point(*arrays, self._vector("position", position), self._limit(max_distance))
+        nodes, corners, slabs = self._traced("_nodes", "_corners", "_slabs")
+        return queries.closest_point(
+            nodes, corners, slabs, self._vector("position", position), self._limit(max_distance)
+        )
 
     def signed_distance(self, position: Any, max_distance: Any = math.inf) -> float:
         """In a kernel, the distance to the mesh up to `max_distance`. It is negative where the winding number is over
         a half in size, and differentiable by the position.
         """
-        arrays = self._traced("_nodes", "_corners", "_slabs", "_dipoles")
-        return queries.signed_distance(*arrays, self._vector("position", position), self._limit(max_distance))
+        nodes, corners, slabs, dipoles = self._traced("_nodes", "_corners", "_slabs", "_dipoles")
+        return queries.signed_distance(
+            nodes, corners, slabs, dipoles, self._vector("position", position), self._limit(max_distance)
+        )
 
     def winding_number(self, position: Any) -> float:
         """In a kernel, 1 inside the mesh and 0 outside. With holes it is approximate, and changes gradually there."""
-        arrays = self._traced("_nodes", "_corners", "_dipoles")
-        return queries.winding_number(*arrays, ti.detach(self._vector("position", position)))
+        nodes, corners, dipoles = self._traced("_nodes", "_corners", "_dipoles")
+        return queries.winding_number(nodes, corners, dipoles, ti.detach(self._vector("position", position)))
 
     def ray_hit(self, origin: Any, direction: Any, max_distance: Any = math.inf) -> Any:
         """In a kernel, the first place where a ray meets either side of a triangle, as `closest_point` gives one.
 
         Distances are in lengths of `direction`. No ray slips between triangles that share an edge.
         """
-        ray = self._vector("origin", origin), self._vector("direction", direction)
-        return queries.ray_hit(*self._traced("_nodes", "_corners"), *ray, self._limit(max_distance))
+        origin, direction = self._vector("origin", origin), self._vector("direction", direction)
+        nodes, corners = self._traced("_nodes", "_corners")
+        return queries.ray_hit(nodes, corners, origin, direction, self._limit(max_distance))
 
     def to_level_set(
         self, field: Any, spacing: float = 1.0, origin: Sequence[float] = (0, 0, 0), half_width: float = 3.0

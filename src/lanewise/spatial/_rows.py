@@ -45,7 +45,7 @@ def _on_device(data: Any, name: str) -> tuple[tuple[int, ...], DType] | None:
     if isinstance(data, Ndarray):
         return (*data.shape, *data.element_shape), data.dtype
     view = None if isinstance(data, np.ndarray) else view_of_foreign(data, context.current().device, False)
-    return view and (tuple(view.shape), view.dtype)
+    return None if view is None else (tuple(view.shape), view.dtype)
 
 
 def _from_host(array: np.ndarray, dtype: DType) -> Any:
