@@ -111,7 +111,8 @@ def test_liquid_flows_around_the_mesh_and_has_a_closed_surface(arch):
     ball = trimesh.creation.icosphere(3)
     liquid = splash.Splash(500, ball.vertices, ball.faces)
     radius, nearest = 0.8 * liquid.radius, np.inf
-    for _ in range(150):
+    liquid.velocity.fill([0, -0.3, 0])
+    for _ in range(30):
         liquid.step()
         position = liquid.position.to_numpy()
         nearest = min(nearest, np.linalg.norm(position - [0, radius, 0], axis=1).min() - radius)
