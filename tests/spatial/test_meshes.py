@@ -96,6 +96,7 @@ def test_distances_and_signs(arch):
     check_a_torus()
     check_that_a_closed_mesh_has_exact_winding_numbers()
     check_that_a_flat_sloping_mesh_loses_no_triangle_to_rounding()
+    check_a_mesh_with_several_rounds_of_slabs()
 
 
 def check_a_torus():
@@ -164,6 +165,15 @@ def check_that_a_flat_sloping_mesh_loses_no_triangle_to_rounding():
     points = np.float32(rng.normal(size=(90, 3)) * np.repeat([[1, 1, 0], [1, 1, 1e-3], [1, 1, 9]], 30, 0) @ turn + 3)
     np.testing.assert_allclose(nearest(mesh, points)[1], distances_to(corners, points).min(axis=1), 1e-6, 1e-6)
     assert (nearest(mesh, corners[:, 0].copy(), 0)[0] >= 0).all()
+
+
+def check_a_mesh_with_several_rounds_of_slabs():
+    rng, ball = np.random.default_rng(5), trimesh.creation.icosphere(4)
+    vertices = np.float32(ball.vertices * (1 + 0.1 * np.sin(7 * ball.vertices[:, :1])))
+    mesh, points = TriangleMesh(vertices, ball.faces), np.float32(rng.normal(0, 0.7, (40, 3)))
+    wanted = distances_to(vertices[ball.faces], points).min(axis=1)
+    np.testing.assert_allclose(nearest(mesh, points)[1], wanted, atol=2e-6)
+    assert (nearest(mesh, vertices, 1e-6)[0] >= 0).all()
 
 
 @pytest.mark.needs("f64")

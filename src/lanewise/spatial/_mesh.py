@@ -87,6 +87,10 @@ class TriangleMesh(Tree):
         )
         self._add_levels(pyramid)
         kernels.fit(pyramid, self._count, self._nodes, self._firsts, self._corners, self._slabs, self._dipoles)
+        done = kernels.SLAB_FAN_IN
+        while done * kernels.SLAB_FAN_IN < self._count:  # the largest nodes are few, and seldom flat
+            kernels.bound_slabs(self._count, done, self._nodes, self._firsts, self._slabs)
+            done *= kernels.SLAB_FAN_IN
 
     def closest_point(self, position: Any, max_distance: Any = math.inf) -> Any:
         """In a kernel, the nearest place on the mesh, as a struct.

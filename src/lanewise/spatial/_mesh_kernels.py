@@ -14,14 +14,14 @@ import math
 from .._frontend import language as ti
 from ..algorithms._generic import Elements, generic_kernel
 from ._bvh_kernels import fitted, morton_key
-from ._tracing import RangeInStep, epsilon, floats_in, greatest, least, record, row
+from ._tracing import RangeInStep, constants, epsilon, floats_in, greatest, integer_in, least, record, row
 
 #: A box, the normal and the centroid each times the area, and the area.
 SUMMARY_WIDTH = 13
 #: A dipole stands for its node from so many of the node's radii.
 _FAR = 2
-#: A node with more triangles is seldom flat, and gets a slab with no bounds.
-_MOST_IN_SLAB = 32
+#: A node of up to so many triangles gets its slab from them. Each later round takes nodes so many times as large.
+SLAB_FAN_IN = 16
 
 
 @generic_kernel
@@ -114,17 +114,23 @@ def slab_normal(xy):
 
 
 @ti.func
+def _slab_record(xy, bottom, top, size):
+    margin = size.max() * epsilon(size, 16)
+    return record([*xy, bottom - margin, top + margin])
+
+
+@ti.func
 def _slab(corners: ti.template(), begin, end, low, high, normal):
+    """That of a large node has no bounds yet."""
     size = ti.abs(normal).sum()
     xy = ti.select((size > 1e-30) & (size < 1e30), normal.xy / ti.select(normal.z < 0, -size, size), 0)
-    is_small, infinity = end - begin <= _MOST_IN_SLAB, ti.cast(math.inf, ti.dtype_of(size))
+    is_small, infinity = end - begin <= SLAB_FAN_IN, ti.cast(math.inf, ti.dtype_of(size))
     bottom = ti.select(is_small, infinity, -infinity)
     top = -bottom
     for number in RangeInStep(0, ti.select(is_small, end - begin, 0)):
         heights = [slab_normal(xy).dot(corner - low) for corner in corners_in(corners[begin + number])]
         bottom, top = least(bottom, *heights), greatest(top, *heights)
-    margin = (high - low).max() * epsilon(size, 16)
-    return record([*xy, bottom - margin, top + margin])
+    return _slab_record(xy, bottom, top, high - low)
 
 
 @generic_kernel
@@ -143,3 +149,35 @@ def fit(
         reach = _FAR**2 * ti.max(centre - low, high - centre).norm_sqr()
         dipoles[slot] = record([*centre, reach, *total[6:9]], skip)
         slabs[slot] = _slab(corners, firsts[slot], (skip - 1) // 2, low, high, total[6:9])
+
+
+@ti.func
+def _triangles_in(nodes: ti.template(), firsts: ti.template(), slot):
+    return (integer_in(nodes[slot], 7) - 1) // 2 - firsts[slot]
+
+
+@generic_kernel
+def bound_slabs(count: ti.i32, done: ti.i32, nodes: Elements, firsts: Elements, slabs: Elements):
+    """Nodes of up to `done` triangles have their bounds. The next larger ones get theirs from those."""
+    ti.loop_config(serialize=False)
+    for number in range(2 * count - 1):
+        slot = number + (number > 0)
+        if done < _triangles_in(nodes, firsts, slot) <= done * SLAB_FAN_IN:
+            xy, low = floats_in(slabs[slot], 0, 2), floats_in(nodes[slot], 0, 3)
+            normal, part = slab_normal(xy), integer_in(nodes[slot], 6)
+            bottom, top = constants([math.inf, -math.inf], ti.dtype_of(low))
+            while part < integer_in(nodes[slot], 7):
+                words = nodes[part]
+                if _triangles_in(nodes, firsts, part) > done:
+                    part = integer_in(words, 6)
+                else:
+                    # The part's slab bounds the height along its own normal, and its box bounds the small rest.
+                    slab, corner = floats_in(slabs[part], 0, 4), floats_in(words, 0, 3)
+                    own = slab_normal(slab.xy)
+                    share = normal.dot(own) / own.norm_sqr()
+                    rest = (normal - share * own) * (floats_in(words, 3, 3) - corner)
+                    ends = normal.dot(corner - low) + share * slab.zw
+                    bottom = least(bottom, least(*ends) + least(rest, 0).sum())
+                    top = greatest(top, greatest(*ends) + greatest(rest, 0).sum())
+                    part = integer_in(words, 7)
+            slabs[slot] = _slab_record(xy, bottom, top, floats_in(nodes[slot], 3, 3) - low)
