@@ -1,7 +1,8 @@
 """Times ti.spatial beside NVIDIA Warp, if that is installed, and checks that their results agree.
 
 Each time is the least of a few turns, and covers a build and its queries on data that is on the device already. With
---scaling it times lanewise alone at a tenth of the size and at the whole, and fails if time or memory grows 20 times.
+--scaling it times lanewise alone at a tenth of the size and at the whole. A mesh and its queries both grow, so testing
+all pairs would take 100 times as long. It fails at half of that, or if the memory grows 12 times.
 """
 
 import argparse
@@ -216,7 +217,7 @@ def check_scaling(options, scale):
             costs.append([timed(setup[0], ti.sync, options.turns)[int(options.arch == "cpu")], held_bytes()])
         growth = np.divide(*costs[::-1])
         print(f"{pair[0][0]:16}{growth[0]:5.1f}x the time{growth[1]:6.1f}x the memory", flush=True)
-        if growth.max() > 20:
+        if (growth > [50, 12]).any():
             raise SystemExit("That is out of step with the input.")
 
 
