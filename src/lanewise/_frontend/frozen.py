@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from .._ir.dtypes import DType
-from .protocols import InTree, Plain
+from .protocols import HoldsArrays, InTree, Plain
 
 #: Of a list, a dict or an array. A change beyond them goes unnoticed.
 _MOST_ITEMS = 64
@@ -149,6 +149,8 @@ class Frozen:
             binding = self._noted[key] = Binding(name, read, isinstance(value, InTree), isinstance(value, Defined))
             self._values[binding] = id(value)
         self._ways[id(value)] = value, binding
+        if isinstance(value, HoldsArrays):  # each call follows its name
+            self._holders.add(id(value))
 
     def variable(self, name: str, home: dict[str, Any] | types.CellType, value: Any) -> None:
         """A global, or a variable of an enclosing function."""

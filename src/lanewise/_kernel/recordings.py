@@ -179,7 +179,9 @@ class Recording:
                 self._stream.report()
         self._bounds.add(bound := found.bound)
         self._frozen.add(found.watch.frozen)
-        self._arrays |= {id(one): (self._stored(one), one._summary) for one in leaves if isinstance(one, OwnArray)}
+        members = [found for one in prepared if type(one) is Followed for found in one.found.values()]
+        arrays = [one for one in (*leaves, *members) if isinstance(one, OwnArray)]
+        self._arrays |= {id(one): (self._stored(one), one._summary) for one in arrays}
         # A NumPy array that stands for a vector is read again at each replay.
         if (token := call.token(bound)) is None or any(isinstance(leaf, np.ndarray) for leaf in leaves):
             self._steps.append(lambda _, numbers: kernel._launch(_filled(stored, numbers), None))
@@ -187,7 +189,7 @@ class Recording:
         last = self._steps and self._steps[-1]
         if not isinstance(last, _Launches) or len(last.queued) >= _LONGEST_BATCH or last.seconds > SLOW_LAUNCH:
             self._steps.append(last := _Launches())  # Ctrl-C has to wait for a whole batch
-        values = [value for one, argument in zip(kernel._parameters, prepared) for value in one.values(argument)]
+        values = [value for one, argument in zip(kernel._all_parameters, prepared) for value in one.values(argument)]
         last.add(bound, tuple(values), (stored, call.arrays), token)
         last.seconds += time.perf_counter() - begin if call.device.is_host else 0
 
