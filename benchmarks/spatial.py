@@ -1,8 +1,8 @@
 """Times ti.spatial beside NVIDIA Warp, if that is installed, and checks that their results agree.
 
 Each time is the least of a few turns, and covers a build and its queries on data that is on the device already. With
---scaling it times lanewise alone at a tenth of the size and at the whole. A mesh and its queries both grow, so testing
-all pairs would take 100 times as long. It fails at half of that, or if the memory grows 12 times.
+--scaling it times lanewise alone at a tenth of the size and at the whole. A mesh and its queries both grow. It fails if
+a time grows 20 times, or the memory 12 times.
 """
 
 import argparse
@@ -209,6 +209,7 @@ def held_bytes():
 
 
 def check_scaling(options, scale):
+    too_steep = []
     for pair in zip(workloads(scale / 10), workloads(scale)):
         costs = []
         for _, method, arguments in pair:
@@ -217,8 +218,9 @@ def check_scaling(options, scale):
             costs.append([timed(setup[0], ti.sync, options.turns)[int(options.arch == "cpu")], held_bytes()])
         growth = np.divide(*costs[::-1])
         print(f"{pair[0][0]:16}{growth[0]:5.1f}x the time{growth[1]:6.1f}x the memory", flush=True)
-        if (growth > [50, 12]).any():
-            raise SystemExit("That is out of step with the input.")
+        too_steep += [pair[0][0]] * bool((growth > [20, 12]).any())
+    if too_steep:
+        raise SystemExit(f"Out of step with the input: {', '.join(too_steep)}")
 
 
 def main():

@@ -17,6 +17,7 @@ import os
 import pytest
 import rig_limits
 from eager_replay import eager_replay
+from required import REQUIRED
 
 import lanewise as ti
 from lanewise._errors import UnavailableError
@@ -36,7 +37,6 @@ BACK_ENDS = {
     "minimal-profile": {"arch": ti.vulkan, "device_profile": "minimal"},
     "varying-subgroups": {"arch": ti.vulkan},
 }
-REQUIRED = [name for name in os.environ.get("LANEWISE_TEST_ARCHS", "").split(",") if name]
 _missing = {}
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from conftest import REQUIRED
+from required import REQUIRED
 
 import lanewise as ti
 from lanewise._errors import UnavailableError

@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 import pytest
-from conftest import REQUIRED
+from required import REQUIRED
 
 import lanewise as ti
 from lanewise._runtime import dlpack

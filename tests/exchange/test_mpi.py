@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import REQUIRED
 from PIL import Image
+from required import REQUIRED
 
 import lanewise as ti
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from conftest import REQUIRED
 from model_helpers import warnings_of
+from required import REQUIRED
 
 import lanewise as ti
 from lanewise._runtime.context import current

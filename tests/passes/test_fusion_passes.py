@@ -89,5 +89,7 @@ def test_options_turn_it_off():
     assert count(tasks(FILL, COPY), replay=False) == count(tasks(FILL, COPY), debug=True) == 2
 
 
-def test_each_task_gets_its_own_random_stream():
-    assert [task.random_stream for task in run("random_streams", tasks(FILL, COPY, TURN))[0].tasks] == [0, 1, 2]
+def test_each_task_that_draws_gets_its_own_random_stream_whatever_lies_between():
+    draw = loop("%v: u32 = random", "%w: i32 = cast %v", "write x %i, 0, %w")
+    first, _, second = run("random_streams", tasks(draw, COPY, draw))[0].tasks
+    assert [first.random_stream, second.random_stream] == [1, 2]

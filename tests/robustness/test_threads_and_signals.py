@@ -9,8 +9,8 @@ from inspect import CO_GENERATOR
 
 import numpy as np
 import pytest
-from conftest import REQUIRED
 from long_runs import assert_still_works, needs_posix, new_sum, output_of, start_python, write_program
+from required import REQUIRED
 
 import lanewise as ti
 

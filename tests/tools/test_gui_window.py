@@ -46,6 +46,13 @@ def test_the_window_shows_the_canvas_upright(gui):
     assert np.array_equal(pygame.surfarray.array3d(gui._window.native.get_surface()), image[:, ::-1])
 
 
+def test_a_script_that_imports_jupyter_still_gets_a_window(monkeypatch):
+    pytest.importorskip("ipykernel")
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    with GUI(res=8) as gui:
+        assert gui._window.native.size == (8, 8)
+
+
 def test_keys_have_taichi_names_and_modifiers(gui):
     for key in (pygame.K_LEFT, pygame.K_ESCAPE, pygame.K_SPACE, pygame.K_F1, pygame.K_LSHIFT, pygame.K_a):
         post(gui, pygame.KEYDOWN, key=key)

@@ -75,13 +75,12 @@ def test_a_scripted_run_saves_its_frames_and_ends(renderer, monkeypatch, tmp_pat
 
 def test_in_a_notebook_each_cell_has_one_picture_that_changes(renderer, monkeypatch):
     display = pytest.importorskip("IPython.display")
-    shell, outputs = types.SimpleNamespace(execution_count=1), []
+    shell, outputs = types.SimpleNamespace(execution_count=1, kernel=object()), []
 
     def add_output(image, display_id):
         outputs.append(frames := [image])
         return types.SimpleNamespace(update=frames.append)
 
-    monkeypatch.setitem(sys.modules, "ipykernel", types.ModuleType("ipykernel"))
     monkeypatch.setattr(display, "display", add_output)
     monkeypatch.setattr("IPython.get_ipython", lambda: shell)
     window = ti.ui.Window("test", SIZE)

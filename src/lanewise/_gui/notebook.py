@@ -13,7 +13,9 @@ from . import pixels
 
 
 def is_in_notebook() -> bool:
-    return "ipykernel" in sys.modules and os.environ.get("LANEWISE_GUI_NOTEBOOK", "").strip() != "0"
+    """A script may have imported Jupyter's packages too, so it takes a running shell with a kernel."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel") and os.environ.get("LANEWISE_GUI_NOTEBOOK", "").strip() != "0"
 
 
 class CellPicture:

@@ -120,7 +120,8 @@ def _contract(task: Task, compilation: Compilation) -> Task:
 def _random_streams(program: Program, compilation: Compilation) -> Program:
     """Before tasks move and merge, so that fusion changes no random number. Nor does a task that draws none."""
     draws = [any(op.kind == "random" for op in walk_calls(task.body)) for task in program.tasks]
-    tasks = [replace(task, random_stream=count) for task, count in zip(program.tasks, itertools.accumulate(draws))]
+    counts = itertools.accumulate(map(int, draws))
+    tasks = [replace(task, random_stream=count) for task, count in zip(program.tasks, counts)]
     return replace(program, tasks=tasks, is_seeded=any(draws))
 
 
