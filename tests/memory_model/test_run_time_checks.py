@@ -116,7 +116,7 @@ def test_a_race_through_indices_from_data_names_both_lines_and_the_cell(init, ki
     for _ in range(2):
         pull(x, sources)
     sources[150] = 17
-    with pytest.raises(ti.TaichiAssertionError, match=r"race: one \w+ \w+\[17\]") as error:
+    with pytest.raises(ti.TaichiAssertionError, match=r"race: one \w+ x\[17\]") as error:
         pull(x, sources)
     first = pull.__wrapped__.__code__.co_firstlineno
     assert (

@@ -58,8 +58,8 @@ def init(
         default_ip: The type of `int` and of integer literals: `ti.i32` (the default) or `ti.i64`.
         log_level: The least severe messages that are shown. The default is `ti.INFO`.
         enable_fallback: Use the CPU, with a warning, if `arch` is not available. On by default.
-        debug: Check assertions, indices and integer divisions in kernels.
-        check_out_of_bound: True is the same as `debug`. False removes the guards that keep indices in range.
+        debug: Check assertions, indices and integer divisions in kernels, and look for data races.
+        check_out_of_bound: True is `debug` without the search for races. False removes the bounds checks.
         check_finite: Raise at the line that first makes a NaN or an infinity from finite values.
         deterministic: Give the same bits in every run, with any number of threads.
         fast_math: Let float arithmetic be fused and reordered. On by default.

@@ -57,6 +57,7 @@ class _Table:
     def __init__(self, found: PlaceAccesses) -> None:
         place, self.has_reads = found.place, any(op.kind == "read" for op in found.all_ops)
         self.may_collide = not found.is_owned
+        self.first_store = next(op.where for op in found.writes if op.kind == "write")
         is_dense = isinstance(place, Leaf) and not place.is_sparse
         self.length = min(math.prod(place.node.shape) * place.components if is_dense else math.inf, 1 << _ENTRY_BITS)
         # The last word tells whether the warning has been given.
@@ -177,8 +178,10 @@ class _Marker(Rewriter):
         line, number = b.const(i32, 0), b.op("and", other, (1 << _LINE_BITS) - 1)
         for position, own in enumerate(table.lines, 1):
             line = b.select(b.op("eq", number, position), b.const(i32, own), line)
-        spelled = re.match(r"[\w.]+(?=\[)", op.where.text[op.where.start :])
-        name = spelled[0] if spelled and op.kind == "write" else place.name
+        # A read's span may begin with another field, and a store's begins with its target.
+        store = op.where if op.kind == "write" else table.first_store
+        spelled = store and re.match(r"[\w.]+(?=\[)", store.text[store.start :])
+        name = spelled[0] if spelled else place.name
         indices = [part for value in cell for part in (", ", Slot(value.dtype))][1:]
         verb = "writes" if op.kind == "write" else "reads"
         ending = f"] on line {op.where.line}, and another {deed} on line ", Slot(i32), f". {advice}"
