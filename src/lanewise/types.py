@@ -118,7 +118,9 @@ sparse_matrix_builder = SparseMatrixBuilderType
 class quant:
     """Numbers of a few bits, for fields in `ti.BitpackedFields` or in a `quant_array`."""
 
-    int, fixed, float = staticmethod(quant_int), staticmethod(quant_fixed), staticmethod(quant_float)
+    int = staticmethod(quant_int)
+    fixed = staticmethod(quant_fixed)
+    float = staticmethod(quant_float)
 
 
 @overload

@@ -77,7 +77,7 @@ def init(
         device_memory_GB: The memory for the pools of a sparse tree.
         make_thread_local: Give each thread of a reduction its own total. On by default.
         subgroup_reduction: Combine a reduction's totals within each subgroup first. On by default.
-        ad_stack_size: The room for a loop's history in reverse mode. By default the compiler chooses it.
+        ad_stack_size: How many states of a long serial loop a gradient keeps at each level. The default is 32.
         kernel_profiler: Time kernels and transfers, for `ti.profiler`.
         print_ir: Print each kernel's tasks when it is compiled.
         offline_cache: Keep compiled kernels on disk. On by default.
