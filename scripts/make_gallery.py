@@ -33,7 +33,7 @@ def make_picture(name: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         animation = Path(scratch) / f"{name}.gif"
         options = ["--frames", str(FRAMES[name]), "--output", str(animation)]
-        subprocess.run([sys.executable, "-m", "lanewise", "example", name, *options], check=True)
+        subprocess.run([sys.executable, "-m", "lanewise", "example", name, *options], cwd=scratch, check=True)
         with Image.open(animation) as frames:
             frames.seek(frames.n_frames - 1)
             picture = frames.convert("RGB")

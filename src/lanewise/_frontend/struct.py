@@ -28,9 +28,10 @@ def _member(value: Any) -> Any:
 class Struct(Compound, Operand, Plain):
     """`ti.Struct(mass=1.0, at=ti.Vector([0, 0]))`, or the same from a dict.
 
-    Its members and its type's methods hide every attribute here, the slots too. `members_of` and `type_of` read those.
+    A member or a method of its type hides any attribute of this class that has the same name.
     """
 
+    # Members hide these too, so `members_of` and `type_of` read them.
     __slots__ = ("_members", "_type")
 
     def __init__(self, members: dict[str, Any] | None = None, /, **named: Any) -> None:

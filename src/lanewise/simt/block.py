@@ -102,105 +102,105 @@ def _combined(kind: str, operator: str, value: Value) -> Value:
 
 
 def reduce_add(value: Value) -> Value:
-    """The sum over the block's threads that are here. Each of them gets it."""
+    """The sum over the block's active threads. Each of them gets it."""
     return _combined("reduce", "add", value)
 
 
 def reduce_mul(value: Value) -> Value:
-    """The product over the block's threads that are here. Each of them gets it."""
+    """The product over the block's active threads. Each of them gets it."""
     return _combined("reduce", "mul", value)
 
 
 def reduce_min(value: Value) -> Value:
-    """The minimum over the block's threads that are here. Each of them gets it."""
+    """The minimum over the block's active threads. Each of them gets it."""
     return _combined("reduce", "min", value)
 
 
 def reduce_max(value: Value) -> Value:
-    """The maximum over the block's threads that are here. Each of them gets it."""
+    """The maximum over the block's active threads. Each of them gets it."""
     return _combined("reduce", "max", value)
 
 
 def reduce_and(value: Value) -> Value:
-    """The bitwise and over the block's threads that are here. Each of them gets it."""
+    """The bitwise and over the block's active threads. Each of them gets it."""
     return _combined("reduce", "and", value)
 
 
 def reduce_or(value: Value) -> Value:
-    """The bitwise or over the block's threads that are here. Each of them gets it."""
+    """The bitwise or over the block's active threads. Each of them gets it."""
     return _combined("reduce", "or", value)
 
 
 def reduce_xor(value: Value) -> Value:
-    """The bitwise xor over the block's threads that are here. Each of them gets it."""
+    """The bitwise xor over the block's active threads. Each of them gets it."""
     return _combined("reduce", "xor", value)
 
 
 def inclusive_add(value: Value) -> Value:
-    """The sum over the block's threads that are here, up to and including this one."""
+    """The sum over the block's active threads, up to and including this one."""
     return _combined("inclusive", "add", value)
 
 
 def inclusive_mul(value: Value) -> Value:
-    """The product over the block's threads that are here, up to and including this one."""
+    """The product over the block's active threads, up to and including this one."""
     return _combined("inclusive", "mul", value)
 
 
 def inclusive_min(value: Value) -> Value:
-    """The minimum over the block's threads that are here, up to and including this one."""
+    """The minimum over the block's active threads, up to and including this one."""
     return _combined("inclusive", "min", value)
 
 
 def inclusive_max(value: Value) -> Value:
-    """The maximum over the block's threads that are here, up to and including this one."""
+    """The maximum over the block's active threads, up to and including this one."""
     return _combined("inclusive", "max", value)
 
 
 def inclusive_and(value: Value) -> Value:
-    """The bitwise and over the block's threads that are here, up to and including this one."""
+    """The bitwise and over the block's active threads, up to and including this one."""
     return _combined("inclusive", "and", value)
 
 
 def inclusive_or(value: Value) -> Value:
-    """The bitwise or over the block's threads that are here, up to and including this one."""
+    """The bitwise or over the block's active threads, up to and including this one."""
     return _combined("inclusive", "or", value)
 
 
 def inclusive_xor(value: Value) -> Value:
-    """The bitwise xor over the block's threads that are here, up to and including this one."""
+    """The bitwise xor over the block's active threads, up to and including this one."""
     return _combined("inclusive", "xor", value)
 
 
 def exclusive_add(value: Value) -> Value:
-    """The sum over the block's threads that are here, before this one. The first gets the identity."""
+    """The sum over the block's active threads, before this one. The first gets the identity."""
     return _combined("exclusive", "add", value)
 
 
 def exclusive_mul(value: Value) -> Value:
-    """The product over the block's threads that are here, before this one. The first gets the identity."""
+    """The product over the block's active threads, before this one. The first gets the identity."""
     return _combined("exclusive", "mul", value)
 
 
 def exclusive_min(value: Value) -> Value:
-    """The minimum over the block's threads that are here, before this one. The first gets the identity."""
+    """The minimum over the block's active threads, before this one. The first gets the identity."""
     return _combined("exclusive", "min", value)
 
 
 def exclusive_max(value: Value) -> Value:
-    """The maximum over the block's threads that are here, before this one. The first gets the identity."""
+    """The maximum over the block's active threads, before this one. The first gets the identity."""
     return _combined("exclusive", "max", value)
 
 
 def exclusive_and(value: Value) -> Value:
-    """The bitwise and over the block's threads that are here, before this one. The first gets the identity."""
+    """The bitwise and over the block's active threads, before this one. The first gets the identity."""
     return _combined("exclusive", "and", value)
 
 
 def exclusive_or(value: Value) -> Value:
-    """The bitwise or over the block's threads that are here, before this one. The first gets the identity."""
+    """The bitwise or over the block's active threads, before this one. The first gets the identity."""
     return _combined("exclusive", "or", value)
 
 
 def exclusive_xor(value: Value) -> Value:
-    """The bitwise xor over the block's threads that are here, before this one. The first gets the identity."""
+    """The bitwise xor over the block's active threads, before this one. The first gets the identity."""
     return _combined("exclusive", "xor", value)

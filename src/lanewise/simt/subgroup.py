@@ -30,12 +30,12 @@ def invocation_id() -> Value:
 
 
 def elect() -> Value:
-    """True in the lowest lane that is here."""
+    """True in the lowest active lane."""
     return _lanes.lanes_below(_lanes.ballot(True)) == 0
 
 
 def barrier() -> None:
-    """Wait for the lanes that are here. Afterwards each sees what the others have written."""
+    """Wait for the active lanes. Afterwards each sees what the others have written."""
     _lanes.effect("subgroup_barrier")
 
 
@@ -45,17 +45,17 @@ def memory_barrier() -> None:
 
 
 def all_true(cond: Value) -> Value:
-    """Whether the condition holds in every lane that is here."""
+    """Whether the condition holds in every active lane."""
     return _lanes.ballot(~_lanes.cast(cond, u1)) == 0
 
 
 def any_true(cond: Value) -> Value:
-    """Whether the condition holds in some lane that is here."""
+    """Whether the condition holds in some active lane."""
     return _lanes.ballot(cond) != 0
 
 
 def all_equal(value: Value) -> Value:
-    """Whether the lanes that are here have equal values."""
+    """Whether the active lanes have equal values."""
     value, equal = load(value), True
     for mine, theirs in zip(leaves(value), leaves(_lanes.first(value))):
         equal = equal & (mine == theirs)
@@ -63,12 +63,12 @@ def all_equal(value: Value) -> Value:
 
 
 def ballot(predicate: Value) -> Value:
-    """A u64 with a bit for each lane that is here and whose predicate is true."""
+    """A u64 with a bit for each active lane whose predicate is true."""
     return _lanes.cast(_lanes.ballot(predicate), u64)
 
 
 def shuffle(value: Value, index: Value) -> Value:
-    """The value of lane `index`, or this lane's own if that one is not here."""
+    """The value of lane `index`, or this lane's own if that one is inactive."""
     return _lanes.shuffle_among(_lanes.ballot(True), value, _lanes.integer(index))
 
 
@@ -78,22 +78,22 @@ def broadcast(value: Value, index: Value) -> Value:
 
 
 def broadcast_first(value: Value) -> Value:
-    """The value of the lowest lane that is here."""
+    """The value of the lowest active lane."""
     return _lanes.first(value)
 
 
 def shuffle_up(value: Value, offset: Value) -> Value:
-    """The value of the lane `offset` below, or this lane's own if that one is not here."""
+    """The value of the lane `offset` below, or this lane's own if that one is inactive."""
     return shuffle(value, _lanes.lane() - _lanes.integer(offset))
 
 
 def shuffle_down(value: Value, offset: Value) -> Value:
-    """The value of the lane `offset` above, or this lane's own if that one is not here."""
+    """The value of the lane `offset` above, or this lane's own if that one is inactive."""
     return shuffle(value, _lanes.lane() + _lanes.integer(offset))
 
 
 def shuffle_xor(value: Value, mask: Value) -> Value:
-    """The value of the lane whose number is this one's xor `mask`, or its own if that one is not here."""
+    """The value of the lane whose number is this one's xor `mask`, or its own if that one is inactive."""
     return shuffle(value, _lanes.lane() ^ _lanes.integer(mask))
 
 
@@ -102,105 +102,105 @@ def _combined(kind: str, operator: str, value: Value) -> Value:
 
 
 def reduce_add(value: Value) -> Value:
-    """The sum over the lanes that are here. Each of them gets it."""
+    """The sum over the active lanes. Each of them gets it."""
     return _combined("reduce", "add", value)
 
 
 def reduce_mul(value: Value) -> Value:
-    """The product over the lanes that are here. Each of them gets it."""
+    """The product over the active lanes. Each of them gets it."""
     return _combined("reduce", "mul", value)
 
 
 def reduce_min(value: Value) -> Value:
-    """The minimum over the lanes that are here. Each of them gets it."""
+    """The minimum over the active lanes. Each of them gets it."""
     return _combined("reduce", "min", value)
 
 
 def reduce_max(value: Value) -> Value:
-    """The maximum over the lanes that are here. Each of them gets it."""
+    """The maximum over the active lanes. Each of them gets it."""
     return _combined("reduce", "max", value)
 
 
 def reduce_and(value: Value) -> Value:
-    """The bitwise and over the lanes that are here. Each of them gets it."""
+    """The bitwise and over the active lanes. Each of them gets it."""
     return _combined("reduce", "and", value)
 
 
 def reduce_or(value: Value) -> Value:
-    """The bitwise or over the lanes that are here. Each of them gets it."""
+    """The bitwise or over the active lanes. Each of them gets it."""
     return _combined("reduce", "or", value)
 
 
 def reduce_xor(value: Value) -> Value:
-    """The bitwise xor over the lanes that are here. Each of them gets it."""
+    """The bitwise xor over the active lanes. Each of them gets it."""
     return _combined("reduce", "xor", value)
 
 
 def inclusive_add(value: Value) -> Value:
-    """The sum over the lanes that are here, up to and including this one."""
+    """The sum over the active lanes, up to and including this one."""
     return _combined("inclusive", "add", value)
 
 
 def inclusive_mul(value: Value) -> Value:
-    """The product over the lanes that are here, up to and including this one."""
+    """The product over the active lanes, up to and including this one."""
     return _combined("inclusive", "mul", value)
 
 
 def inclusive_min(value: Value) -> Value:
-    """The minimum over the lanes that are here, up to and including this one."""
+    """The minimum over the active lanes, up to and including this one."""
     return _combined("inclusive", "min", value)
 
 
 def inclusive_max(value: Value) -> Value:
-    """The maximum over the lanes that are here, up to and including this one."""
+    """The maximum over the active lanes, up to and including this one."""
     return _combined("inclusive", "max", value)
 
 
 def inclusive_and(value: Value) -> Value:
-    """The bitwise and over the lanes that are here, up to and including this one."""
+    """The bitwise and over the active lanes, up to and including this one."""
     return _combined("inclusive", "and", value)
 
 
 def inclusive_or(value: Value) -> Value:
-    """The bitwise or over the lanes that are here, up to and including this one."""
+    """The bitwise or over the active lanes, up to and including this one."""
     return _combined("inclusive", "or", value)
 
 
 def inclusive_xor(value: Value) -> Value:
-    """The bitwise xor over the lanes that are here, up to and including this one."""
+    """The bitwise xor over the active lanes, up to and including this one."""
     return _combined("inclusive", "xor", value)
 
 
 def exclusive_add(value: Value) -> Value:
-    """The sum over the lanes that are here, before this one. The first gets the identity."""
+    """The sum over the active lanes, before this one. The first gets the identity."""
     return _combined("exclusive", "add", value)
 
 
 def exclusive_mul(value: Value) -> Value:
-    """The product over the lanes that are here, before this one. The first gets the identity."""
+    """The product over the active lanes, before this one. The first gets the identity."""
     return _combined("exclusive", "mul", value)
 
 
 def exclusive_min(value: Value) -> Value:
-    """The minimum over the lanes that are here, before this one. The first gets the identity."""
+    """The minimum over the active lanes, before this one. The first gets the identity."""
     return _combined("exclusive", "min", value)
 
 
 def exclusive_max(value: Value) -> Value:
-    """The maximum over the lanes that are here, before this one. The first gets the identity."""
+    """The maximum over the active lanes, before this one. The first gets the identity."""
     return _combined("exclusive", "max", value)
 
 
 def exclusive_and(value: Value) -> Value:
-    """The bitwise and over the lanes that are here, before this one. The first gets the identity."""
+    """The bitwise and over the active lanes, before this one. The first gets the identity."""
     return _combined("exclusive", "and", value)
 
 
 def exclusive_or(value: Value) -> Value:
-    """The bitwise or over the lanes that are here, before this one. The first gets the identity."""
+    """The bitwise or over the active lanes, before this one. The first gets the identity."""
     return _combined("exclusive", "or", value)
 
 
 def exclusive_xor(value: Value) -> Value:
-    """The bitwise xor over the lanes that are here, before this one. The first gets the identity."""
+    """The bitwise xor over the active lanes, before this one. The first gets the identity."""
     return _combined("exclusive", "xor", value)

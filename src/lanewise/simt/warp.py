@@ -75,12 +75,12 @@ def _by_group(key: Value, compute: Callable[[], Value], start: Value) -> Value:
 
 
 def ballot(predicate: Value) -> Value:
-    """A u32 with a bit for each lane that is here and whose predicate is not zero."""
+    """A u32 with a bit for each active lane whose predicate is not zero."""
     return cast(_lanes.ballot(predicate) >> _first_lane(), u32)
 
 
 def active_mask() -> Value:
-    """The lanes that are here."""
+    """The active lanes."""
     return ballot(True)
 
 
