@@ -64,8 +64,10 @@ nav:
           - simt.md
           - autodiff.md
           - mathematics.md
+          - solvers.md
       - Data and pictures:
           - data-exchange.md
+          - export.md
           - visualising.md
           - windows-and-scenes.md
       - Tools:
@@ -79,6 +81,7 @@ nav:
           - cuda.md
           - platforms.md
           - frames.md
+          - mpi.md
           - limits.md
   - Reference:
       - reference/index.md
