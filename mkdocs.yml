@@ -64,6 +64,7 @@ nav:
           - simt.md
           - autodiff.md
           - mathematics.md
+          - spatial.md
           - solvers.md
       - Data and pictures:
           - data-exchange.md
@@ -98,6 +99,7 @@ nav:
           - reference/mpi.md
           - reference/profiler.md
           - reference/simt.md
+          - reference/spatial.md
           - reference/tools.md
           - reference/types.md
           - reference/ui.md

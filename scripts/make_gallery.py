@@ -24,6 +24,7 @@ FRAMES = {
     "ripples": 45,
     "smoke": 130,
     "sparse_mpm": 60,
+    "splash": 24,
     "wave_tank": 150,
 }
 LARGEST_SIZE = (520, 340)
