@@ -124,6 +124,20 @@ def test_fields_of_one_node_keep_their_own_sums_where_all_terms_meet(init, kind)
     assert np.count_nonzero(momentum.to_numpy()) == 2 and not other.to_numpy().any()
 
 
+def test_a_gather_from_what_the_loop_writes_gives_the_same_each_time(init):
+    @ti.kernel
+    def pull(x: ti.types.ndarray(), sources: ti.types.ndarray()):
+        for i in x:
+            x[i] = x[sources[i]] + 1
+
+    sources, results = np.random.default_rng(0).integers(200_000, size=200_000, dtype=np.int32), set()
+    for threads in (1, 2, 3, 4):
+        init(deterministic=True, cpu_num_threads=threads)
+        pull(x := np.arange(200_000, dtype=np.int32), sources)
+        results.add(x.tobytes())
+    assert len(results) == 1 and (x != np.arange(200_000)).mean() > 0.99
+
+
 def test_an_array_that_outgrows_its_table_gets_a_new_one(init):
     init(deterministic=True)
 

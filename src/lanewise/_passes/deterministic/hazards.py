@@ -36,6 +36,8 @@ def find_hazards(loop: Op, accesses: Accesses, is_simt: bool) -> Hazards:
         # With SIMT operations, the program itself decides which thread stores what.
         if stores and not (is_simt or found.keeps_apart(stores) or stores_one_value(stores, accesses)):
             others.append(stores[0])
+        if not is_simt and (gather := _gather_among(found.writes, plain, accesses)):
+            others.append(gather)
         if not updates or (found.is_owned and accesses.used.isdisjoint(updates)):
             continue
         operator, is_shared = (
@@ -58,6 +60,30 @@ def find_hazards(loop: Op, accesses: Accesses, is_simt: bool) -> Hazards:
 def stores_one_value(stores: Sequence[Op], accesses: Accesses) -> bool:
     values = {op.args[-1] for op in stores}
     return len(values) == 1 and accesses.varying.isdisjoint(values)
+
+
+def _gather_among(writes: Sequence[Op], plain: Sequence[Op], accesses: Accesses) -> Op | None:
+    """A read at an index from data, which may be that of another iteration's write, as in `x[i] = x[p[i]]`."""
+
+    def is_from_data(values: Sequence[Op]) -> bool:
+        pending, seen = list(values), set[Op]()
+        while pending:
+            if (value := pending.pop()) in accesses.varying and value not in seen:
+                if value.kind in ("read", "get", "update", "random", "pick"):
+                    return True
+                seen.add(value)
+                pending += value.args
+        return False
+
+    def are_apart(read: Op, write: Op) -> bool:
+        """In one cell of its own, or in slices that the program has chosen, as with two buffers in one field."""
+        if read.access.place is not write.access.place:
+            return False
+        pairs = [pair for pair in zip(coordinates(read), coordinates(write)) if pair[0] is not pair[1]]
+        return not pairs or any(map(accesses.varying.isdisjoint, pairs))
+
+    gathers = (op for op in plain if op.kind == "read" and is_from_data(coordinates(op)))
+    return next((op for op in gathers if not all(are_apart(op, write) for write in writes)), None)
 
 
 def _may_meet(one: Op, other: Op, accesses: Accesses) -> bool:
