@@ -263,6 +263,19 @@ def test_a_tape_keeps_quantised_state_that_a_gradient_needs():
     assert x.grad.to_numpy().tolist() == [0, 6, 12, 18]
 
 
+def test_a_tape_warns_of_a_derivative_that_stops_in_a_quantised_field():
+    ti.init(ti.cpu)
+    (stored,), (x, loss) = packed(quant.fixed(8), count=4), (ti.field(ti.f32, (), needs_grad=True) for _ in range(2))
+
+    @ti.kernel
+    def step():
+        stored[0] = x[None]
+        loss[None] = stored[0]
+
+    with pytest.warns(UserWarning, match="not quantised"), ti.ad.Tape(loss):
+        step()
+
+
 def test_mistakes_are_named():
     ti.init(ti.cpu)
     mistakes = {

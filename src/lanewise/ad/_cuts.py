@@ -18,7 +18,6 @@ from .._runtime.context import Context
 from ._places import Place
 from ._variants import Variants
 
-_REMEDIES = {True: "Declare it with needs_grad=True", False: "Use an ndarray or a tensor that has a gradient"}
 _warned: weakref.WeakKeyDictionary[Context, set[Hashable]] = weakref.WeakKeyDictionary()
 
 
@@ -59,9 +58,16 @@ class Cuts:
                 context,
                 frame,
                 f"{name_of(cut, frame, where)} has no gradient, so the part of the derivative that passes through it "
-                f"is lost. {_REMEDIES[isinstance(cut, Place)]}, or call ti.stop_grad on it where it is read.",
+                f"is lost. {_remedy(cut)}, or call ti.stop_grad on it where it is read.",
                 f" It is written here:\n{where}" if where else "",
             )
+
+
+def _remedy(cut: Any) -> str:
+    if not isinstance(cut, Place):
+        return "Use an ndarray or a tensor that has a gradient"
+    is_quantised = isinstance(cut.key, Leaf) and cut.key.packing
+    return "Use a field of floats that is not quantised" if is_quantised else "Declare it with needs_grad=True"
 
 
 def program_frame() -> FrameType:
