@@ -184,6 +184,27 @@ def test_a_function_at_the_top_level_may_return_from_a_generators_loop(arch):
     assert [find(10), find(1000)] == [6, -1]
 
 
+def test_the_loops_within_a_serial_loop_are_serial_wherever_its_generator_yields(arch):
+    @ti.func
+    def limits():
+        yield 2
+        for n in range(3, 5):
+            yield n
+
+    @ti.kernel
+    def digits() -> ti.i32:
+        result = 0
+        ti.loop_config(serialize=True)
+        for limit in limits():
+            for i in range(1, 9):
+                if i == limit:
+                    break
+                result = 10 * result + i
+        return result
+
+    assert digits() == 112123
+
+
 def test_derivatives_pass_through_a_generator(arch):
     x = ti.field(ti.f32, 3, needs_grad=True, needs_dual=True)
     loss = ti.field(ti.f32, (), needs_grad=True, needs_dual=True)

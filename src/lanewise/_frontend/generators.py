@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -100,10 +101,12 @@ class _Yielding(Statements):
 
     def _yield(self, consumer: _Consumer, value: Any) -> None:
         b, stops, where = self.b, consumer.stops, self.b.where
-        body = _LoopBody(consumer)
-        body.bind_static(consumer.node.target, value)
-        body.scopes[-1] = {name: declare(name, item) for name, item in body.scopes[-1].items()}
-        body.run()
+        # Within a serial loop all loops are serial, even where the generator yields outside any loop of its own.
+        with self._region() if consumer.config.serialize else nullcontext():
+            body = _LoopBody(consumer)
+            body.bind_static(consumer.node.target, value)
+            body.scopes[-1] = {name: declare(name, item) for name, item in body.scopes[-1].items()}
+            body.run()
         b.where = where
         if consumer.stopped and consumer.stops > stops:
             with b.when(b.get(consumer.stopped)), self._region():
