@@ -180,6 +180,16 @@ def test_a_position_that_is_not_finite_is_named(arch):
     assert grid.count == 5
 
 
+def test_inactive_cells_are_not_taken_for_points_at_zero(arch):
+    grid, points = HashGrid(1), ti.Vector.field(2, ti.f32)
+    ti.root.dynamic(ti.i, 64, chunk_size=8).place(points)
+    points[4] = [3, 3]
+    with pytest.raises(ValueError, match="Cell 5 of points is not active"):
+        grid.build(points)
+    grid.build(points, 5)
+    assert grid.count == 5
+
+
 def test_misuse_is_explained():
     ti.init(arch=ti.cpu)
     for arguments in [(0,), (np.nan,), ("1",), (1, -1), (1, [1])]:
@@ -197,6 +207,7 @@ def test_misuse_is_explained():
     for points, text in [
         (np.zeros((4, 3)), "vectors of 2"),
         (ti.field(float, 4), "of vectors"),
+        (ti.Vector.field(2, float, 4, offset=-2), "indexed from 0"),
         ([["a", "b"]], "numbers"),
     ]:
         with pytest.raises((TypeError, ValueError), match=text):

@@ -31,3 +31,11 @@ def measure_points(points: Elements, count: ti.i32, bounds: Elements, first_bad:
 @generic_kernel
 def measure_boxes(lows: Elements, highs: Elements, count: ti.i32, bounds: Elements, first_bad: Elements):
     _measure(lows, highs, count, bounds, first_bad)
+
+
+@generic_kernel
+def first_inactive(field: ti.template(), count: ti.i32) -> ti.i32:
+    first = count
+    for i in range(count):
+        ti.atomic_min(first, ti.select(ti.is_active(field, i), count, i))
+    return first

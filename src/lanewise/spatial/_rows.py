@@ -58,6 +58,14 @@ def _from_host(array: np.ndarray, dtype: DType) -> Any:
     return copy
 
 
+def _check_numbering(field: Field, name: str, length: int) -> None:
+    """Queries give rows by their numbers from 0, and an inactive cell would pass for a row of zeros."""
+    if offset := field._scalars[0]._offset[0]:
+        raise ValueError(f"{name} must be indexed from 0, and has the offset {offset}.")
+    if length and field._is_sparse() and (first := kernels.first_inactive(field, length)) < length:
+        raise ValueError(f"Cell {first} of {name} is not active, and the first {length} are needed.")
+
+
 def _rows(data: Any, name: str, widths: tuple[int, ...], host_type: DType, count: int | None) -> Rows:
     found = _on_device(data, name)
     if found is None:
@@ -75,6 +83,8 @@ def _rows(data: Any, name: str, widths: tuple[int, ...], host_type: DType, count
         raise ValueError(f"count is {count}, and {name} has {shape[0]} rows.")
     if length > MOST_ROWS:
         raise ValueError(f"{name} has {length:,} rows, and the most is {MOST_ROWS:,}.")
+    if isinstance(data, Field):
+        _check_numbering(data, name, length)
     if found is None:
         fits = dtype.is_float or not length or (i32.low <= data.min() and data.max() <= i32.high)
         data = _from_host(data[:length], dtype := dtype if fits else i64)
