@@ -1,8 +1,11 @@
 """Trees and meshes against brute force and trimesh."""
 
+import struct
+
 import numpy as np
 import pytest
 import trimesh
+from scipy.spatial.transform import Rotation
 
 import lanewise as ti
 from lanewise.spatial import Bvh, TriangleMesh, read_mesh
@@ -305,3 +308,56 @@ def test_an_obj_file_with_materials_polygons_and_relative_indices(tmp_path):
     assert nearest(TriangleMesh.load(path), np.float32([[0.5, 0.5, 3]]))[1] == 2
     with pytest.raises(ValueError, match=r"must end in \.obj"):
         read_mesh(tmp_path / "squares.txt")
+
+
+def polygon_file(kind, vertices, faces):
+    """A PLY file also has what modelling programs add: comments, texture coordinates and a loose edge."""
+    if kind == "obj":
+        lines = [["v", *vertex] for vertex in vertices] + [["f", *np.add(face, 1)] for face in faces]
+        return "\n".join(" ".join(map(str, line)) for line in lines).encode()
+    header = (
+        f"ply\ncomment end_header\nformat {kind} 1.0\nelement vertex {len(vertices)}\n"
+        + "".join(f"property double {axis}\n" for axis in "xyz")
+        + f"element face {len(faces)}\nproperty list uchar int vertex_indices\nproperty list uchar float texcoord\n"
+        + "element edge 1\nproperty int vertex1\nproperty int vertex2\nend_header\n"
+    )
+    rows = [("3d", vertex) for vertex in vertices]
+    rows += [(f"B{len(face)}iB{2 * len(face)}f", [len(face), *face, 2 * len(face), *face, *face]) for face in faces]
+    rows += [("2i", [0, 1])]
+    if kind == "ascii":
+        return (header + "\n".join(" ".join(map(str, values)) for _, values in rows)).encode()
+    order = ">" if "big" in kind else "<"
+    return header.encode() + b"".join(struct.pack(order + form, *values) for form, values in rows)
+
+
+@pytest.mark.parametrize("kind", ["obj", "ascii", "binary_little_endian", "binary_big_endian"])
+def test_concave_polygons_of_several_sizes_keep_their_shape(tmp_path, kind):
+    rng, path = np.random.default_rng(6), tmp_path / ("prism.obj" if kind == "obj" else "prism.ply")
+    star = np.exp(2j * np.pi * np.arange(40) / 40) * rng.uniform(0.1, 1, 40)
+    comb = [0, 5, 5 + 2j, 4 + 2j, 4 + 1j, 3 + 1j, 3 + 2j, 2 + 2j, 2 + 1j, 1 + 1j, 1 + 2j, 2j, 1j]
+    frame = [0, 3, 3 + 3j, 3j, 0, 1 + 1j, 1 + 2j, 2 + 2j, 2 + 1j, 1 + 1j]  # with a cut to its hole
+    for outline in ([0, 2 + 1j, 4, 2 + 3j], [0, 1, 1j], star, comb, frame):
+        for turn in (np.eye(3), *Rotation.random(3, rng).as_matrix()):
+            ring, n = np.roll(outline, rng.integers(len(outline))), len(outline)
+            vertices = [[point.real, point.imag, z] for z in (0, 1) for point in ring] @ turn
+            sides = [[i, (i + 1) % n, (i + 1) % n + n, i + n] for i in range(n)]
+            path.write_bytes(polygon_file(kind, vertices, [range(n)[::-1], range(n, 2 * n), *sides]))
+            mesh, edges = trimesh.Trimesh(*read_mesh(path), process=False), np.roll(ring, -1) - ring
+            area = (ring.conj() * edges).imag.sum() / 2
+            np.testing.assert_array_equal(mesh.vertices, vertices)
+            np.testing.assert_allclose([mesh.volume, mesh.area], [area, 2 * area + abs(edges).sum()])
+    path.write_bytes(polygon_file(kind, vertices, [range(n), range(n, 2 * n)]))  # of one size
+    assert trimesh.Trimesh(*read_mesh(path)).area == pytest.approx(16)
+
+
+def test_an_stl_file_gives_all_its_triangles(tmp_path):
+    box, path = trimesh.creation.box((1e-9,) * 3), tmp_path / "boxes.stl"
+    path.write_text(box.export(file_type="stl_ascii") * 2)
+    np.testing.assert_allclose(np.take(*read_mesh(path), axis=0), [*box.triangles] * 2)
+    path.write_text(box.export(file_type="stl_ascii").replace("endloop", "vertex 0 0 0\nendloop"))
+    with pytest.raises(ValueError, match="48 vertices for 12 triangles"):
+        read_mesh(path)
+    data = box.export(file_type="stl")
+    path.write_bytes(data + data[-100:])
+    with pytest.raises(ValueError, match="counts 12 triangles, and holds 14"):
+        read_mesh(path)
