@@ -90,6 +90,8 @@ def _read_ply(data: bytes) -> _Polygons:
     header = re.sub(rb"\b(edge|texcoord)\b", rb"other_\1", _as_ascii(parts[0]))
     lines = [line.split() for line in header.splitlines()]
     lines = [words for words in lines if words and words[0] not in (b"comment", b"obj_info")]
+    if not any(words[-1] in (b"vertex_index", b"vertex_indices") for words in lines):
+        raise ValueError("its header lists no faces with vertex_indices")
     if b"ascii" not in lines[1]:
         with contextlib.suppress(ValueError, IndexError):
             return _ply_polygons(lines, parts[1])
@@ -160,7 +162,7 @@ def read_mesh(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
     try:
         vertices, polygons = _READERS[kind](data)
         corners, sizes = _joined(polygons)
-    except (ValueError, LookupError, TypeError, OverflowError, UnboundLocalError, struct.error) as error:
+    except (ValueError, LookupError, TypeError, OverflowError, struct.error) as error:
         raise ValueError(f"{path} is damaged or cut short: {error}") from error
     corners, sizes = corners[np.repeat(sizes > 2, sizes)], sizes[sizes > 2]
     if not len(sizes):
