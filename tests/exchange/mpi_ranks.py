@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,13 @@ from mpi4py import MPI
 import lanewise as ti
 from lanewise._examples.ripples import Pond
 from lanewise._examples.sparse_mpm import Fountain, Shares
+
+
+def wait_for_all():
+    """A plain barrier spins, and so takes the cores from a rank that has work to do."""
+    request = MPI.COMM_WORLD.Ibarrier()
+    while not request.Test():
+        time.sleep(0.01)
 
 
 def cells_of(box):
@@ -186,7 +194,7 @@ def fountain():
     drop, flow = rng.uniform(-4, 4, (600, 3)) + (256, 70, 256), np.tile([0.3, -0.2, -0.25], (600, 1))
 
     def run(is_shared):
-        ti.init(arch, cpu_num_threads=1, enable_fallback=False)
+        ti.init(arch, cpu_num_threads=1, enable_fallback=False, offline_cache=True, offline_cache_file_path="kernels")
         liquid = Fountain(4000)
         liquid.shares = shares = Shares(liquid) if is_shared else None
         if MPI.COMM_WORLD.rank == 0:
@@ -199,9 +207,11 @@ def fountain():
         count = shares.gather(liquid.position, liquid.dye) if shares else liquid.count
         return np.column_stack([liquid.position.to_numpy(), liquid.dye.to_numpy()])[:count]
 
+    os.environ.pop("TI_OFFLINE_CACHE", None)  # the ranks then find most kernels compiled
+    alone = run(False) if MPI.COMM_WORLD.rank == 0 else None
+    wait_for_all()
     shared = run(True)
     if MPI.COMM_WORLD.rank == 0:
-        alone = run(False)
         distances = np.linalg.norm(shared[:, None] - alone, axis=2)
         assert len(shared) == len(set(distances.argmin(axis=1))) == len(alone) > 600
         assert distances.min(axis=1).max() < 3e-4, distances.min(axis=1).max()
@@ -254,6 +264,6 @@ if __name__ == "__main__":
     assert ti.mpi.Grid(64).gpu_aware == (sys.argv[1] == "cuda-emulator") or sys.argv[1] == "cuda"
     for name in sys.argv[2:]:
         globals()[name]()
-        MPI.COMM_WORLD.barrier()
+        wait_for_all()
         if MPI.COMM_WORLD.rank == 0:
             print("held:", name)

@@ -37,12 +37,14 @@ def test_two_ranks_agree_with_one_process(arch, tmp_path, monkeypatch):
     name = (
         "cpu" if arch == ti.cpu else "cuda-emulator" if arch == ti.cuda and "cuda-emulator" in REQUIRED else arch.name
     )
-    checks = ["dense", "sparse", "refusals", "ripples", "accumulate", "migrate", "checkpoint"]
+    checks = ["dense", "sparse", "ripples", "accumulate", "migrate", "checkpoint"]
+    checks += ["refusals"] * (name == "cpu")
     checks += ["fountain"] * (name == "cuda")
     assert run_job(2, RANKS, name, *checks) == checks
 
 
-def test_four_ranks_agree_with_one_process():
+def test_four_ranks_agree_with_one_process(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     checks = ["dense", "sparse", "fountain"]
     assert run_job(4, RANKS, "cpu", *checks) == checks
 

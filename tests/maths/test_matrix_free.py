@@ -52,14 +52,6 @@ def test_cg_solves_on_the_active_cells_of_a_sparse_field(arch):
     np.testing.assert_allclose(x.to_coo()[1], [4, 6, 6, 4], atol=1e-3)
 
 
-def test_a_dense_b_that_is_zero_elsewhere_activates_nothing(arch):
-    b, x = ti.Vector.field(2, ti.f32, 32), ti.Vector.field(2, ti.f32)
-    ti.root.pointer(ti.i, 8).dense(ti.i, 4).place(x)
-    b[12], x[13] = [0, 5], [0, 0]
-    assert MatrixFreeCG(stiffness, b, x, rtol=1e-5)
-    np.testing.assert_allclose(np.column_stack(x.to_coo()), [[12 + n, 0, 4 - n] for n in range(4)], atol=1e-3)
-
-
 def test_success_means_that_the_true_residual_is_small(arch):
     b, x = ti.field(ti.f32, 300), ti.field(ti.f32, 300)
     load = np.random.default_rng(0).random(300, np.float32)
@@ -83,15 +75,14 @@ def test_success_means_that_the_true_residual_is_small(arch):
 
 
 @pytest.mark.needs("f64")
-@pytest.mark.parametrize("solve", [MatrixFreeCG, MatrixFreeBICGSTAB])
-def test_arrays_of_f64_are_solved_in_f64(arch, solve):
-    load, x = np.random.default_rng(0).random(20), np.zeros(40)[::2]
-    assert solve(stiffness_of_arrays, load, x, rtol=1e-13).relative_residual < 1e-13
-    np.testing.assert_allclose(x, np.linalg.solve(stiffness_of(20), load), rtol=1e-11)
+def test_arrays_of_f64_are_solved_in_f64(arch):
+    for solve in (MatrixFreeCG, MatrixFreeBICGSTAB):
+        load, x = np.random.default_rng(0).random(20), np.zeros(40)[::2]
+        assert solve(stiffness_of_arrays, load, x, rtol=1e-13).relative_residual < 1e-13
+        np.testing.assert_allclose(x, np.linalg.solve(stiffness_of(20), load), rtol=1e-11)
 
 
-@pytest.mark.parametrize("solve", [MatrixFreeCG, MatrixFreeBICGSTAB])
-def test_vectors_with_a_preconditioner_and_an_operator_that_writes_beyond_the_active_cells(arch, solve):
+def test_vectors_with_a_preconditioner_and_an_operator_that_writes_beyond_the_active_cells(arch):
     b, x, mass = ti.Vector.field(2, ti.f32), ti.Vector.field(2, ti.f32), ti.field(ti.f32, 64, offset=-32)
     ti.root.hash(ti.i, 32, capacity=8).dense(ti.i, 2).place(b, offset=-32)
     ti.root.pointer(ti.i, 8).bitmasked(ti.i, 8).place(x, offset=-32)
@@ -113,21 +104,22 @@ def test_vectors_with_a_preconditioner_and_an_operator_that_writes_beyond_the_ac
         for i in range(-10, 10):
             z[i] = r[i] / mass[i] + (1.0 if i == 8 else 0.0)
 
-    plain = solve(multiply, b, x, rtol=1e-5)
-    x.fill(0)
-    result = solve(multiply, b, x, rtol=1e-5, preconditioner=jacobi)
-    assert result and plain and result.iterations < plain.iterations / 2
     along = np.diag(masses[cells + 32] - 2) + stiffness_of(14)
     matrix = np.kron(along, np.eye(2)) + np.kron(np.eye(14), [[0, 0.5], [0.5, 0]])
+    for solve in (MatrixFreeCG, MatrixFreeBICGSTAB):
+        x.fill(0)
+        plain = solve(multiply, b, x, rtol=1e-5)
+        x.fill(0)
+        result = solve(multiply, b, x, rtol=1e-5, preconditioner=jacobi)
+        assert result and plain and result.iterations < plain.iterations / 2
+        assert x.to_coo()[0].ravel().tolist() == cells.tolist()
+        np.testing.assert_allclose(x.to_coo()[1].ravel(), np.linalg.solve(matrix, load.ravel()), atol=1e-5)
+
+    dense = ti.Vector.field(2, ti.f32, 64, offset=-32)  # a dense b that is zero elsewhere activates nothing
+    dense[2] = [0, 5]
+    assert MatrixFreeCG(multiply, dense, x, rtol=1e-5, preconditioner=jacobi)
     assert x.to_coo()[0].ravel().tolist() == cells.tolist()
-    np.testing.assert_allclose(x.to_coo()[1].ravel(), np.linalg.solve(matrix, load.ravel()), atol=1e-5)
-
-
-def test_ndarrays_of_vectors_and_a_solution_in_place_of_b(arch):
-    x, load = ti.Vector.ndarray(3, ti.f32, 9), np.random.default_rng(0).random((9, 3))
-    x.from_numpy(load)
-    assert MatrixFreeCG(stiffness_of_arrays, x, x, rtol=1e-5)
-    np.testing.assert_allclose(x.to_numpy(), np.linalg.solve(stiffness_of(9), load), rtol=1e-3)
+    np.testing.assert_allclose(x.to_coo()[1].ravel(), 5 * np.linalg.inv(matrix)[17], atol=1e-4)
 
 
 def test_multigrid_on_a_ball_in_a_vast_grid(arch):
@@ -149,15 +141,12 @@ def test_multigrid_on_a_ball_in_a_vast_grid(arch):
     np.testing.assert_allclose(x.to_coo()[1], [1, 1], atol=1e-4)
 
 
-@pytest.mark.parametrize("has_surface", [True, False])
-def test_multigrid_finds_walls_a_free_surface_and_coefficients(init, has_surface):
-    init(debug=has_surface)
+def test_multigrid_finds_walls_a_free_surface_and_coefficients(init):
+    init(debug=True)
     shape, rng = (45, 26), np.random.default_rng(0)
     i, j = np.indices(shape)
     is_open = np.hypot(i - 20, j - 9) > 5
-    is_liquid = is_open & ((j < 20 + 3 * np.sin(i / 5)) | (not has_surface))
     b, x, liquid, weight = (ti.field(ti.f32, shape) for _ in range(4))
-    liquid.from_numpy(is_liquid)
     weight.from_numpy(weights := is_open * np.where(i > 30, 100.0, 1.0))
 
     @ti.kernel
@@ -175,17 +164,26 @@ def test_multigrid_finds_walls_a_free_surface_and_coefficients(init, has_surface
         flows = [np.minimum(w, np.roll(w, s, a)) * (u - np.roll(u, s, a)) for a in (0, 1) for s in (1, -1)]
         return is_liquid * sum(flows)[1:-1, 1:-1]
 
-    b.from_numpy(load := product(is_liquid * rng.random(shape)))
-    result = MatrixFreeCG(pressure, b, x, rtol=1e-5, preconditioner=PoissonMultigrid())
-    assert result and result.iterations <= 10 and not x.to_numpy()[~is_liquid].any()
-    assert np.linalg.norm(product(x.to_numpy()) - load) < 2e-5 * np.linalg.norm(load)
+    for is_liquid in (is_open & (j < 20 + 3 * np.sin(i / 5)), is_open):  # with a free surface, and a full box
+        liquid.from_numpy(is_liquid)
+        x.fill(0)
+        b.from_numpy(load := product(is_liquid * rng.random(shape)))
+        result = MatrixFreeCG(pressure, b, x, rtol=1e-5, preconditioner=PoissonMultigrid())
+        assert result and result.iterations <= 10 and not x.to_numpy()[~is_liquid].any()
+        assert np.linalg.norm(product(x.to_numpy()) - load) < 2e-5 * np.linalg.norm(load)
 
 
-def test_multigrid_on_arrays_of_vectors_and_on_a_grid_that_grows(arch):
+def test_ndarrays_of_vectors_with_multigrid_and_a_solution_in_place_of_b(arch):
     b, x, load = ti.Vector.ndarray(2, ti.f32, 15), ti.Vector.ndarray(2, ti.f32, 15), np.arange(30).reshape(15, 2)
     b.from_numpy(load)
     assert MatrixFreeBICGSTAB(stiffness_of_arrays, b, x, rtol=1e-4, maxiter=4, preconditioner=PoissonMultigrid())
     np.testing.assert_allclose(x.to_numpy(), np.linalg.solve(stiffness_of(15), load), rtol=1e-3)
+    assert MatrixFreeCG(stiffness_of_arrays, b, b, rtol=1e-5)
+    np.testing.assert_allclose(b.to_numpy(), np.linalg.solve(stiffness_of(15), load), rtol=1e-3)
+
+
+def test_multigrid_on_a_grid_that_grows(init):
+    arch = init(cpu_lanes=1)  # which compiles sooner. The subject is the host's list of levels
 
     @ti.kernel
     def diffuse(u: ti.template(), out: ti.template()):
@@ -193,8 +191,8 @@ def test_multigrid_on_arrays_of_vectors_and_on_a_grid_that_grows(arch):
             out[i] = 3 * u[i] - u[i - 1] - u[i + 1]
 
     b, x = ti.field(ti.f32), ti.field(ti.f32)
-    ti.root.pointer(ti.i, 200_000).dense(ti.i, 3).place(b, x)
-    for count in (9, 300_000) if arch == ti.cpu else (9, 90):
+    ti.root.pointer(ti.i, 3000).dense(ti.i, 3).place(b, x)  # a sparse coarse level, and then dense ones
+    for count in (9, 8400 if arch == ti.cpu else 90):
         b.from_coo(np.arange(count)[:, None], np.ones(count))
         assert MatrixFreeCG(diffuse, b, x, rtol=1e-5, maxiter=12, preconditioner=PoissonMultigrid())
         values = x.to_coo()[1]

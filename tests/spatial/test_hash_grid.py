@@ -39,8 +39,15 @@ def check(grid, points, queries, radii, period=None):
     return found.sum()
 
 
-@pytest.mark.parametrize("dim", [2, 3])
-def test_each_point_within_the_radius_comes_once(arch, dim):
+def test_each_point_within_the_radius_comes_once(arch):
+    """One test, so that the kernels that grids share are compiled once."""
+    for dim in (2, 3):
+        check_an_open_domain(dim)
+    for period in [(1.0, 0.73, 0.25), (None, 0.5), (700.0, 0.05, None)]:
+        check_a_periodic_domain(period)
+
+
+def check_an_open_domain(dim):
     rng, grid = np.random.default_rng(dim), HashGrid(0.1)
     cloud = rng.normal(0, 0.3, (1500, dim))
     clouds = [
@@ -59,8 +66,7 @@ def test_each_point_within_the_radius_comes_once(arch, dim):
     assert check(grid, np.float32(cloud), np.full((2, dim), np.nan), [0.1, 1e9]) == 0
 
 
-@pytest.mark.parametrize("period", [(1.0, 0.73, 0.25), (None, 0.5), (700.0, 0.05, None)])
-def test_a_periodic_domain(arch, period):
+def check_a_periodic_domain(period):
     rng, grid = np.random.default_rng(1), HashGrid(0.1, period)
     points = rng.integers(-512, 512, (1000, len(period))).astype(np.float32) / 512
     grid.build(points)
@@ -123,7 +129,7 @@ def test_a_kernel_follows_the_name_of_a_grid():
 
     for count in (2, 3, 4):
         if count != 3:
-            ti.init(arch=ti.cpu)
+            ti.init(arch=ti.cpu, cpu_lanes=1)  # which compiles sooner
         grid = HashGrid(1)
         grid.build([[0, 0]] * count)
         scene = types.SimpleNamespace(grids=[None, copy.deepcopy(grid)])
@@ -135,7 +141,7 @@ def test_a_kernel_follows_the_name_of_a_grid():
 
 
 def test_a_new_grid_under_an_old_name_is_not_a_stale_value():
-    ti.init(arch=ti.cpu)
+    ti.init(arch=ti.cpu, cpu_lanes=1)
 
     @ti.kernel
     def count() -> ti.i32:

@@ -39,8 +39,14 @@ def query_boxes(bvh: ti.template(), first: Vectors, second: Vectors, found: Numb
             found[1, i, j] += 1
 
 
-@pytest.mark.parametrize("dim", [2, 3])
-def test_boxes_and_rays_in_a_bvh(arch, dim):
+def test_boxes_and_rays_in_a_bvh(arch):
+    check_boxes_and_rays(2)
+    check_boxes_and_rays(3)
+    with pytest.raises(ValueError, match=r"Box 1 .* above"):
+        Bvh([[0, 0], [1, 1]], [[1, 1], [2, 0]])
+
+
+def check_boxes_and_rays(dim):
     """Whole numbers make boxes touch, and rays run along their sides."""
     rng, bvh = np.random.default_rng(dim), Bvh(np.zeros((0, dim)), np.zeros((0, dim)))
     starts, steps = np.float32(rng.integers(-8, 8, (60, dim))), np.float32(rng.choice([-4, -1, 0, 2], (60, dim)))
@@ -94,12 +100,18 @@ def check_points(mesh, corners, points, tolerance):
     return signed
 
 
-def test_distances_and_signs(arch):
+def test_a_mesh_and_its_queries(arch, tmp_path):
     """One test, so that the kernels are compiled once."""
     check_a_torus()
     check_that_a_closed_mesh_has_exact_winding_numbers()
     check_that_a_flat_sloping_mesh_loses_no_triangle_to_rounding()
     check_a_mesh_with_several_rounds_of_slabs()
+    check_rays()
+    check_that_a_distance_is_differentiable()
+    check_that_a_level_set_has_the_band_and_right_values_in_all_active_cells()
+    check_that_bad_input_is_named()
+    trimesh.creation.box().export(tmp_path / "box.obj")
+    assert nearest(TriangleMesh.load(tmp_path / "box.obj"), np.float32([[0, 0, 2.5]]))[1] == 2
 
 
 def check_a_torus():
@@ -186,7 +198,7 @@ def test_f64_keeps_its_precision(arch):
     check_points(TriangleMesh(vertices, triangles, ti.f64), vertices[triangles], points, 1e-11)
 
 
-def test_rays(arch):
+def check_rays():
     @ti.kernel
     def cast(origins: Vectors, directions: Vectors, limit: ti.f32, out: Vectors):
         for i in origins:
@@ -220,7 +232,7 @@ def test_rays(arch):
         np.testing.assert_allclose(hits(np.resize(origin, targets.shape), targets - origin)[1], 1, atol=1e-5)
 
 
-def test_a_distance_is_differentiable(arch):
+def check_that_a_distance_is_differentiable():
     box = trimesh.creation.box((2, 2, 2))
     mesh = TriangleMesh(box.vertices, box.faces)
     x, loss = ti.Vector.field(3, ti.f32, 3, needs_grad=True), ti.field(ti.f32, (), needs_grad=True)
@@ -237,7 +249,7 @@ def test_a_distance_is_differentiable(arch):
     np.testing.assert_allclose(x.grad.to_numpy(), [[0, 1, 0], [0.6, 0.8, 0], [0, 0, -1]], atol=1e-6)
 
 
-def test_a_level_set_has_the_band_and_right_values_in_all_active_cells(arch):
+def check_that_a_level_set_has_the_band_and_right_values_in_all_active_cells():
     half, spacing, origin = np.array([0.93, 0.61, 0.77]), 0.1, np.array([0.02, -0.01, 0.03])
     box = trimesh.creation.box(2 * half)
     mesh, field = TriangleMesh(box.vertices, box.faces), ti.field(ti.f32)
@@ -256,7 +268,7 @@ def test_a_level_set_has_the_band_and_right_values_in_all_active_cells(arch):
     assert set(map(tuple, cells)) == {*map(tuple, band), (0, 0, 0), (30, 0, 0)}
 
 
-def test_bad_input_is_named(arch):
+def check_that_bad_input_is_named():
     vertices, triangles = torus()
     mesh = TriangleMesh(vertices, triangles)
     for index in (-1, len(vertices), 2**32):
@@ -269,8 +281,6 @@ def test_bad_input_is_named(arch):
     vertices[17, 2] = np.nan
     with pytest.raises(ValueError, match=r"Vertex 17 .* NaN"):
         mesh.refit(vertices)
-    with pytest.raises(ValueError, match=r"Box 1 .* above"):
-        Bvh([[0, 0], [1, 1]], [[1, 1], [2, 0]])
     with pytest.raises(TypeError, match="three axes"):
         mesh.to_level_set(ti.field(ti.f32, (4, 4)))
     with pytest.raises(ValueError, match="must be positive"):
@@ -296,7 +306,6 @@ def test_a_file_gives_its_mesh_and_one_that_is_cut_short_an_error(tmp_path, kind
 
 
 def test_an_obj_file_with_materials_polygons_and_relative_indices(tmp_path):
-    ti.init(arch=ti.cpu)
     square = "v 0 0 {0}\nv 1 0 {0}\nv 1 1 {0}\nv 0 1 {0}\nvt 0 0\nusemtl m{0}\nf -4/1 -3/1 \\\n -2/1 -1/1\n"
     text = f"# café\nmtllib missing.mtl\no a\n{square.format(0)}o b\n{square.format(1)}f 1 2 5\n"
     for encoding in ("latin-1", "utf-16"):
@@ -305,7 +314,6 @@ def test_an_obj_file_with_materials_polygons_and_relative_indices(tmp_path):
         assert vertices[:, 2].tolist() == [0] * 4 + [1] * 4
         assert trimesh.triangles.area(vertices[triangles]).tolist() == [0.5] * 5
         assert set(triangles.flat) == set(range(8))
-    assert nearest(TriangleMesh.load(path), np.float32([[0.5, 0.5, 3]]))[1] == 2
     with pytest.raises(ValueError, match=r"must end in \.obj"):
         read_mesh(tmp_path / "squares.txt")
 

@@ -6,6 +6,7 @@ import trimesh
 from scipy.ndimage import map_coordinates
 
 import lanewise as ti
+from lanewise._runtime.context import current
 from lanewise.spatial import marching_cubes, sample, sample_gradient
 
 
@@ -36,7 +37,17 @@ def assert_closed(vertices, triangles):
     assert np.unique(triangles).tolist() == list(range(len(vertices)))
 
 
-def test_noise_gives_a_closed_surface_in_every_case(arch):
+def test_surfaces_in_3d(arch):
+    """One test, so that the kernels that do not read the field are compiled once."""
+    check_that_noise_gives_a_closed_surface_in_every_case()
+    check_that_a_surface_ends_where_the_active_cells_do()
+    if ti.f64 in current().device.target.capabilities.dtypes:
+        check_that_a_band_in_a_vast_tree_has_no_surface_at_its_edge()
+    if arch == ti.cpu:
+        check_that_a_surface_outgrows_the_first_list_of_cubes()
+
+
+def check_that_noise_gives_a_closed_surface_in_every_case():
     values = np.pad(np.random.default_rng(0).random((18, 19, 20), np.float32), 1, constant_values=1)
     cubes = np.lib.stride_tricks.sliding_window_view(values < 0.5, (2, 2, 2)).reshape(-1, 8)
     assert len(np.unique(cubes, axis=0)) == 256
@@ -58,15 +69,13 @@ def test_noise_gives_a_closed_surface_in_every_case(arch):
         marching_cubes(values, 0.5)
 
 
-def test_a_surface_outgrows_the_first_list_of_cubes():
-    ti.init(arch=ti.cpu)
+def check_that_a_surface_outgrows_the_first_list_of_cubes():
     values = np.random.default_rng(1).integers(0, 200, (45, 45, 45), np.uint8)
     vertices, triangles = marching_cubes(values, 99.5)
     assert len(vertices) == len(crossings(np.float32(values), 99.5)) == len(np.unique(triangles))
 
 
-@pytest.mark.needs("f64")
-def test_a_band_in_a_vast_tree_has_no_surface_at_its_edge(arch):
+def check_that_a_band_in_a_vast_tree_has_no_surface_at_its_edge():
     field = ti.field(ti.f32)
     ti.root.hash(ti.ijk, 2**24, capacity=2000).bitmasked(ti.ijk, 4).place(field, offset=(-(2**25),) * 3)
     values = np.linalg.norm(np.moveaxis(np.indices((24,) * 3), 0, -1) - [11.3, 11.6, 12.1], axis=-1) - 8
@@ -82,7 +91,7 @@ def test_a_band_in_a_vast_tree_has_no_surface_at_its_edge(arch):
     assert ball.volume == pytest.approx(4 / 3 * np.pi * 8**3, rel=0.02)
 
 
-def test_a_surface_ends_where_the_active_cells_do(arch):
+def check_that_a_surface_ends_where_the_active_cells_do():
     rng, field = np.random.default_rng(2), ti.field(ti.f32)
     ti.root.pointer(ti.ijk, 5).dense(ti.ijk, (3, 2, 3)).place(field)
     is_active = np.kron(rng.random((5, 5, 5)) < 0.7, np.ones((3, 2, 3), bool))
