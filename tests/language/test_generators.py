@@ -188,8 +188,7 @@ def test_the_loops_within_a_serial_loop_are_serial_wherever_its_generator_yields
     @ti.func
     def limits():
         yield 2
-        for n in range(3, 5):
-            yield n
+        yield from range(3, 5)
 
     @ti.kernel
     def digits() -> ti.i32:
