@@ -9,7 +9,10 @@ DOCS = Path(__file__).resolve().parent.parent / "docs"
 #: A row that starts with a workload and its speed-up.
 ROW = re.compile(r"^\| `(\w+)` \| \**([\d.]+)x", re.MULTILINE)
 #: Each page, with the heading at which its chart's tables end and the device.
-PAGES = {"performance": ("## Sixteen cores", "two CPU cores"), "gpu-performance": ("## Transfers", "an H200, with CUDA")}
+PAGES = {
+    "performance": ("## Sixteen cores", "two CPU cores"),
+    "gpu-performance": ("## Transfers", "an H200, with CUDA"),
+}
 TICKS = (0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200)
 WIDTH, ROW_HEIGHT, TOP = 760, 16, 52
 
