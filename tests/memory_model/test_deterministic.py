@@ -167,3 +167,62 @@ def test_a_gradient_through_a_gather_is_the_same_each_time(init):
         gradients.add(table.grad.to_numpy().tobytes())
     assert len(gradients) == 1
     np.testing.assert_allclose(table.grad.to_numpy(), np.bincount(BINS, TERMS), rtol=1e-4, atol=1e-2)
+
+
+def ones(count=1024):
+    """A loop over a sparse field takes the way of a GPU on the CPU too."""
+    field = ti.field(ti.f32)
+    ti.root.pointer(ti.i, count // 64).dense(ti.i, 64).place(field)
+    field.from_coo(np.arange(count)[:, None], np.ones(count))
+    return field
+
+
+@pytest.mark.parametrize("kind", ["dense", "pointer"])
+def test_a_small_sum_of_f64_keeps_its_digits_beside_a_large_one(kind):
+    ti.init(ti.cpu, deterministic=True)
+    terms, sums, sizes = ones(), ti.field(ti.f64), np.exp(-90.0 * np.arange(4))
+    getattr(ti.root, kind)(ti.i, 4).place(sums)
+
+    @ti.kernel
+    def add_up(sizes: array):
+        for p in terms:
+            sums[p % 4] += terms[p] * sizes[p % 4]
+
+    for given in (sizes, sizes[::-1]):
+        sums.fill(0)
+        add_up(given)
+        np.testing.assert_array_equal(sums.to_numpy(), 256 * given)
+
+
+def test_terms_that_are_clamped_into_one_scalar_do_not_overflow():
+    ti.init(ti.cpu, deterministic=True)
+    terms = ones()
+
+    @ti.kernel
+    def add_up(out: ti.types.ndarray(boundary="clamp")):
+        for p in terms:
+            if p:
+                for k in ti.static(range(8)):
+                    out[p, k] += terms[p] * 1.9375
+
+    add_up(out := np.zeros((1, 1), np.float32))
+    assert out.item() == 1023 * 8 * 1.9375
+
+
+def test_a_failed_check_stops_a_sum_and_leaves_nothing_for_the_next(init):
+    init(deterministic=True, debug=True, check_finite=True)
+    terms, sums = ones(), ti.field(ti.f32, 8)
+
+    @ti.kernel
+    def add_up(weights: array, stride: ti.i32, last: ti.i32):
+        for p in terms:
+            sums[p % 8] += weights[p * stride]
+            terms[p] = ti.sqrt(ti.f32(last - p))
+
+    for stride, last, cause in ((2_000_000, 1024, "out of range"), (0, 1000, "sqrt")):
+        with pytest.raises(ti.TaichiAssertionError, match=cause):
+            add_up(np.float32([1]), stride, last)
+            ti.sync()
+        sums.fill(0)
+        add_up(np.float32([1000]), 0, 1024)
+        assert sums.to_numpy().tolist() == [128_000] * 8

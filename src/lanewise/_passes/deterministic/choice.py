@@ -40,7 +40,7 @@ def _tasks_for(task: Task, program: Program, compilation: Compilation) -> list[T
     changes_trees = bool(program.no_activate) or "deactivate" in accesses.kinds
     is_unsafe = changes_trees and any(op.access.place.is_sparse for op in additions)
     if not (hazard or is_unsafe or (has_fixed_order and is_light)):
-        if (sums := ExactSums(task, loop, additions, accesses, capabilities)).is_possible:
+        if (sums := ExactSums(task, loop, additions, accesses, capabilities, compilation.options)).is_possible:
             return sums.tasks()
     if has_fixed_order:
         alone = Op(loop.kind, loop.dtype, loop.args, replace(loop.loop, has_one_thread=True), loop.regions, loop.where)

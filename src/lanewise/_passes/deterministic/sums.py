@@ -13,6 +13,7 @@ from functools import partial, reduce
 from itertools import groupby
 
 from ..._analysis.accesses import Accesses, coordinates
+from ..._analysis.aliasing import is_clamped
 from ..._analysis.touches import Touches
 from ..._ir.analysis import is_private, touched, walk, walk_calls
 from ..._ir.builder import Builder
@@ -21,7 +22,7 @@ from ..._ir.expansions import dropped_write, is_finite_value, leading_bits
 from ..._ir.nodes import Loop, Op, Place, Region, Task, Window
 from ..._ir.operations import EFFECT
 from ..._ir.rewriter import Rewriter
-from ..._ir.target import Capabilities
+from ..._ir.target import Capabilities, Options
 from ..._layout.tree import Leaf
 from ..autodiff.activity import is_temporary
 from ..scalar.prune import prune
@@ -30,9 +31,17 @@ from .tables import BUCKETS, COUNT, END, FIRST, Table, Target, table_key, times_
 
 class ExactSums:
     def __init__(
-        self, task: Task, loop: Op, additions: Sequence[Op], accesses: Accesses, capabilities: Capabilities
+        self,
+        task: Task,
+        loop: Op,
+        additions: Sequence[Op],
+        accesses: Accesses,
+        capabilities: Capabilities,
+        options: Options,
     ) -> None:
-        self._task, self._loop, self._capabilities = task, loop, capabilities
+        self._task, self._loop, self._options, touches = task, loop, options, Touches([loop])
+        # A survey that activated cells of these would lengthen the loop.
+        growing = {one.place for one in touches.writes} & {one.place for one in touches.reads if one.op is loop}
         places: dict[Hashable, dict[Place, list[Op]]] = {}
         cells = {}
         for op in additions:
@@ -43,12 +52,13 @@ class ExactSums:
         self.targets: dict[Op, Target] = {}
         self._tables: dict[Table, list[Target]] = {}
         for key, group in places.items():
-            table = Table(list(group), cells[key], capabilities)
+            may_activate = not any(isinstance(one, Leaf) and growing.intersection(one.node.path) for one in group)
+            table = Table(list(group), cells[key], capabilities, may_activate)
             self._tables[table] = [Target(place, table, capabilities) for place in group]
             self.targets |= {op: one for one in self._tables[table] for op in group[one.place]}
         surveyor = _Surveyor(self.targets)
         self._survey = prune(surveyor.run(task.body))
-        touches, needed = Touches([loop]), {surveyor.origins.get(op) for op in walk(self._survey)}
+        needed = {surveyor.origins.get(op) for op in walk(self._survey)}
         is_repeatable = not any(one.op in needed and touches.changes(one).before for one in touches.reads)
         has_room = all(0 < 8 * one.length <= capabilities.max_buffer_size for one in self._tables)
         #: If not, the loop has to run in order.
@@ -60,10 +70,15 @@ class ExactSums:
             for words in table.state, *(one.largest for one in targets):
                 for word in range(words.length):
                     b.write(words, b.const(i32, word), b.const(u32, 0))
-        own = replace(self._task, body=prune(_Adder(self.targets).run(self._task.body)))
+        own = replace(self._task, body=prune(_Adder(self.targets, self._options.guards).run(self._task.body)))
         cells, wholes = ([one for one in self._tables if (one.cell is None) == is_whole] for is_whole in (False, True))
         finishing = map(self._finish, [cells] * bool(cells) + [[one] for one in wholes])
-        return [Task("serial", b.region), replace(self._task, body=self._survey), *_most_terms(wholes), own, *finishing]
+        # These empty the tables, which the next launch relies on even if a check has failed in this one.
+        counting, ending = (
+            [replace(one, is_library=self._options.debug) for one in tasks]
+            for tasks in (_most_terms(wholes), finishing)
+        )
+        return [Task("serial", b.region), replace(self._task, body=self._survey), *counting, own, *ending]
 
     def _finish(self, tables: Sequence[Table]) -> Task:
         rewriter, kind = Rewriter(), "serial"
@@ -111,15 +126,29 @@ def _most_terms(tables: Sequence[Table]) -> list[Task]:
 
 def _add_totals(rewriter: Rewriter, scales: Mapping[Target, tuple[Op, Op]], row: tuple[Op, ...]) -> None:
     b = rewriter.b
-    for target, (unit, fraction) in scales.items():
+    for target, common in scales.items():
         place, table = target.place, target.table
         components = range(place.components) if isinstance(place, Leaf) and table.leaves else ()
         for cell in [(*row, b.const(i32, component)) for component in components] or [row]:
             index = table.index(rewriter, place, cell)[0]
+            unit, fraction = target.scales(b, index) if table.largest else common
+            if table.largest:
+                with b.when(b.op("ne", b.read(table.largest, index), 0)):
+                    b.write(table.largest, index, b.const(u32, 0))
             units, fractions = (one.take(b, index, target.wide) for one in (table.units, table.fractions))
             total = times_power(b, b.add(units, times_power(b, fractions, b.op("neg", fraction))), b.op("neg", unit))
             with b.when(b.op("ne", total, 0)):
                 b.write(place, *cell, b.cast(b.add(b.cast(b.read(place, *cell), total.dtype), total), place.dtype))
+
+
+def _activate(b: Builder, place: Place, cell: tuple[Op, ...]) -> None:
+    if isinstance(place, Leaf) and place.is_sparse:
+        b.emit("activate", void, cell[:-1], place.node)
+
+
+def _is_surveyed(op: Op) -> bool:
+    """Under debug, only the checks keep the reads within memory."""
+    return op.kind == "random" or (op.kind == "check" and not op.message.line)
 
 
 class _Surveyor(Rewriter):
@@ -135,7 +164,7 @@ class _Surveyor(Rewriter):
         """Terms for different components of one cell count once, since they go into different sums."""
         own, last, component = (self.b.region, target.table, cell[:-1]), self._counted, (target.place, *cell[-1:])
         is_beside = last is not None and last[0] is own[0] and last[1:] == own[1:]
-        is_plain = len(cell) > 1 and cell[-1].kind == "const"
+        is_plain = len(cell) > 1 and cell[-1].kind == "const" and not is_clamped(target.place)
         if is_beside and is_plain and component not in self._components:
             self._components.add(component)
             return False
@@ -151,7 +180,7 @@ class _Surveyor(Rewriter):
                 and not is_private(touched(one))
                 for one in walk_calls([op])
             )
-        elif EFFECT[op.kind] == "writes" and op.kind != "random" and not (place and is_temporary(place)):
+        elif EFFECT[op.kind] == "writes" and not (_is_surveyed(op) or (place and is_temporary(place))):
             if op in self._targets:
                 self._survey(op, self._targets[op], args)
             return None
@@ -169,7 +198,12 @@ class _Surveyor(Rewriter):
         def note(operator: str, words: Window, word: int, value: Op) -> None:
             b.update(operator, words, b.const(i32, word), b.cast(value, u32))
 
-        note("max", target.largest, 0, b.select(is_finite, leading_bits(b, term), 0))
+        if table.largest:
+            _activate(b, target.place, cell)
+            index, inside = table.index(self, target.place, cell)
+            b.update("max", table.largest, index, b.select(b.both(inside, is_finite), leading_bits(b, term), 0))
+        else:
+            note("max", target.largest, 0, b.select(is_finite, leading_bits(b, term), 0))
         if table.cell is not None:
             note("add", table.state, COUNT, b.const(u32, 1))
         elif self._is_another_term(target, cell):
@@ -183,9 +217,9 @@ class _Surveyor(Rewriter):
 
 
 class _Adder(Rewriter):
-    def __init__(self, targets: Mapping[Op, Target]) -> None:
+    def __init__(self, targets: Mapping[Op, Target], warns: bool) -> None:
         super().__init__()
-        self._targets, self._scales = targets, dict[Target, tuple[Op, Op]]()
+        self._targets, self._warns, self._scales = targets, warns, dict[Target, tuple[Op, Op]]()
         #: The terms for one cell, which are added together: each with its target, its index and its count of units.
         self._waiting: list[tuple[Target, Op, Op]] = []
         self._cell: object = None
@@ -209,13 +243,13 @@ class _Adder(Rewriter):
         if self._cell != (target.table, cell[:-1]):
             self._add_waiting()
             self._cell = target.table, cell[:-1]
-            if isinstance(target.place, Leaf) and target.place.is_sparse:
-                b.emit("activate", void, cell[:-1], target.place.node)
+            _activate(b, target.place, cell)
         (index, inside), term = target.table.index(self, target.place, cell), b.cast(args[-1], target.dtype)
-        if inside is not b.true and not target.place.is_sparse:
+        if self._warns and inside is not b.true and not target.place.is_sparse:
             b.emit("check", args=(inside,), attr=dropped_write(b.where))
         counted = b.select(b.both(inside, is_finite_value(b, term)), term, 0)
-        self._waiting.append((target, index, times_power(b, counted, self._scales[target][0])))
+        unit, _ = target.scales(b, index) if target.table.largest else self._scales[target]
+        self._waiting.append((target, index, times_power(b, counted, unit)))
         return None
 
     def _add_waiting(self) -> None:

@@ -23,8 +23,8 @@ BUCKETS = 4096
 _STEP = 83
 
 
-def _words(name: str, count: int) -> Window:
-    return Window(name, u32, Buffer(name, 4 * count), 0, count)
+def _words(name: str, count: int, is_pool: bool = False) -> Window:
+    return Window(name, u32, Buffer(name, 4 * count, is_pool=is_pool), 0, count)
 
 
 def table_key(place: Place, cell: tuple[Op, ...] | None) -> Hashable:
@@ -35,7 +35,9 @@ def table_key(place: Place, cell: tuple[Op, ...] | None) -> Hashable:
 class Table:
     """It has a row for each cell of some fields or for each scalar of an array. With `cell`, it has only that one."""
 
-    def __init__(self, places: Sequence[Place], cell: tuple[Op, ...] | None, capabilities: Capabilities) -> None:
+    def __init__(
+        self, places: Sequence[Place], cell: tuple[Op, ...] | None, capabilities: Capabilities, may_activate: bool
+    ) -> None:
         place = places[0]
         self.place, self.cell = place, cell
         self.leaves = [one for one in places if isinstance(one, Leaf) and cell is None]
@@ -57,6 +59,11 @@ class Table:
         self.units, self.fractions = (kind(self.length, place.is_sparse) for _ in range(2))
         self.index_type = index_type(self.length * (place.dtype.size if place.is_sparse else 2))
         self.state, self.counts = _words("survey", 3), _words("term_counts", BUCKETS)
+        #: The leading bits of each scalar's largest term. In one unit for all, an f64 that is 1e-16 times another would
+        #: lose digits. An f32 does so only at about 1e-20, and is spared the cost.
+        self.largest: Window | None = None
+        if place.dtype is f64 and cell is None and may_activate:
+            self.largest = _words("largest_terms", self.length, place.is_sparse)
 
     def word(self, b: Builder, number: int) -> Op:
         return b.read(self.state, b.const(i32, number))
@@ -122,10 +129,13 @@ class Target:
         #: The leading bits of the largest term.
         self.largest = _words("largest_term", 1)
 
-    def scales(self, b: Builder) -> tuple[Op, Op]:
-        """As powers of two: the units in 1, and the fractions in a unit."""
+    def scales(self, b: Builder, index: Op | None = None) -> tuple[Op, Op]:
+        """As powers of two: the units in 1, and the fractions in a unit. With an index, they are that scalar's own."""
+        largest = (
+            b.read(self.table.largest, index) if self.table.largest and index else b.read(self.largest, b.const(i32, 0))
+        )
         bits = b.add(b.cast(b.op("clz", self.table.word(b, COUNT)), i32), 62 - 32)
-        exponent = b.cast(b.op("shr", b.read(self.largest, b.const(i32, 0)), 20 if self.dtype is f64 else 23), i32)
+        exponent = b.cast(b.op("shr", largest, 20 if self.dtype is f64 else 23), i32)
         return b.op("sub", bits, b.add(exponent, 1 - _bias(self.dtype))), bits
 
 
