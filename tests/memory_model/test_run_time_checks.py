@@ -82,6 +82,26 @@ def test_what_is_discarded_or_was_not_finite_before_passes(checking):
     np.testing.assert_allclose(result, matrices, atol=1e-6)
 
 
+def test_a_guard_holds_for_integers_and_conditions_too(checking):
+    @ti.kernel
+    def run(x: array, out: array, limit: ti.f32):
+        for i in x:
+            far, count = x[i], 0
+            if far < limit and far * far > 2:
+                count = 1
+            if far >= limit or far * far * 2 < 2:
+                count += 10
+            if far < limit:
+                count += int(far * far * 100)
+            out[i] = count + ti.select(far != 0, int(2 / far), 0)
+
+    x, out = np.float32([0, 2, 1e30]), np.zeros(3, np.int32)
+    run(x, out, 1e29)
+    assert out.tolist() == [10, 402, 10]
+    with pytest.raises(ti.TaichiAssertionError, match="gives inf"):
+        run(x, out, 1e31)
+
+
 def test_a_gradient_that_is_infinite_is_named(checking):
     x, loss = (ti.field(ti.f32, (), needs_grad=True) for _ in range(2))
 

@@ -1,7 +1,8 @@
 """Under `check_finite=True`, fails where an operation makes a NaN or an infinity from finite values.
 
-A value that a `select`, a minimum or a maximum may yet discard is checked only there, so that `ti.select(d != 0, 1 / d,
-0)` passes. The failure is still the first operation's.
+A value that a `select`, a minimum, a maximum or a condition beside it may yet discard is checked only there, so that
+`ti.select(d != 0, 1 / d, 0)` passes, and so does a branch that was if-converted. The failure is still the first
+operation's.
 
 A run of arithmetic carries its first fault along in selects, and has one check at its end. A branch for each operation
 would take a GPU's driver minutes to compile.
@@ -11,12 +12,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from ..._errors import TaichiAssertionError
 from ..._ir.analysis import walk
-from ..._ir.dtypes import f32, f64, i32
+from ..._ir.dtypes import f32, f64, i32, u1
 from ..._ir.expansions import is_finite_value
 from ..._ir.nodes import Function, Message, Op, Region, Slot
 from ..._ir.operations import EFFECT
@@ -37,20 +38,22 @@ _SPELLINGS = {
 _CAUSE = "This makes a NaN or an infinity from finite values"
 #: LLVM's time grows faster than the length of a block.
 _LONGEST_RUN = 24
+#: So many faults may go on through integers and conditions. With no bound, an SVD would take half a minute to compile.
+_FEW = 2
 #: What these take that is not finite shows in their result.
 _SPREADING = ("add", "sub", "mul", "neg")
-_DISCARDING = ("select", "min", "max")
+_DISCARDING = ("select", "min", "max", "and", "or")
 
 
 def check_finite(body: Region) -> Region:
     return _Checker(body, {}).run(body)
 
 
-def _deferred(body: Region) -> set[Op]:
-    """The floats that go only into operations that may discard them."""
+def _deferred(body: Region, only_floats: bool) -> set[Op]:
+    """The values that go only into operations that may discard them."""
     deferred, kept = set[Op](), set[Op]()
     for op in reversed(list(walk(body))):
-        if EFFECT[op.kind] == "pure" and op.dtype.is_float and op not in kept:
+        if EFFECT[op.kind] == "pure" and (op.dtype.is_float or not only_floats) and op not in kept:
             deferred.add(op)
         elif op.kind not in _DISCARDING:
             kept.update(op.args)
@@ -66,6 +69,10 @@ def _inner_terms(body: Region) -> set[Op]:
             inner.add(op)
         needed.update(arg for arg in op.args if not (spreads and arg.where and arg.where[:2] == spreads[:2]))
     return inner
+
+
+def _is_widening(op: Op) -> bool:
+    return op.kind == "cast" and op.dtype.bits >= max(op.args[0].dtype.bits, 32)
 
 
 class _Fault(NamedTuple):
@@ -88,7 +95,8 @@ class _Run(NamedTuple):
 class _Checker(Rewriter):
     def __init__(self, body: Region, functions: dict[Function, Function]) -> None:
         super().__init__()
-        self._deferred, self._functions = _deferred(body), functions
+        self._functions = functions
+        self._deferred, self._deferred_if_few = _deferred(body, only_floats=True), _deferred(body, only_floats=False)
         #: For a deferred value: the faults that have reached it, each with the condition for that.
         self._faults: dict[Op, dict[_Fault, Op]] = {}
         #: For an inner term: whether all that it is made from is finite.
@@ -121,15 +129,12 @@ class _Checker(Rewriter):
 
     def copy(self, op: Op, args: tuple[Op, ...]) -> Op | None:
         b, result = self.b, super().copy(op, args)
-        if result is None or EFFECT[op.kind] != "pure" or not op.dtype.is_float:
+        if result is None or EFFECT[op.kind] != "pure":
             return result
         faults: dict[_Fault, Op] = {}
         for position, arg in enumerate(op.args):
             for fault, condition in self._faults.get(arg, {}).items():
-                if op.kind == "select":
-                    condition = b.both(condition, args[0] if position == 1 else b.negate(args[0]))
-                elif op.kind in _DISCARDING:
-                    condition = b.both(condition, b.negate(is_finite_value(b, result)))
+                condition = b.both(condition, self._is_kept(op, position, result))
                 faults[fault] = b.op("or", faults.get(fault, b.false), condition)
         if op in self._inner or any(arg in self._inner for arg in op.args):
             known = [self._is_from_finite.get(arg) or is_finite_value(b, new) for arg, new in zip(op.args, args)]
@@ -138,15 +143,29 @@ class _Checker(Rewriter):
             else:
                 overflows = reduce(b.both, known, b.negate(is_finite_value(b, result)))
                 faults[_Fault(op, "an overflow gives {}", (result,), overflows)] = overflows
-        elif op.kind in _SPELLINGS and not (op.kind == "cast" and op.dtype.bits >= max(args[0].dtype.bits, 32)):
+        elif op.dtype.is_float and op.kind in _SPELLINGS and not _is_widening(op):
             fault = self._fault(op, args, result)
             faults[fault] = fault.has_happened
-        if op in self._deferred:
+        if op in self._deferred or (op in self._deferred_if_few and len(faults) <= _FEW):
             self._faults[op] = faults
         else:
             for fault, condition in faults.items():
                 self._check(fault, condition)
         return result
+
+    def _is_kept(self, op: Op, position: int, result: Op) -> Op:
+        """Whether a fault in this operand counts for the result."""
+        b = self.b
+        if op.kind == "select" and position:
+            condition = self.value(op.args[0])
+            return condition if position == 1 else b.negate(condition)
+        if op.kind in ("min", "max") and op.dtype.is_float:
+            return b.negate(is_finite_value(b, result))
+        if op.kind in ("and", "or") and op.dtype is u1:
+            other = op.args[1 - position]
+            is_open = self.value(other) if op.kind == "and" else b.negate(self.value(other))
+            return reduce(partial(b.op, "or"), self._faults.get(other, {}).values(), is_open)
+        return b.true
 
     def _fault(self, op: Op, args: Sequence[Op], result: Op) -> _Fault:
         b = self.b
