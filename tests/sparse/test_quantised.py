@@ -295,3 +295,45 @@ def test_mistakes_are_named():
     for cause, mistake in mistakes.items():
         with pytest.raises((ti.TaichiRuntimeError, ti.TaichiTypeError), match=cause):
             mistake()
+
+
+def test_an_empty_range_activates_no_word():
+    ti.init(ti.cpu)
+    flags = ti.field(BIT)
+    ti.root.pointer(ti.i, 4).quant_array(ti.i, 32, 32).place(flags)
+
+    @ti.kernel
+    def mark(begin: ti.i32, end: ti.i32):
+        for i in range(begin, end):
+            flags[i] = 1
+
+    for span in ((37, 37), (70, 66), (3, 5)):
+        mark(*span)
+    assert flags.to_coo()[1].tolist() == [0, 0, 0, 1, 1] + [0] * 27
+
+
+def test_an_old_shared_exponent_wipes_out_no_member_of_a_new_struct():
+    ti.init(ti.cpu, debug=True)
+    pairs, word = ti.Struct.field({"a": quant.float(5, 10), "b": quant.float(5, 10)}), ti.BitpackedFields(32)
+    word.place(pairs, shared_exponent=True)
+    ti.root.dense(ti.i, 2).place(word)
+    plain, arrays = ti.Struct.field({"a": ti.f32, "b": ti.f32}, shape=2), dict.fromkeys("ab", np.full(2, 0.125))
+    plain.fill(0.125)
+
+    @ti.kernel
+    def scatter(cells: ti.types.ndarray()):
+        for i in cells:
+            pairs[cells[i]].a = plain[i].a
+            pairs[cells[i]].b = plain[cells[i]].b
+
+    for change in (
+        lambda: pairs.fill(0.125),
+        lambda: pairs.from_numpy(arrays),
+        lambda: pairs.from_coo([[0], [1]], arrays),
+        lambda: pairs.copy_from(plain),
+        lambda: pairs.__setitem__(1, {"a": 0.125, "b": 0.125}),
+        lambda: scatter(np.int32([1, 0])),
+    ):
+        pairs.fill(30000)
+        change()
+        assert (pairs[1].a, pairs[1].b) == (0.125, 0.125)

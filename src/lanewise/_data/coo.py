@@ -7,6 +7,7 @@ above it: everything in one is active together. A dense field is one block.
 from __future__ import annotations
 
 import math
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -214,5 +215,5 @@ def from_coo(field: Field, coords: Any, values: Any) -> None:
     _check_usable(field, "from_coo")
     coordinates = _checked_coordinates(field, coords)
     with LOCK:
-        for member, part in _checked_values(field, values, len(coordinates)):
+        for _, (member, part) in product(field._rounds(), _checked_values(field, values, len(coordinates))):
             scatter(member, coordinates, part)

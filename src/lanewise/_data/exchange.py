@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import product
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -181,7 +182,7 @@ class _Exchange:
         if self._members is not None:
             if missing := [name for name in self._members if name not in arr]:
                 raise ValueError(f"There is no tensor for {', '.join(missing)}.")
-            for name, member in self._members.items():
+            for _, (name, member) in product(cast("Field", self)._rounds(), self._members.items()):
                 member.from_torch(arr[name])
             return
         if not is_tensor(arr):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -148,6 +149,10 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         """Then one loop writes all of its scalars, so that a shared exponent is chosen for all at once."""
         first, *others = self._leaves()
         return self._members is None and bool(first.packing) and all(_is_beside(leaf, first) for leaf in others)
+
+    def _rounds(self) -> range:
+        """For setting its scalars one after another. An old neighbour's exponent can wipe one out in the first."""
+        return range(1 + any(leaf.packing and leaf.packing.sharers for leaf in self._leaves()))
 
     def _pieces(self) -> Iterator[tuple[ScalarField, slice]]:
         """Each stretch of scalars that lie side by side: its first, and its place among the field's."""
@@ -367,7 +372,7 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
             raise ValueError(
                 f"The shapes or the elements differ: {self.shape} of {self._type}, {other.shape} of {other._type}."
             )
-        if other is not self:
+        for _ in self._rounds() if other is not self else ():
             kernels.copy(self, other)
 
     def to_numpy(self, dtype: Any = None) -> Any:
@@ -572,11 +577,11 @@ class StructField(Field):
         return Struct._of(StoredMembers(self._members, self._fixed(index)), self._type)
 
     def _write(self, index: Any, value: Any) -> None:
-        for member, part in zip(self._members.values(), converted(self._type, value)):
+        for _, (member, part) in product(self._rounds(), zip(self._members.values(), converted(self._type, value))):
             member._write(index, part)
 
     def fill(self, val: Any) -> None:
-        for member, part in zip(self._members.values(), converted(self._type, load(val))):
+        for _, (member, part) in product(self._rounds(), zip(self._members.values(), converted(self._type, load(val)))):
             member.fill(part)
 
     def to_numpy(self) -> dict[str, Any]:  # type: ignore[override]
@@ -587,7 +592,7 @@ class StructField(Field):
         """Set every active element, from an array for each member."""
         if missing := [name for name in self.field_dict if name not in array_dict]:
             raise ValueError(f"There is no array for {', '.join(missing)}.")
-        for name, member in self._members.items():
+        for _, (name, member) in product(self._rounds(), self._members.items()):
             member.from_numpy(array_dict[name])
 
 

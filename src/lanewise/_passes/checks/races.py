@@ -46,6 +46,8 @@ def _suspects(loop: Op) -> list[PlaceAccesses]:
         is_alone = all(are_identical(found.place, one.place) for one in found.aliases)
         # The compiler sees those itself.
         is_fixed = all(value.kind == "const" for op in found.ops for value in coordinates(op))
+        if found.place.packing and found.place.packing.sharers:  # a mark between two stores would round them apart
+            continue
         if isinstance(found.place, Leaf | Array) and stores and is_alone and not (is_fixed or is_clamped(found.place)):
             is_known = any(found in one.aliases for one in suspects)
             if not (is_known or found.is_independent or stores_one_value(stores, accesses)):

@@ -63,7 +63,7 @@ class _Unpacker(Rewriter):
     def rewrite(self, region: Region) -> None:
         for op in region:
             if EFFECT[op.kind] != "pure" and op.kind not in ("get", "set", "random") and not self._may_pass(op):
-                self._flush_all()
+                self._flush_all(spares_sharers=op.kind == "check")
             super().rewrite([op])
             if self.b.ended:
                 return
@@ -161,9 +161,11 @@ class _Unpacker(Rewriter):
             self._change(word, partial(self._with_values, word, values))
         b.where = later
 
-    def _flush_all(self) -> None:
-        for leaf in list(self._pending):
-            self._flush(leaf)
+    def _flush_all(self, spares_sharers: bool = False) -> None:
+        """Floats with a shared exponent are rounded together, and the checks of debug must not change that."""
+        for leaf, (_, values, _) in list(self._pending.items()):
+            if not (spares_sharers and any(packing.sharers for packing in values)):
+                self._flush(leaf)
 
     def _values_for(self, word: _Word) -> dict[Packing, Op]:
         """The writes to it that wait. Those to another word of its leaf are made now."""

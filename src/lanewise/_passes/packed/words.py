@@ -109,10 +109,9 @@ class _ByWords(Rewriter):
         bounds = list(args or [b.const(index.dtype, end) for index in old for end in (index.low, index.high + 1)])
         begin, end = bounds[2 * row.position : 2 * row.position + 2]
         (first_word, before), (last_word, after) = b.divmod(begin, size), b.divmod(end, size)
-        bounds[2 * row.position : 2 * row.position + 2] = (
-            first_word,
-            b.add(last_word, b.cast(b.op("ne", after, 0), dtype)),
-        )
+        # An empty range must visit no word, since a store to one would activate it.
+        has_tail = b.both(b.op("ne", after, 0), b.op("lt", begin, end))
+        bounds[2 * row.position : 2 * row.position + 2] = first_word, b.add(last_word, b.cast(has_tail, dtype))
         with b.loop("parallel", bounds, op.loop) as indices:
             self.values.update(zip(old, indices))
             word = indices[row.position]
