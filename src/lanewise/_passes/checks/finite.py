@@ -39,7 +39,7 @@ _CAUSE = "This makes a NaN or an infinity from finite values"
 #: LLVM's time grows faster than the length of a block.
 _LONGEST_RUN = 24
 #: So many faults may go on through integers and conditions. With no bound, an SVD would take half a minute to compile.
-_FEW = 2
+_FEW = 4
 #: What these take that is not finite shows in their result.
 _SPREADING = ("add", "sub", "mul", "neg")
 _DISCARDING = ("select", "min", "max", "and", "or")
