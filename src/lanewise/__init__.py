@@ -151,3 +151,7 @@ if not _typing.TYPE_CHECKING:  # they would accept any name
     def __dir__():
         """`help` loads all that is listed, and to load `mpi` starts MPI or fails."""
         return sorted({*globals(), *(name for name in _LAZY if name != "mpi" or "mpi4py.MPI" in _sys.modules)})
+
+
+if _config.is_on_in_environment("kernel_profiler"):
+    _importlib.import_module(".profiler._at_exit", __name__)

@@ -1,4 +1,7 @@
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -95,3 +98,21 @@ def test_what_cannot_be_reported_names_the_cause(tmp_path):
         ti.profiler.print_kernel_profiler_info("all")
     with pytest.raises(ti.TaichiRuntimeError, match="CUPTI"):
         ti.profiler.set_kernel_profiler_toolkit("cupti")
+
+
+@pytest.mark.parametrize(
+    ("switch", "options", "ending", "reports"),
+    [
+        ("1", "", "", 1),
+        ("1", "", "ti.profiler.get_kernel_profiler_total_time()", 0),
+        ("0", "kernel_profiler=True", "", 0),
+    ],
+)
+def test_the_environment_alone_gives_a_report_at_exit(tmp_path, switch, options, ending, reports):
+    lines = ["import lanewise as ti", f"ti.init({options})", "x = ti.field(int, 100)", "@ti.kernel", "def step():"]
+    lines += ["    for i in x:", "        x[i] += i", "step()", "print(x[7])", ending]
+    (path := tmp_path / "program.py").write_text("\n".join(lines))
+    environment = os.environ | {"TI_KERNEL_PROFILER": switch, "TI_ARCH": "cpu"}
+    done = subprocess.run([sys.executable, path], env=environment, capture_output=True, text=True, check=True)
+    assert done.stdout == "7\n"
+    assert len(re.findall(r"step +program.py:6 +for i in x:", done.stderr)) == reports

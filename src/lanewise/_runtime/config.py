@@ -100,6 +100,10 @@ def _is_switch(name: str, default: Any) -> bool:
     return isinstance(default, bool) or name == "check_out_of_bound"
 
 
+def is_on_in_environment(name: str) -> bool:
+    return _TRUTHS.get(os.environ.get(f"TI_{name.upper()}", "").strip().lower(), False)
+
+
 def _from_environment(name: str, default: Any) -> Any:
     text = os.environ.get(f"TI_{name.upper()}", "").strip()
     if not text or name in ("arch", "device", "device_profile"):

@@ -120,6 +120,10 @@ def current() -> Context:
     return _context
 
 
+def if_open() -> Context | None:
+    return _context
+
+
 def report() -> None:
     """Print and raise what kernels have left, if a device is open."""
     if context := _context:

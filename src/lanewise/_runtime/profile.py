@@ -77,6 +77,8 @@ class Profile:
         self._device, self._timeline = device, device.open_timeline()
         self._known: WeakKeyDictionary[BoundArtifact, KernelRecord] = WeakKeyDictionary()
         self._namesakes: Counter[str] = Counter()
+        #: Whether the program has asked for a report, a query or a trace.
+        self.was_read = False
         #: When it was started or cleared.
         self.since = time.perf_counter()
         #: Those that have been launched since then.

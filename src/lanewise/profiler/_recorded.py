@@ -11,5 +11,6 @@ def settled_profile() -> Profile | None:
     if profile is None:
         warn("No kernel has been timed. Start with ti.init(kernel_profiler=True).")
     else:
+        profile.was_read = True
         profile.settle()
     return profile

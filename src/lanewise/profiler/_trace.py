@@ -28,6 +28,7 @@ def export_trace(path: str | os.PathLike[str]) -> None:
         context = current()
         if context.profile is None:
             raise TaichiRuntimeError("There is no trace to export. Start with ti.init(kernel_profiler=True).")
+        context.profile.was_read = True
         context.profile.settle()
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         with open(path, "w", encoding="ascii") as file:
