@@ -325,6 +325,47 @@ def test_deactivate_all_snodes_clears_every_tree_and_keeps_dense_fields(arch):
     assert (visited(a), visited(b), visited(c), dense[5]) == ([], [], [], 1)
 
 
+@pytest.mark.parametrize("offset", [(-8, 100), (-(2**31), 2**31 - 12)])
+def test_a_field_in_place_of_a_node_takes_its_own_indices(init, offset):
+    init(debug=True)
+    x, cells = ti.Vector.field(2, ti.i32), ti.root.pointer(ti.ij, 3).bitmasked(ti.ij, 4)
+    cells.place(x, offset=offset)
+    first, second = [offset[0] + 1, offset[1] + 11], [offset[0] + 9, offset[1]]
+    x[tuple(first)] = [1, 2]
+
+    @ti.kernel
+    def is_active(where: ti.template(), index: ti.math.ivec2) -> ti.i32:
+        return ti.is_active(where, index)
+
+    @ti.kernel
+    def move(source: ti.math.ivec2, target: ti.math.ivec2):
+        ti.deactivate(x, source)
+        ti.activate(x, target)
+
+    assert [is_active(x, index) for index in (first, second, [1, 11])] == [1, 0, 0]
+    assert is_active(cells, [1, 11]) and is_active(x.snode, [1, 11])
+    move(first, second)
+    assert x.to_coo()[0].tolist() == [second]
+    with pytest.raises(ti.TaichiAssertionError, match=f"covers .{offset[0]}:"):
+        move(second, [1, 11])
+
+
+def test_the_functions_of_lists_take_a_fields_own_indices(arch):
+    x = ti.field(ti.i32)
+    ti.root.dense(ti.i, 4).dynamic(ti.j, 8).place(x, offset=(-2, 0))
+
+    @ti.kernel
+    def run(i: ti.i32) -> ti.math.ivec3:
+        ti.append(x, i, 7)
+        x[i].append(8)
+        ti.append(x, i + 1, 9)
+        ti.deactivate(x, i + 1)
+        return [ti.length(x, i), x[i].length(), x[i + 1].length()]
+
+    assert run(-2).to_list() == [2, 2, 0]
+    assert [part.tolist() for part in x.to_coo()] == [[[-2, 0], [-2, 1]], [7, 8]]
+
+
 def test_rescale_index_converts_between_levels(arch):
     top = ti.root.pointer(ti.ij, (3, 2))
     x = placed(top.dense(ti.ij, (5, 4)))

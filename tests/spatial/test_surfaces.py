@@ -131,6 +131,18 @@ def test_samples_and_their_gradients_agree_with_scipy(arch, shape):
     np.testing.assert_allclose(out.T, columns, atol=1e-5)
 
 
+def test_the_background_fills_the_inactive_cells_of_a_field_with_an_offset(arch):
+    field = ti.field(ti.f32)
+    ti.root.bitmasked(ti.i, 16).place(field, offset=-8)
+    field[-3] = 2
+
+    @ti.kernel
+    def take(position: ti.f32) -> ti.f32:
+        return sample(field, ti.Vector([position]), background=10)
+
+    assert [take(position) for position in (-3, -2.5, 5)] == [2, 6, 10]
+
+
 def test_samples_of_a_sparse_field_are_differentiable(arch):
     field, loss = ti.field(ti.f32, needs_grad=True), ti.field(ti.f32, (), needs_grad=True)
     ti.root.pointer(ti.ij, 4).dense(ti.ij, 2).place(field, field.grad)

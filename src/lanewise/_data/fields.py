@@ -22,8 +22,8 @@ from .._frontend.ranges import IterationDomain, Space
 from .._frontend.struct import Struct
 from .._frontend.tracer import outside_kernels, state, tracer
 from .._frontend.values import PYTHON_NUMBERS, Expr, leaves, load, scalar_type
-from .._frontend.variables import PlaceRef, as_written, assign, check_index, index_op, not_indexed
-from .._ir.dtypes import DType, i32, i64
+from .._frontend.variables import PlaceRef, as_written, assign, check_index, index_from, not_indexed
+from .._ir.dtypes import DType, i32
 from .._ir.nodes import Op
 from .._kernel.placeholders import CapturedNumber
 from .._kernel.protocols import Borrowed
@@ -49,13 +49,6 @@ from .host_access import (
 )
 from .ndarrays import Ndarray, ScalarNdarray
 from .snodes import Placeable, Placement, SNode, use
-
-
-def _unwrapped(index: Any) -> Any:
-    """A large unsigned index must not pass for a negative one, where those are in range."""
-    if isinstance(index, Expr) and not index.dtype.is_signed and index.dtype.bits >= 32:
-        return Expr(tracer().b.op("min", index.op, index.dtype.high // 2))
-    return index
 
 
 class Field(FieldExchange, Placeable, Described, IterationDomain):
@@ -101,7 +94,10 @@ class Field(FieldExchange, Placeable, Described, IterationDomain):
         return [scalar._placed() for scalar in self._scalars]
 
     def _space(self) -> Space:
-        return sparse_ops.Cells(self._use(), self._scalars[0]._offset)
+        return sparse_ops.Cells(self._use(), self._first_index())
+
+    def _first_index(self) -> tuple[int, ...]:
+        return self._scalars[0]._offset
 
     def _description(self) -> str:
         return f"the field {name}" if (name := name_of(self)) else "a field"
@@ -462,7 +458,7 @@ class ScalarField(Field):
         return derivative
 
     def _coordinates(self, indices: list[Any]) -> list[Op]:
-        b, leaf = tracer().b, self._placed()
+        leaf = self._placed()
         shape = leaf.node.shape
         if any(isinstance(index, slice) for index in indices):
             raise TaichiSyntaxError(f"{self._title()} cannot be sliced. Loop over the indices.")
@@ -470,12 +466,11 @@ class ScalarField(Field):
             raise TaichiIndexError(
                 f"{self._title()} has {len(shape)} dimensions, and was given {len(indices)} indices."
             )
-        given = [index_op(_unwrapped(index) if start < 0 else index) for index, start in zip(indices, self._offset)]
+        given = [index_from(start, index) for index, start in zip(indices, self._offset)]
         if shape:
             ends = [start + size for start, size in zip(self._offset, shape)]
             check_index(given, self._offset, ends, lambda: as_written("field"))
-        given = [b.cast(index, i64) for index in given] if leaf.node.coordinate_type is i64 else given
-        return [b.add(index, -start) if start else index for index, start in zip(given, self._offset)]
+        return sparse_ops.without_offset(leaf.node, given, self._offset)
 
     def _references(self, indices: list[Any]) -> PlaceRef:
         return PlaceRef(self._placed(), [*self._coordinates(indices), tracer().b.const(i32, self._component)])

@@ -198,7 +198,10 @@ class Ndarray(NdarrayExchange, OwnArray, Named):
     def copy_from(self, other: Ndarray) -> None:
         """Take the values of another ndarray of the same shape."""
         if not isinstance(other, Ndarray):
-            raise TypeError(f"An ndarray can be copied only from an ndarray, not from {type(other).__name__}.")
+            raise TypeError(
+                f"A ti.ndarray can be copied only from another, not from {type(other).__name__}. "
+                "For a NumPy array, use from_numpy."
+            )
         if (self.shape, self.element_shape) != (other.shape, other.element_shape):
             raise ValueError(f"The shapes differ: {self._whole_shape} and {other._whole_shape}.")
         # A kernel converts, has a gradient, and uses all of the CPU's threads.

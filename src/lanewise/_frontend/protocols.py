@@ -76,6 +76,10 @@ class InTree:
     def _as_field(self) -> FieldLike | None:
         return None
 
+    def _first_index(self) -> tuple[int, ...]:
+        """A field's offset. A node has none."""
+        return ()
+
 
 class FieldLike(InTree, Named):
     __slots__ = ()

@@ -224,6 +224,13 @@ def _refuse_constant(
             )
 
 
+def index_from(start: int, index: Any) -> Op:
+    """For an axis that begins at `start`. A large unsigned index must not pass for a negative one that is in range."""
+    if start < 0 and isinstance(index, Expr) and not index.dtype.is_signed and index.dtype.bits >= 32:
+        index = Expr(tracer().b.op("min", index.op, index.dtype.high // 2))
+    return index_op(index)
+
+
 def check_index(indices: Sequence[Op], lows: Sequence[int], ends: Sequence[Op | int], what: Callable[[], str]) -> None:
     """Refuses a constant that is out of range, if the access is sure to run. Any other is checked only under debug."""
     active = tracer()

@@ -11,7 +11,7 @@ def _value(grid: ti.template(), index, background: ti.template(), dtype: ti.temp
     if ti.static(background is not None):
         is_there = ((first <= index) & (index <= last)).all()
         if ti.static(is_sparse(grid)):
-            is_there &= ti.is_active(grid, index - first)
+            is_there &= ti.is_active(grid, index)
         value = ti.select(is_there, value, ti.cast(background, dtype))
     return value
 

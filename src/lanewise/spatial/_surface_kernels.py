@@ -19,7 +19,7 @@ def find_cubes(field: Elements, levels: Elements, cubes: Elements, capacity: ti.
     steps = ti.static([[corner >> axis & 1 for axis in range(dim)] for corner in range(2**dim)])
     count, has_nan = 0, 0
     for index in ti.grouped(field):
-        first, last = index_range(field)
+        _, last = index_range(field)
         if field[index] != field[index]:
             has_nan = 1
         if (index < last).all():
@@ -29,7 +29,7 @@ def find_cubes(field: Elements, levels: Elements, cubes: Elements, capacity: ti.
             if (case > 0) & (case < 2**2**dim - 1):
                 is_whole = True
                 for step in ti.static(steps[1:] if is_sparse(field) else []):
-                    is_whole &= ti.is_active(field, index - first + ti.Vector(step))
+                    is_whole &= ti.is_active(field, index + ti.Vector(step))
                 if is_whole:
                     slot = ti.atomic_add(count, 1)
                     if (slot >= 0) & (slot < capacity):

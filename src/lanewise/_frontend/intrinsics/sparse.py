@@ -1,4 +1,4 @@
-"""What a kernel can do to the cells of a node. Indices are in that node's own coordinates."""
+"""What a kernel can do to the cells of a node. Indices are those of the node or the field that is named."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._errors import TaichiIndexError, TaichiTypeError
-from ..._ir.dtypes import DType, i32, u1, u64, void
+from ..._ir.dtypes import DType, i32, i64, u1, u64, void
 from ..._ir.nodes import Access, Loop, Op
 from ..._layout.tree import Leaf, Node, nodes_of
 from ..annotations import converted
@@ -18,7 +18,7 @@ from ..protocols import InTree
 from ..ranges import NdRange, Space
 from ..tracer import state, tracer
 from ..values import Expr, describe, leaves, load, to_op
-from ..variables import PlaceRef, check_index, index_op
+from ..variables import PlaceRef, check_index, index_from
 
 
 def node_of(thing: Any) -> Node:
@@ -59,31 +59,46 @@ class Cells(Space):
             yield [b.add(index, offset) for index, offset in zip(indices, self._offset)]
 
 
-def _on_cell(kind: str, dtype: DType, node: Node, indices: Any, whole_list: bool = False) -> Op:
-    b, given = tracer().b, [index_op(index) for index in flat_indices(indices)]
+def without_offset(node: Node, indices: Sequence[Op], offset: Sequence[int]) -> list[Op]:
+    """The node's coordinates for a field's indices."""
+    b = tracer().b
+    indices = [b.cast(index, i64) for index in indices] if node.coordinate_type is i64 else indices
+    return [b.add(index, -start) if start else index for index, start in zip(indices, offset)]
+
+
+def _offset_of(thing: Any) -> Sequence[int]:
+    return () if isinstance(thing, Node) else unhidden(thing)._first_index()
+
+
+def _on_cell(
+    kind: str, dtype: DType, node: Node, indices: Any, whole_list: bool = False, offset: Sequence[int] = ()
+) -> Op:
+    values, starts = flat_indices(indices), list(offset or [0] * len(node.shape))
     if whole_list and node.kind != "dynamic":
         raise TaichiTypeError(f"ti.{kind} takes a dynamic node, not {node.name}.")
     if whole_list:
         own = list(node.extents).index(next(iter(node.sizes)))
-        if len(given) == len(node.shape) - 1:
-            given.insert(own, b.const(i32, 0))
-        elif len(given) == len(node.shape):
-            given[own] = b.const(i32, 0)
-    if len(given) != len(node.shape):
-        raise TaichiIndexError(f"{node.name} has {len(node.shape)} dimensions, and was given {len(given)} indices.")
+        starts[own] = 0
+        if len(values) == len(node.shape) - 1:
+            values.insert(own, 0)
+        elif len(values) == len(node.shape):
+            values[own] = 0
+    if len(values) != len(node.shape):
+        raise TaichiIndexError(f"{node.name} has {len(node.shape)} dimensions, and was given {len(values)} indices.")
+    given = list(map(index_from, starts, values))
     if kind not in ("is_active", "block_of"):
-        check_index(given, [0] * len(given), node.shape, lambda: node.name)
-    return b.emit(kind, dtype, given, node)
+        check_index(given, starts, [start + size for start, size in zip(starts, node.shape)], lambda: node.name)
+    return tracer().b.emit(kind, dtype, without_offset(node, given, starts) if any(starts) else given, node)
 
 
 def is_active(node: Any, indices: Any) -> Any:
-    """Whether the cell and all that hold it are active."""
-    return Expr(_on_cell("is_active", u1, node_of(node), indices))
+    """Whether the cell and all that hold it are active. A node's cells count from 0, and a field's from its offset."""
+    return Expr(_on_cell("is_active", u1, node_of(node), indices, offset=_offset_of(node)))
 
 
 def activate(node: Any, indices: Any) -> None:
-    """Activate the cell and all that hold it."""
-    _on_cell("activate", void, node_of(node), indices)
+    """Activate the cell and all that hold it. A node's cells count from 0, and a field's from its offset."""
+    _on_cell("activate", void, node_of(node), indices, offset=_offset_of(node))
 
 
 def deactivate(node: Any, indices: Any) -> None:
@@ -95,7 +110,7 @@ def deactivate(node: Any, indices: Any) -> None:
         for leaf, field in list(owner.fields.items()):
             if found in leaf.node.path:  # it is zeroed without being named
                 field._use()
-    _on_cell("deactivate", void, found, indices, found.kind == "dynamic")
+    _on_cell("deactivate", void, found, indices, found.kind == "dynamic", _offset_of(node))
 
 
 def block_of(node: Node, indices: Any) -> Expr:
@@ -108,7 +123,7 @@ def list_length(node: Node, indices: Any) -> Expr:
 
 def length(node: Any, indices: Any) -> Any:
     """The length of a dynamic node's list."""
-    return list_length(node_of(node), indices)
+    return Expr(_on_cell("length", i32, node_of(node), indices, True, _offset_of(node)))
 
 
 def append(node: Any, indices: Any, val: Any) -> Any:
@@ -121,12 +136,14 @@ def append(node: Any, indices: Any, val: Any) -> Any:
     values = list(leaves(load(val)))
     if found.kind == "dynamic" and len(values) != len(places):
         raise TaichiTypeError(f"A cell of {found.name} holds {len(places)} numbers, and {len(values)} were given.")
-    return append_to(found, indices, places, values)
+    return append_to(found, indices, places, values, _offset_of(node))
 
 
-def append_to(node: Node, indices: Any, places: Sequence[tuple[Any, int]], values: Sequence[Any]) -> Expr:
+def append_to(
+    node: Node, indices: Any, places: Sequence[tuple[Any, int]], values: Sequence[Any], offset: Sequence[int] = ()
+) -> Expr:
     b = tracer().b
-    old = _on_cell("append", i32, node, indices, True)
+    old = _on_cell("append", i32, node, indices, True, offset)
     coordinates = [old if axis in node.sizes else value for axis, value in zip(node.extents, old.args)]
     for (leaf, component), value in zip(places, values):  # a full list gives its capacity, where a write is dropped
         b.write(leaf, *coordinates, b.const(i32, component), to_op(converted(leaf.dtype, value)))
@@ -134,7 +151,10 @@ def append_to(node: Node, indices: Any, places: Sequence[tuple[Any, int]], value
 
 
 def rescale_index(a: Any, b: Any, I: Any) -> Matrix:
-    """Turn an index of the field or node `a` into one of `b`."""
+    """Turn an index of the field or node `a` into one of `b`, by the ratio of their shapes.
+
+    As in Taichi, this ignores offsets. Subtract `a`'s offset from the index, and add `b`'s to the result.
+    """
     a, b = unhidden(a), unhidden(b)
     if not (isinstance(a, InTree) and isinstance(b, InTree)):
         raise TaichiTypeError("ti.rescale_index takes two fields or nodes, and an index.")
