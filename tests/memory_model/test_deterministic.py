@@ -177,21 +177,44 @@ def ones(count=1024):
     return field
 
 
-@pytest.mark.parametrize("kind", ["dense", "pointer"])
-def test_a_small_sum_of_f64_keeps_its_digits_beside_a_large_one(kind):
-    ti.init(ti.cpu, deterministic=True)
-    terms, sums, sizes = ones(), ti.field(ti.f64), np.exp(-90.0 * np.arange(4))
-    getattr(ti.root, kind)(ti.i, 4).place(sums)
+@pytest.mark.parametrize(
+    ("kind", "dtype", "reach"),
+    [
+        ("dense", ti.f32, 100),
+        ("pointer", ti.f32, 100),
+        pytest.param("dense", ti.f64, 900, marks=pytest.mark.needs("f64")),
+    ],
+)
+def test_a_small_sum_keeps_its_digits_beside_a_large_one(init, kind, dtype, reach):
+    init(deterministic=True)
+    terms, sums = ones(), ti.field(dtype)
+    getattr(ti.root, kind)(ti.i, 256).place(sums)
+    sizes = (np.random.default_rng(0).uniform(-1, 1, 256) * 2 ** np.linspace(-reach, reach, 256)).astype(dtype.numpy)
 
     @ti.kernel
     def add_up(sizes: array):
         for p in terms:
-            sums[p % 4] += terms[p] * sizes[p % 4]
+            sums[p % 256] += terms[p] * sizes[p % 256]
 
-    for given in (sizes, sizes[::-1]):
+    for given in (sizes, sizes[::-1].copy(), np.ones_like(sizes)):
         sums.fill(0)
         add_up(given)
-        np.testing.assert_array_equal(sums.to_numpy(), 256 * given)
+        np.testing.assert_array_equal(sums.to_numpy(), 4 * given)
+
+
+def test_a_scatter_into_the_tree_that_the_loop_visits_keeps_small_sums(init):
+    init(deterministic=True)
+    terms, sums = ti.field(ti.f32), ti.field(ti.f32)
+    ti.root.pointer(ti.i, 4).dense(ti.i, 4).place(terms, sums)
+    terms.from_coo(np.arange(4)[:, None], [1e30, 1e30, 1e-30, 1e-30])
+
+    @ti.kernel
+    def add_up():
+        for p in terms:
+            sums[p // 2 + 3] += terms[p]
+
+    add_up()
+    np.testing.assert_array_equal(sums.to_numpy()[3:6], np.float32([2e30, 2e-30, 0]))
 
 
 def test_terms_that_are_clamped_into_one_scalar_do_not_overflow():

@@ -3,6 +3,9 @@
 One loop becomes three. The survey computes the terms and stores nothing, to find how large they are and how many meet.
 That fixes a unit in which no sum can overflow. The loop itself then adds each term to a table, as a count of units and,
 if that is not exact, a count of much smaller ones. The last adds the table to the target.
+
+A tiny term would lose digits even so, and may be all that its cell gets. If there are any, a second survey gives each
+of their cells a unit of its own for them.
 """
 
 from __future__ import annotations
@@ -11,22 +14,23 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import groupby
+from typing import NamedTuple
 
 from ..._analysis.accesses import Accesses, coordinates
-from ..._analysis.aliasing import is_clamped
 from ..._analysis.touches import Touches
-from ..._ir.analysis import is_private, touched, walk, walk_calls
+from ..._ir.analysis import walk
 from ..._ir.builder import Builder
 from ..._ir.dtypes import i32, u32, void
-from ..._ir.expansions import dropped_write, is_finite_value, leading_bits
-from ..._ir.nodes import Loop, Op, Place, Region, Task, Window
+from ..._ir.expansions import dropped_write, is_finite_value
+from ..._ir.nodes import Loop, Op, Place, Region, Task
 from ..._ir.operations import EFFECT
 from ..._ir.rewriter import Rewriter
 from ..._ir.target import Capabilities, Options
 from ..._layout.tree import Leaf
-from ..autodiff.activity import is_temporary
 from ..scalar.prune import prune
-from .tables import BUCKETS, COUNT, END, FIRST, Table, Target, table_key, times_power
+from .counters import Counters
+from .surveys import Surveyor, TinySurveyor, activate, is_tiny
+from .tables import BUCKETS, COUNT, END, FIRST, LARGEST, Table, Target, power_of_two, table_key, times_power
 
 
 class ExactSums:
@@ -52,22 +56,24 @@ class ExactSums:
         self.targets: dict[Op, Target] = {}
         self._tables: dict[Table, list[Target]] = {}
         for key, group in places.items():
-            may_activate = not any(isinstance(one, Leaf) and growing.intersection(one.node.path) for one in group)
-            table = Table(list(group), cells[key], capabilities, may_activate)
+            table = Table(list(group), cells[key], capabilities)
             self._tables[table] = [Target(place, table, capabilities) for place in group]
             self.targets |= {op: one for one in self._tables[table] for op in group[one.place]}
-        surveyor = _Surveyor(self.targets)
-        self._survey = prune(surveyor.run(task.body))
-        needed = {surveyor.origins.get(op) for op in walk(self._survey)}
+        surveyors = [Surveyor(self.targets), TinySurveyor(self.targets)][: 1 + (None in cells.values())]
+        self._surveys = [prune(one.run(task.body)) for one in surveyors]
+        needed = {one.origins.get(op) for one, survey in zip(surveyors, self._surveys) for op in walk(survey)}
+        grows = any(
+            isinstance(one.place, Leaf) and growing.intersection(one.place.node.path) for one in self.targets.values()
+        )
         is_repeatable = not any(one.op in needed and touches.changes(one).before for one in touches.reads)
         has_room = all(0 < 8 * one.length <= capabilities.max_buffer_size for one in self._tables)
         #: If not, the loop has to run in order.
-        self.is_possible = is_repeatable and has_room and not surveyor.calls_with_effects
+        self.is_possible = is_repeatable and has_room and not (grows or surveyors[0].calls_with_effects)
 
     def tasks(self) -> list[Task]:
         b = Builder()
         for table, targets in self._tables.items():
-            for words in table.state, *(one.largest for one in targets):
+            for words in table.state, *(one.extremes for one in targets):
                 for word in range(words.length):
                     b.write(words, b.const(i32, word), b.const(u32, 0))
         own = replace(self._task, body=prune(_Adder(self.targets, self._options.guards).run(self._task.body)))
@@ -78,7 +84,8 @@ class ExactSums:
             [replace(one, is_library=self._options.debug) for one in tasks]
             for tasks in (_most_terms(wholes), finishing)
         )
-        return [Task("serial", b.region), replace(self._task, body=self._survey), *counting, own, *ending]
+        first, *second = (replace(self._task, body=survey) for survey in self._surveys)
+        return [Task("serial", b.region), first, *counting, *second, own, *ending]
 
     def _finish(self, tables: Sequence[Table]) -> Task:
         rewriter, kind = Rewriter(), "serial"
@@ -94,7 +101,7 @@ class ExactSums:
             return rewriter.value(value)
 
         for table in tables:
-            scales = {target: target.scales(b) for target in self._tables[table]}
+            scales = {target: target.scale(b, target.extreme(b, LARGEST)) for target in self._tables[table]}
             if table.cell is not None:
                 _add_totals(rewriter, scales, tuple(map(hoisted, table.cell)))
             elif table.place.is_sparse:
@@ -124,108 +131,49 @@ def _most_terms(tables: Sequence[Table]) -> list[Task]:
     return [Task("range-for", b.region)] if tables else []
 
 
-def _add_totals(rewriter: Rewriter, scales: Mapping[Target, tuple[Op, Op]], row: tuple[Op, ...]) -> None:
+def _add_totals(rewriter: Rewriter, scales: Mapping[Target, Op], row: tuple[Op, ...]) -> None:
     b = rewriter.b
-    for target, common in scales.items():
+    for target, scale in scales.items():
         place, table = target.place, target.table
         components = range(place.components) if isinstance(place, Leaf) and table.leaves else ()
         for cell in [(*row, b.const(i32, component)) for component in components] or [row]:
             index = table.index(rewriter, place, cell)[0]
-            unit, fraction = target.scales(b, index) if table.largest else common
-            if table.largest:
-                with b.when(b.op("ne", b.read(table.largest, index), 0)):
-                    b.write(table.largest, index, b.const(u32, 0))
-            units, fractions = (one.take(b, index, target.wide) for one in (table.units, table.fractions))
-            total = times_power(b, b.add(units, times_power(b, fractions, b.op("neg", fraction))), b.op("neg", unit))
-            with b.when(b.op("ne", total, 0)):
-                b.write(place, *cell, b.cast(b.add(b.cast(b.read(place, *cell), total.dtype), total), place.dtype))
+            _add_total(b, target, table.sums, index, cell, scale)
+            if table.cell is None:
+                with b.when(b.op("ne", largest := b.read(table.largest_tiny, index), 0)):
+                    b.write(table.largest_tiny, index, b.const(u32, 0))
+                    _add_total(b, target, table.tiny_sums, index, cell, target.scale(b, largest))
 
 
-def _activate(b: Builder, place: Place, cell: tuple[Op, ...]) -> None:
-    if isinstance(place, Leaf) and place.is_sparse:
-        b.emit("activate", void, cell[:-1], place.node)
+def _add_total(b: Builder, target: Target, sums: Sequence[Counters], index: Op, cell: Sequence[Op], scale: Op) -> None:
+    place, (units, fractions) = target.place, (one.take(b, index, target.wide) for one in sums)
+    total = times_power(b, b.add(units, times_power(b, fractions, b.op("neg", target.bits(b)))), b.op("neg", scale))
+    with b.when(b.op("ne", total, 0)):
+        b.write(place, *cell, b.cast(b.add(b.cast(b.read(place, *cell), total.dtype), total), place.dtype))
 
 
-def _is_surveyed(op: Op) -> bool:
-    """Under debug, only the checks keep the reads within memory."""
-    return op.kind == "random" or (op.kind == "check" and not op.message.line)
-
-
-class _Surveyor(Rewriter):
-    def __init__(self, targets: Mapping[Op, Target]) -> None:
-        super().__init__()
-        self._targets, self.calls_with_effects = targets, False
-        self.origins: dict[Op, Op] = {}
-        #: The region, the table and the cell of the last term that was counted, and the components that it stands for.
-        self._counted: tuple[Region, Table, tuple[Op, ...]] | None = None
-        self._components: set[tuple[object, ...]] = set()
-
-    def _is_another_term(self, target: Target, cell: tuple[Op, ...]) -> bool:
-        """Terms for different components of one cell count once, since they go into different sums."""
-        own, last, component = (self.b.region, target.table, cell[:-1]), self._counted, (target.place, *cell[-1:])
-        is_beside = last is not None and last[0] is own[0] and last[1:] == own[1:]
-        is_plain = len(cell) > 1 and cell[-1].kind == "const" and not is_clamped(target.place)
-        if is_beside and is_plain and component not in self._components:
-            self._components.add(component)
-            return False
-        self._counted, self._components = own if is_plain else None, {component}
-        return True
-
-    def copy(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        place = touched(op)
-        if op.kind == "call":
-            self.calls_with_effects |= any(
-                EFFECT[one.kind] == "writes"
-                and one.kind not in ("call", "set", "random")
-                and not is_private(touched(one))
-                for one in walk_calls([op])
-            )
-        elif EFFECT[op.kind] == "writes" and not (_is_surveyed(op) or (place and is_temporary(place))):
-            if op in self._targets:
-                self._survey(op, self._targets[op], args)
-            return None
-        result = super().copy(op, args)
-        if result is not None:
-            self.origins[result] = op
-        return result
-
-    def _survey(self, op: Op, target: Target, args: tuple[Op, ...]) -> None:
-        b, term = self.b, self.b.cast(args[-1], target.dtype)
-        is_finite = is_finite_value(b, term)
-
-        table, cell = target.table, args[:-1]
-
-        def note(operator: str, words: Window, word: int, value: Op) -> None:
-            b.update(operator, words, b.const(i32, word), b.cast(value, u32))
-
-        if table.largest:
-            _activate(b, target.place, cell)
-            index, inside = table.index(self, target.place, cell)
-            b.update("max", table.largest, index, b.select(b.both(inside, is_finite), leading_bits(b, term), 0))
-        else:
-            note("max", target.largest, 0, b.select(is_finite, leading_bits(b, term), 0))
-        if table.cell is not None:
-            note("add", table.state, COUNT, b.const(u32, 1))
-        elif self._is_another_term(target, cell):
-            b.update("add", table.counts, table.bucket(b, cell), b.const(u32, 1))
-        if table.cell is None and not target.place.is_sparse:
-            row = table.row(self, cell)[0]
-            note("max", table.state, FIRST, b.op("xor", row, -1))
-            note("max", table.state, END, b.add(row, 1))
-        with b.when(b.negate(is_finite)):  # any order gives the same infinity, or a NaN
-            b.emit(op.kind, op.dtype, args, op.attr)
+class _Term(NamedTuple):
+    target: Target
+    position: Op
+    #: Zero if it is not finite, or out of range.
+    value: Op
 
 
 class _Adder(Rewriter):
     def __init__(self, targets: Mapping[Op, Target], warns: bool) -> None:
         super().__init__()
-        self._targets, self._warns, self._scales = targets, warns, dict[Target, tuple[Op, Op]]()
-        #: The terms for one cell, which are added together: each with its target, its index and its count of units.
-        self._waiting: list[tuple[Target, Op, Op]] = []
+        self._targets, self._warns = targets, warns
+        #: For each target: its scale, its bits, and the leading bits below which a term is tiny.
+        self._scales, self._bits, self._limits = (dict[Target, Op]() for _ in range(3))
+        #: The terms for one cell, which are added together.
+        self._waiting: list[_Term] = []
         self._cell: object = None
 
     def on_parallel(self, op: Op, args: tuple[Op, ...]) -> None:
-        self._scales = {target: target.scales(self.b) for target in dict.fromkeys(self._targets.values())}
+        b = self.b
+        for target in dict.fromkeys(self._targets.values()):
+            self._scales[target] = target.scale(b, target.extreme(b, LARGEST))
+            self._bits[target], self._limits[target] = target.bits(b), target.tiny_below(b)
         self.copy(op, args)
 
     on_cells = on_parallel
@@ -243,22 +191,40 @@ class _Adder(Rewriter):
         if self._cell != (target.table, cell[:-1]):
             self._add_waiting()
             self._cell = target.table, cell[:-1]
-            _activate(b, target.place, cell)
+            activate(b, target.place, cell)
         (index, inside), term = target.table.index(self, target.place, cell), b.cast(args[-1], target.dtype)
         if self._warns and inside is not b.true and not target.place.is_sparse:
             b.emit("check", args=(inside,), attr=dropped_write(b.where))
-        counted = b.select(b.both(inside, is_finite_value(b, term)), term, 0)
-        unit, _ = target.scales(b, index) if target.table.largest else self._scales[target]
-        self._waiting.append((target, index, times_power(b, counted, unit)))
+        self._waiting.append(_Term(target, index, b.select(b.both(inside, is_finite_value(b, term)), term, 0)))
         return None
 
     def _add_waiting(self) -> None:
-        b, waiting, self._waiting, self._cell = self.b, self._waiting, [], None
-        units = [b.op("trunc", count) for _, _, count in waiting]
-        rests = [b.op("sub", count, whole) for (_, _, count), whole in zip(waiting, units)]
-        for (target, index, _), whole in zip(waiting, units):
-            target.table.units.add(b, index, whole)
-        if waiting:
-            with b.when(reduce(partial(b.op, "or"), [b.op("ne", rest, 0) for rest in rests])):
-                for (target, index, _), rest in zip(waiting, rests):
-                    target.table.fractions.add(b, index, b.op("trunc", times_power(b, rest, self._scales[target][1])))
+        b, terms, self._waiting, self._cell = self.b, self._waiting, [], None
+        if not terms:
+            return
+        table = terms[0].target.table
+        are_tiny = [is_tiny(b, value, self._limits[target]) for target, _, value in terms]
+        usual = [b.select(b.negate(flag), term.value, 0) for flag, term in zip(are_tiny, terms)]
+        self._add(
+            table.sums, terms, [times_power(b, one, self._scales[term.target]) for one, term in zip(usual, terms)]
+        )
+        if table.cell is None:
+            with b.when(reduce(partial(b.op, "or"), are_tiny)):
+                self._add(table.tiny_sums, terms, list(map(self._tiny_count, terms, are_tiny)))
+
+    def _tiny_count(self, term: _Term, is_wanted: Op) -> Op:
+        """A term that the survey saw much smaller is only an error of rounding, and must not overflow."""
+        b, (target, index, value) = self.b, term
+        largest, most = b.read(target.table.largest_tiny, index), power_of_two(b, value.dtype, self._bits[target])
+        count = b.op("max", b.op("min", times_power(b, value, target.scale(b, largest)), most), b.op("neg", most))
+        return b.select(b.both(is_wanted, b.op("ne", largest, 0)), count, 0)
+
+    def _add(self, sums: Sequence[Counters], terms: Sequence[_Term], counts: Sequence[Op]) -> None:
+        b, (units, fractions) = self.b, sums
+        wholes = [b.op("trunc", count) for count in counts]
+        rests = [b.op("sub", count, whole) for count, whole in zip(counts, wholes)]
+        for term, whole in zip(terms, wholes):
+            units.add(b, term.position, whole)
+        with b.when(reduce(partial(b.op, "or"), [b.op("ne", rest, 0) for rest in rests])):
+            for (target, index, _), rest in zip(terms, rests):
+                fractions.add(b, index, b.op("trunc", b.mul(rest, power_of_two(b, rest.dtype, self._bits[target]))))

@@ -18,6 +18,8 @@ from .counters import Counters, CountersInHalves
 
 #: The words that a survey finds for a table: the most terms in one sum, and the first and the last row in use.
 COUNT, FIRST, END = range(3)
+#: And for a target.
+LARGEST, SMALLEST = range(2)
 #: Terms are counted by a hash of their row. A close bound leaves more bits for the terms themselves.
 BUCKETS = 4096
 _STEP = 83
@@ -35,9 +37,7 @@ def table_key(place: Place, cell: tuple[Op, ...] | None) -> Hashable:
 class Table:
     """It has a row for each cell of some fields or for each scalar of an array. With `cell`, it has only that one."""
 
-    def __init__(
-        self, places: Sequence[Place], cell: tuple[Op, ...] | None, capabilities: Capabilities, may_activate: bool
-    ) -> None:
+    def __init__(self, places: Sequence[Place], cell: tuple[Op, ...] | None, capabilities: Capabilities) -> None:
         place = places[0]
         self.place, self.cell = place, cell
         self.leaves = [one for one in places if isinstance(one, Leaf) and cell is None]
@@ -56,14 +56,12 @@ class Table:
             self.length = 1 if cell is not None else place.most_elements if isinstance(place, Array) else place.length  # type: ignore[attr-defined]
         has_wide_adds = i64 in capabilities.dtypes and ("add", i64) not in capabilities.missing_atomics
         kind = Counters if has_wide_adds else CountersInHalves
-        self.units, self.fractions = (kind(self.length, place.is_sparse) for _ in range(2))
+        #: Counts of units and of their fractions. Tiny terms have a pair of their own.
+        self.sums, self.tiny_sums = ([kind(self.length, place.is_sparse) for _ in range(2)] for _ in range(2))
         self.index_type = index_type(self.length * (place.dtype.size if place.is_sparse else 2))
         self.state, self.counts = _words("survey", 3), _words("term_counts", BUCKETS)
-        #: The leading bits of each scalar's largest term. In one unit for all, an f64 that is 1e-16 times another would
-        #: lose digits. An f32 does so only at about 1e-20, and is spared the cost.
-        self.largest: Window | None = None
-        if place.dtype is f64 and cell is None and may_activate:
-            self.largest = _words("largest_terms", self.length, place.is_sparse)
+        #: The leading bits of each scalar's largest tiny term, which fix its own unit for those.
+        self.largest_tiny = _words("largest_tiny", self.length, place.is_sparse)
 
     def word(self, b: Builder, number: int) -> Op:
         return b.read(self.state, b.const(i32, number))
@@ -126,27 +124,45 @@ class Target:
         self.place, self.table = place, table
         self.dtype = f64 if place.dtype is f64 else f32
         self.wide = f64 if f64 in capabilities.dtypes else f32
-        #: The leading bits of the largest term.
-        self.largest = _words("largest_term", 1)
+        #: The leading bits of the largest term, and the complement of those of the smallest that is not zero.
+        self.extremes = _words("extreme_terms", 2)
+        self._shift = 20 if self.dtype is f64 else 23
 
-    def scales(self, b: Builder, index: Op | None = None) -> tuple[Op, Op]:
-        """As powers of two: the units in 1, and the fractions in a unit. With an index, they are that scalar's own."""
-        largest = (
-            b.read(self.table.largest, index) if self.table.largest and index else b.read(self.largest, b.const(i32, 0))
+    def extreme(self, b: Builder, word: int) -> Op:
+        return b.read(self.extremes, b.const(i32, word))
+
+    def bits(self, b: Builder) -> Op:
+        """Those that a term may have as a count of units. A unit has as many bits of fractions."""
+        return b.add(b.cast(b.op("clz", self.table.word(b, COUNT)), i32), 62 - 32)
+
+    def scale(self, b: Builder, largest: Op) -> Op:
+        """The units in 1, as a power of two, for terms with up to those leading bits."""
+        return b.op("sub", self.bits(b), b.add(b.cast(b.op("shr", largest, self._shift), i32), 1 - _bias(self.dtype)))
+
+    def tiny_below(self, b: Builder, margin: int = 0) -> Op:
+        """The leading bits from which the common unit and its fractions keep all of a term's digits."""
+        if self.table.cell is not None:  # the largest term is in the same sum
+            return b.const(u32, 0)
+        exponent, digits = (
+            b.cast(b.op("shr", self.extreme(b, LARGEST), self._shift), i32),
+            53 if self.dtype is f64 else 24,
         )
-        bits = b.add(b.cast(b.op("clz", self.table.word(b, COUNT)), i32), 62 - 32)
-        exponent = b.cast(b.op("shr", largest, 20 if self.dtype is f64 else 23), i32)
-        return b.op("sub", bits, b.add(exponent, 1 - _bias(self.dtype))), bits
+        least = b.op("max", b.op("sub", b.add(exponent, digits + margin), b.mul(self.bits(b), 2)), 0)
+        return b.op("shl", b.cast(least, u32), self._shift)
 
 
 def _bias(dtype: DType) -> int:
     return 1023 if dtype is f64 else 127
 
 
+def power_of_two(b: Builder, dtype: DType, exponent: Op) -> Op:
+    bits = b.cast(b.add(exponent, _bias(dtype)), UNSIGNED[dtype.bits])
+    return b.bitcast(b.op("shl", bits, 52 if dtype is f64 else 23), dtype)
+
+
 def times_power(b: Builder, value: Op, exponent: Op) -> Op:
     """In two steps, since the power itself may be out of range."""
     dtype, half = value.dtype, b.op("shr", exponent, 1)
     for part in (half, b.op("sub", exponent, half)):
-        bits = b.cast(b.add(part, _bias(dtype)), UNSIGNED[dtype.bits])
-        value = b.mul(value, b.bitcast(b.op("shl", bits, 52 if dtype is f64 else 23), dtype))
+        value = b.mul(value, power_of_two(b, dtype, part))
     return value
