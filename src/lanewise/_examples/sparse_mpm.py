@@ -72,7 +72,7 @@ class Fountain:
         self.grid = ti.Vector.field(4, ti.f32)
         self.blocks = ti.root.pointer(ti.ijk, scene.GRID // 8)
         self.blocks.dense(ti.ijk, 8).place(self.grid)
-        self.shares = None  # with --mpi
+        self.shares: Shares | None = None  # with --mpi
 
     @ti.kernel
     def pour(self, first: ti.i32, last: ti.i32, time: ti.f32, count: ti.i32):
