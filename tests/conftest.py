@@ -13,9 +13,11 @@ With LANEWISE_TEST_EAGER=1, every test replays and fuses its launches as soon as
 import contextlib
 import dataclasses
 import os
+import signal
 
 import pytest
 import rig_limits
+import shared_artifacts
 from eager_replay import eager_replay
 from required import REQUIRED
 
@@ -43,6 +45,7 @@ _missing = {}
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*features): skip back ends that lack these types or capabilities")
     config.pluginmanager.register(rig_limits)
+    config.pluginmanager.register(shared_artifacts)
     if unknown := [name for name in REQUIRED if name not in BACK_ENDS]:
         raise pytest.UsageError(f"LANEWISE_TEST_ARCHS names {', '.join(unknown)}. Choose from: {', '.join(BACK_ENDS)}.")
     if "cuda-emulator" in REQUIRED:
@@ -122,3 +125,11 @@ def eager(init):
     """As `arch`, for a back end that replays and fuses as soon as it can."""
     with eager_replay():
         yield init()
+
+
+@pytest.fixture
+def ctrl_c():
+    """A job in the background starts with the signal ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)

@@ -354,7 +354,7 @@ def test_threads_may_launch_at_once(eager):
     assert all((ring.x.to_numpy() == ring.expected).all() for ring in rings)
 
 
-def test_ctrl_c_loses_no_launch_whose_call_has_returned(eager, monkeypatch):
+def test_ctrl_c_loses_no_launch_whose_call_has_returned(eager, ctrl_c, monkeypatch):
     ring = Ring().learn()
     expected, run = ring.start_a_frame(), replays._one_by_one
     monkeypatch.setattr(replays, "_one_by_one", lambda launches: (signal.raise_signal(signal.SIGINT), run(launches)))

@@ -130,14 +130,6 @@ def test_spawned_processes_run_their_own_kernels():
     assert_still_works()
 
 
-@pytest.fixture
-def ctrl_c():
-    """A job in the background starts with the signal ignored."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
 def test_ctrl_c_between_launches_spoils_nothing(arch, ctrl_c):
     if arch == ti.cuda and "cuda-emulator" in REQUIRED:
         pytest.skip("the signal would arrive in the emulator's Python")

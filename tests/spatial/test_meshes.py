@@ -4,13 +4,14 @@ import struct
 
 import numpy as np
 import pytest
-import trimesh
 from scipy.spatial.transform import Rotation
 
 import lanewise as ti
 from lanewise.spatial import Bvh, TriangleMesh, read_mesh
 
 Vectors, Numbers = ti.types.ndarray(element_dim=1), ti.types.ndarray()
+
+trimesh = pytest.importorskip("trimesh")
 
 
 def torus():

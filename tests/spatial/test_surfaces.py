@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-import trimesh
 from scipy.ndimage import map_coordinates
 
 import lanewise as ti
 from lanewise._runtime.context import current
 from lanewise.spatial import marching_cubes, sample, sample_gradient
+
+trimesh = pytest.importorskip("trimesh")
 
 
 def crossings(values, level):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import trimesh
 from PIL import Image
 from webgpu_rig import open_vulkan
 
@@ -92,6 +91,7 @@ def test_the_jets_keep_their_mass_fly_freely_and_are_seen(arch):
 
 
 def test_a_splash_goes_from_a_mesh_file_to_volumes_and_a_picture(tmp_path, capsys):
+    trimesh = pytest.importorskip("trimesh")
     trimesh.creation.icosphere(2).export(mesh := tmp_path / "ball.stl")
     options = ["--frames", "3", "--size", "48", "--particles", "900", "--output", str(tmp_path / "ball.gif")]
     assert main(["example", "splash", "--arch", "cpu", "--mesh", str(mesh), *options]) == 0
@@ -108,6 +108,7 @@ def test_a_splash_goes_from_a_mesh_file_to_volumes_and_a_picture(tmp_path, capsy
 
 
 def test_liquid_flows_around_the_mesh_and_has_a_closed_surface(arch):
+    trimesh = pytest.importorskip("trimesh")
     ball = trimesh.creation.icosphere(3)
     liquid = splash.Splash(500, ball.vertices, ball.faces)
     radius, nearest = 0.8 * liquid.radius, np.inf
