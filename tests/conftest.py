@@ -12,6 +12,7 @@ With LANEWISE_TEST_EAGER=1, every test replays and fuses its launches as soon as
 
 import contextlib
 import dataclasses
+import gc
 import os
 import signal
 
@@ -56,6 +57,10 @@ def pytest_configure(config):
         from nvrtc_check import NvrtcCheck
 
         config.pluginmanager.register(NvrtcCheck())
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all the tests, and PyTorch
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,7 +1,9 @@
 """Compiles each kernel that a test runs on the CPU for NVIDIA GPUs too.
 
-With LANEWISE_TEST_NVRTC=1 all go as far as PTX, and a sample of the short ones on to machine code. With `machine-code`,
-all do. NVRTC is slow to start, so it gets batches, between tests. Its error names the test that made the kernel.
+With LANEWISE_TEST_NVRTC=1 they go as far as PTX, and a sample of the short ones on to machine code. Of the tests whose
+kernels are long and much alike, only a sample is taken. With `machine-code`, all kernels go all the way.
+
+NVRTC is slow to start, so it gets batches, between tests. Its error names the test that made the kernel.
 """
 
 import os
@@ -24,6 +26,9 @@ BATCH = 32
 NO_OPTIMISER = ["--Ofast-compile=max"] if nvrtc_version() >= (12, 9) else []
 #: The assembler takes seconds over a long kernel.
 SAMPLE_ONE_IN, SAMPLE_MOST_LINES = 6, 800
+SAMPLED = tuple(
+    f"tests/{name}" for name in ("autodiff", "exchange", "launching", "maths", "spatial", "test_docs", "tools")
+)
 
 
 def compile_batch(sources, flags, as_ptx):
@@ -52,6 +57,8 @@ class NvrtcCheck:
         if own.capabilities.name == "cpu" and own.options.cpu_lanes is None:
             description = f"{traced.name} of {os.environ.get('PYTEST_CURRENT_TEST')}"
             turn, choice = divmod(zlib.crc32(description.encode()), len(ARCHITECTURES))
+            if turn % SAMPLE_ONE_IN and any(map(description.__contains__, SAMPLED)) and not self._assembles_all:
+                return artifact
             target = CudaTarget(own.options, ARCHITECTURES[choice], own.capabilities.shared_memory + 1024)
             source = target.source(after_stages(traced, target)[0])
             if source not in self._seen:

@@ -4,6 +4,7 @@ A test that takes `monkeypatch` may change the compiler, and so does without. So
 """
 
 import inspect
+import pickle
 
 import pytest
 
@@ -20,8 +21,8 @@ def pytest_runtest_call(item):
 
     def build_once(traced, target, cache):
         if (key := key_of(traced, target)) not in _artifacts:
-            _artifacts[key] = build(traced, target, cache)
-        return _artifacts[key]
+            _artifacts[key] = pickle.dumps(build(traced, target, cache))
+        return pickle.loads(_artifacts[key])
 
     with pytest.MonkeyPatch.context() as patch:
         if item.path.parent.name in FOLDERS and "monkeypatch" not in inspect.signature(item.function).parameters:

@@ -46,7 +46,8 @@ def test_three_derivatives_agree(init, seed, tmp_path):
 
 
 @pytest.mark.needs("f64")
-@pytest.mark.parametrize("seed", seeds(0, 3))
+@pytest.mark.parametrize("seed", seeds(0, 1))
 def test_simulations_that_overwrite_their_state(init, seed, tmp_path):
+    """scripts/check_gradients.py makes the long run."""
     init(default_fp=ti.f64)
     check(seed, 6, tmp_path)

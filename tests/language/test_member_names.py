@@ -60,7 +60,8 @@ def test_struct_values_in_kernels(arch, everything, capsys):
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
-def test_a_sparse_struct_field(arch, everything, is_nested, tmp_path):
+def test_a_sparse_struct_field(everything, is_nested):
+    ti.init(ti.cpu, cpu_lanes=1)  # names concern only the front end, and each member takes two kernels
     whole = ti.field(ti.types.struct(inner=everything) if is_nested else everything)
     blocks = ti.root.pointer(ti.i, 4)
     blocks.dense(ti.i, 2).place(whole)

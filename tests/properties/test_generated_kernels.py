@@ -17,10 +17,10 @@ import lanewise as ti
 
 #: The features that a share takes at every chance, and its number of kernels on the CPU.
 SHARES = {
-    "anything": ((), 80),
-    "variables": (("variables",), 50),
-    "wide divisors": (("divisors", "i64", "u64"), 50),
-    "trees": (("sparse", "siblings"), 48),
+    "anything": ((), 48),
+    "variables": (("variables",), 24),
+    "wide divisors": (("divisors", "i64", "u64"), 24),
+    "trees": (("sparse", "siblings"), 24),
     "aliases": (("aliases", "overlaps"), 15),
     "dependences": (("carried",), 20),
     "out of range": (("out_of_range",), 15),

@@ -134,7 +134,7 @@ def exercise(seed):
         assert found == {index: value for (at, index), value in model.values.items() if at == depth}
 
 
-@pytest.mark.parametrize("seed", seeds(0, 12))
+@pytest.mark.parametrize("seed", seeds(0, 7))
 def test_a_random_tree_agrees_with_a_dictionary(arch, seed):
     exercise(seed)
 

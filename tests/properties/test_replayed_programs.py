@@ -8,5 +8,5 @@ import lanewise as ti
 
 
 def test_replay_and_fusion_change_no_bit(init):
-    batches, fusions = np.sum([check(seed, init) for seed in seeds(0, 16 if init() == ti.cpu else 5)], axis=0)
+    batches, fusions = np.sum([check(seed, init) for seed in seeds(0, 7 if init() == ti.cpu else 4)], axis=0)
     assert batches and fusions

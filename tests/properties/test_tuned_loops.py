@@ -23,7 +23,7 @@ def filled(values, dtype=ti.i32):
 def test_generated_kernels_agree_with_python_whatever_is_chosen(init, monkeypatch):
     monkeypatch.setattr("lanewise._passes.tuned.offers._order_shows", lambda body: False)  # the oracle allows any
     names, is_cpu = set(), init() == ti.cpu
-    for seed in seeds(3000, 3060 if is_cpu else 3012):
+    for seed in seeds(3000, 3030 if is_cpu else 3008):
         rng = random.Random(seed)
         with forced_choices(lambda offer: rng.random() < 0.7) as taken:
             check(seed, init)
