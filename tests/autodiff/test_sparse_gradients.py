@@ -151,3 +151,20 @@ def test_the_gradient_of_a_loop_visits_the_cells_that_the_loop_did(arch, apart):
 
     assert gradient(lambda: (deposit(1, 2), weigh(1))) == 14, "the first loop does nothing in a later step's cells"
     assert gradient(lambda: deposit(0, 2)) == gradient(peek) == 7
+
+
+def test_forward_mode_follows_a_product_in_a_serial_loop_over_cells(arch):
+    x, product, grid = ti.field(ti.f32, (), **NEEDS), ti.field(ti.f32, (), **NEEDS), ti.field(ti.f32)
+    ti.root.pointer(ti.i, 4).dense(ti.i, 2).place(grid)
+    grid[2], grid[3], x[None] = 1, 2, 3
+
+    @ti.kernel
+    def multiply():
+        product[None] = 1
+        ti.loop_config(serialize=True)
+        for i in grid:
+            product[None] *= x[None] + grid[i]
+
+    with ti.ad.FwdMode(product, x):
+        multiply()
+    assert (product[None], product.dual[None]) == (4 * 5, 4 + 5)

@@ -45,10 +45,11 @@ class _Forward(Rewriter):
         return self._temporaries[place]
 
     def copy(self, op: Op, args: tuple[Op, ...]) -> Op | None:
-        if op.kind in ("parallel", "cells"):
+        is_parallel = op.kind in ("parallel", "cells") and not op.loop.in_order
+        if is_parallel:
             self._owned = Accesses([op]).owned
         result = super().copy(op, args)
-        if op.kind in ("parallel", "cells"):
+        if is_parallel:
             self._owned = None
         elif op.kind in ("get", "set", "read", "write", "update"):
             self._access(op, args, result)
