@@ -153,6 +153,19 @@ def test_the_background_fills_the_inactive_cells_of_a_field_with_an_offset(arch)
     assert [take(position) for position in (-3, -2.5, 5)] == [2, 6, 10]
 
 
+def test_an_infinite_cell_reaches_only_the_samples_that_it_has_a_part_in(arch):
+    values = np.float32([[1, 3, np.inf], [np.nan, -np.inf, 7]])
+    points = np.float32([[0, 0], [0, 0.5], [0, 1], [0, 1.5], [1, 2], [9, 9], [0.5, 1]])
+
+    @ti.kernel
+    def take(array: ti.types.ndarray(), points: ti.types.ndarray(element_dim=1), out: ti.types.ndarray()):
+        for i in points:
+            out[i, 0], out[i, 1] = sample(array, points[i]), sample(array, points[i], np.inf)
+
+    take(values, points, out := np.zeros((7, 2), np.float32))
+    assert out.T.tolist() == [[1, 2, 3, np.inf, 7, beyond, -np.inf] for beyond in (7, np.inf)]
+
+
 def test_samples_of_a_sparse_field_are_differentiable(arch):
     field, loss = ti.field(ti.f32, needs_grad=True), ti.field(ti.f32, (), needs_grad=True)
     ti.root.pointer(ti.ij, 4).dense(ti.ij, 2).place(field, field.grad)

@@ -1,5 +1,7 @@
 """Multilinear interpolation."""
 
+import math
+
 from .._frontend import language as ti
 from ._tracing import index_range, is_sparse
 
@@ -17,6 +19,12 @@ def _value(grid: ti.template(), index, background: ti.template(), dtype: ti.temp
 
 
 @ti.func
+def _weighted(value, weight):
+    """A cell of no weight adds nothing, though it be infinite. A finite one stays, for the derivative by the weight."""
+    return ti.select((weight != 0) | (ti.abs(value) < math.inf), value, 0) * weight
+
+
+@ti.func
 def _blend(corners: ti.template(), fractions, axis: ti.template(), differenced: ti.template()):
     """Along this axis and the later ones. The corners are in row-major order."""
     if ti.static(len(corners) == 1):
@@ -24,7 +32,10 @@ def _blend(corners: ti.template(), fractions, axis: ti.template(), differenced: 
     else:
         low = _blend(corners[: len(corners) // 2], fractions, axis + 1, differenced)
         high = _blend(corners[len(corners) // 2 :], fractions, axis + 1, differenced)
-        return high - low if ti.static(axis == differenced) else low * (1 - fractions[axis]) + high * fractions[axis]
+        if ti.static(axis == differenced):
+            return high - low
+        else:
+            return _weighted(low, 1 - fractions[axis]) + _weighted(high, fractions[axis])
 
 
 @ti.func
