@@ -357,6 +357,8 @@ def test_concave_polygons_of_several_sizes_keep_their_shape(tmp_path, kind):
             np.testing.assert_allclose([mesh.volume, mesh.area], [area, 2 * area + abs(edges).sum()])
     path.write_bytes(polygon_file(kind, vertices, [range(n), range(n, 2 * n)]))  # of one size
     assert trimesh.Trimesh(*read_mesh(path)).area == pytest.approx(16)
+    path.write_bytes(polygon_file(kind, vertices, [range(n)]))
+    assert trimesh.Trimesh(*read_mesh(path)).area == pytest.approx(8)
 
 
 def test_an_stl_file_gives_all_its_triangles(tmp_path):

@@ -86,8 +86,8 @@ def _read_ply(data: bytes) -> _Polygons:
     parts = re.split(rb"(?<=[\r\n])[ \t]*end_header[ \t]*(?:\r\n?|\n)", data.removeprefix(codecs.BOM_UTF8), maxsplit=1)
     if len(parts) != 2:
         raise ValueError("it is cut short, or is no PLY file")
-    # Under other names, trimesh leaves edges and texture coordinates alone.
-    header = re.sub(rb"\b(edge|texcoord)\b", rb"other_\1", _as_ascii(parts[0]))
+    # Under other names, trimesh leaves faces, edges and texture coordinates as they are.
+    header = re.sub(rb"\b(face|edge|texcoord)\b", rb"other_\1", _as_ascii(parts[0]))
     lines = [line.split() for line in header.splitlines()]
     lines = [words for words in lines if words and words[0] not in (b"comment", b"obj_info")]
     if not any(words[-1] in (b"vertex_index", b"vertex_indices") for words in lines):
@@ -102,7 +102,7 @@ def _read_ply(data: bytes) -> _Polygons:
     elements = [(words[1], int(words[2])) for words in lines if words[0] == b"element" and int(words[2])]
     count = sum(size for _, size in elements)
     last = rows[count - 1].split() if 0 < count <= len(rows) else None
-    if not last or (elements[-1][0] == b"face" and len(last) <= int(last[0])):
+    if not last or (elements[-1][0] == b"other_face" and len(last) <= int(last[0])):
         raise ValueError("it is cut short")
     return _ply_polygons(lines, b"\n".join(rows[:count]))
 
@@ -112,16 +112,17 @@ def _ply_polygons(header: list[list[bytes]], body: bytes) -> _Polygons:
 
     data = b"\n".join([*map(b" ".join, header), b"end_header", body])
     loaded = load_ply(io.BytesIO(data), fix_texture=False, skip_materials=True)
-    if "faces" not in loaded:
+    element = loaded["metadata"]["_ply_raw"].get("other_face", {})
+    if "vertices" not in loaded or not element.get("length"):
         return np.empty((0, 3)), []
-    faces = loaded["metadata"]["_ply_raw"]["face"]["data"]
+    faces = element["data"]
     names = faces if isinstance(faces, dict) else faces.dtype.names
     polygons = faces["vertex_index" if "vertex_index" in names else "vertex_indices"]
     if polygons.dtype.names:
         if (polygons["f0"] != polygons["f0"][0]).any():
             raise ValueError("its polygons have several sizes")
         polygons = polygons["f1"]
-    return loaded["vertices"], polygons
+    return loaded["vertices"], polygons.reshape(1, -1) if element["length"] == 1 else polygons
 
 
 def _ply_rows(header: list[list[bytes]], body: bytes) -> Iterator[bytes]:
