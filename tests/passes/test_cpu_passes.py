@@ -111,6 +111,89 @@ def test_a_barrier_in_a_function_is_refused_since_the_cut_cannot_reach_it():
         after("subgroups", text)
 
 
+# hoist_loads
+
+
+def searching(first="", last=""):
+    return f"""
+        buffer lengths: i32[64]
+        buffer starts: i32[64]
+        buffer out: i32[4096]
+        parallel %i in 0, 64
+          %length: i32 = load lengths %i, 1
+          for %j in 0, %length{first}
+            %other: i32 = xor %i, 7
+            %start: i32 = load starts %other, 1
+            store out %start, 1, %j{last}
+    """
+
+
+def test_a_gather_that_a_loop_does_not_change_is_made_before_it_by_the_lanes_that_enter():
+    assert after("hoist_loads", searching(), cpu_lanes=8) == ir("""
+        parallel %i in 0, 64
+          %length: i32 = load lengths %i, 1
+          %runs: u1 = lt 0, %length
+          if %runs
+            %other: i32 = xor %i, 7
+            %start: i32 = load starts %other, 1
+            for %j in 0, %length
+              store out %start, 1, %j
+    """)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        searching(first="\n            %ends: u1 = eq %i, 3\n            if %ends\n              break"),
+        searching(last="\n            store starts %i, 1, %j"),
+    ],
+    ids=["after an exit", "written"],
+)
+def test_a_load_that_may_not_run_or_may_change_stays_in_its_loop(text):
+    assert after("hoist_loads", text, cpu_lanes=8) == ir(text)
+
+
+# load_ahead
+
+
+def walking(low=-64, high=4096, row=64):
+    return f"""
+        field rows: i32[4096]
+        buffer lengths: i32[64]
+        parallel %i in 0, 64
+          %row: i32 = mul %i, {row}
+          for %j in 0, 9
+            %cell: i32 = add %row, %j
+            %raised: i32 = max %cell, {low}
+            %index: i32 = min %raised, {high}
+            %value: i32 = load rows %index, 1
+            store lengths %i, 1, %value
+    """
+
+
+def test_every_fourth_iteration_loads_four_elements_of_a_lanes_row():
+    pattern = """
+        parallel %i in 0, 64
+        ...
+          for %j in 0, 9
+        ...
+            %phase: i32 = and %j, 3
+            %is_due: u1 = eq %phase, 0
+            if %is_due
+              %first: i32 = load rows %index, 1
+        ...
+              %end: i32 = add %index, 3
+              %last: i32 = load rows %end, 1
+        ...
+    """
+    assert_matches(after("load_ahead", walking(), cpu_lanes=8), pattern)
+
+
+@pytest.mark.parametrize("text", [walking(low=0), walking(high=4095), walking(row=1)], ids=["low", "high", "near"])
+def test_a_row_that_is_clamped_within_its_field_or_needs_no_gather_is_not_loaded_ahead(text):
+    assert after("load_ahead", text, cpu_lanes=8) == ir(text)
+
+
 # hoist_guards
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Any
 
 from .nodes import WARNINGS, Array, Buffer, Function, Op, Program, Region, Variable, Window
@@ -72,6 +73,11 @@ def exits(region: Region) -> Iterator[Op]:
         elif op.kind not in LOOPS:
             for inner in op.regions:
                 yield from exits(inner)
+
+
+def before_exits(region: Region) -> Iterator[Op]:
+    """The operations of a loop's own region that every iteration reaches."""
+    return takewhile(lambda op: not any(exits([op])), region)
 
 
 def uses_simt(region: Iterable[Op], counts_fences: bool = True) -> bool:

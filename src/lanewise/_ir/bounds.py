@@ -1,6 +1,7 @@
 """What is known about integer values: their ranges, their linear form and what they are multiples of."""
 
 import math
+from typing import NamedTuple
 
 from .nodes import Op
 
@@ -60,6 +61,21 @@ def split_constant(op: Op) -> tuple[Op | None, int]:
     if op.kind == "add" and op.args[1].kind == "const":
         return op.args[0], op.args[1].integer
     return op, 0
+
+
+class Clamp(NamedTuple):
+    value: Op
+    low: int
+    high: int
+
+
+def clamp_of(op: Op) -> Clamp | None:
+    """The parts of an integer `min(max(value, low), high)`, with constant limits in that order."""
+    if op.kind != "min" or op.args[0].kind != "max":
+        return None
+    (value, low), high = op.args[0].args, op.args[1]
+    is_clamp = low.kind == high.kind == "const" and low.integer <= high.integer
+    return Clamp(value, low.integer, high.integer) if is_clamp else None
 
 
 def alignment(op: Op, depth: int = 12) -> int:

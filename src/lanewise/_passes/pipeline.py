@@ -171,6 +171,8 @@ def cpu_stages(processor: Processor) -> list[Stage]:
         each_task("lanes", partial(cpu.choose_lanes, processor)),
         each_task("refill", cpu.refill),
         each_task("subgroups", cpu.cut_at_barriers),
+        each_task("hoist_loads", cpu.hoist_loads),
+        each_task("load_ahead", cpu.load_ahead),
         each_task("hoist_guards", cpu.hoist_guards),
         each_task("schedule", cpu.share_out),
         Stage("meter", add_meter, "target"),

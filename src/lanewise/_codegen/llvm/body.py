@@ -14,6 +14,7 @@ from ..._ir.nodes import Buffer, Function, Op, Region, Variable
 from ..._ir.operations import EFFECT
 from .arithmetic import combine, estimated_rsqrt, saturated_by_llvm, saturates_on_arm, select, spell
 from .atomics import atomic
+from .clamps import clamp_by_branch, index_clamps
 from .collectives import collective
 from .division import divide
 from .lanes import Lanes, Module, argument_type
@@ -48,6 +49,7 @@ class Body(Lanes):
         self._divergent = self._uniformity.divergent if self._uniformity else set()
         self._used = used_values(region)
         self._running_sums = running_sums(region) if width == 1 else set()
+        self._clamps = index_clamps(region) if width == 1 else {}
         self._memory = Memory(self)
         self._slots: dict[Variable, str] = {}
         self._calls = 0
@@ -97,6 +99,8 @@ class Body(Lanes):
         if op.kind == "select" and width and op.args[0] not in self.varying:
             sides = map(self.vector, op.args[1:])
             self.text[op] = select(self.w, self.scalar(op.args[0]), 0, type_of(op.dtype, width), *sides)
+        elif op in self._clamps:
+            self.text[op] = clamp_by_branch(self, op, self._clamps[op])
         elif op.kind in ("quot", "rem") and width:
             self.text[op] = divide(self, op)
         elif op.kind == "rsqrt" and op.dtype is f32 and self.share_out and self.fast_math and self.module.has_avx512:

@@ -30,7 +30,7 @@ _MARGIN = 1.4
 #: For a loop whose length is not known, and for one whose length depends on the data.
 _UNKNOWN_TRIP_COUNT, _UNEVEN_TRIP_COUNT = 64, 8
 #: Elements between neighbouring lanes, up to which an access is a few whole vectors.
-_NEAR = 16
+NEAR = 16
 #: In operations. A longer body has enough arithmetic to gain from lanes.
 _SHORT_BODY = 200
 
@@ -58,7 +58,7 @@ class _Estimate:
             costs = cycles, cycles * _VECTOR / self._width
             if op.regions:
                 costs = self._branch(op) if op.kind == "if" else self._loop(op)
-            elif op.kind in ("load", "store", "atomic") and self._strides.get(op.args[0], 0) > _NEAR:
+            elif op.kind in ("load", "store", "atomic") and self._strides.get(op.args[0], 0) > NEAR:
                 base, offset = split_constant(op.args[0])
                 reached.add((op.kind, op.address.buffer, base, offset // 4))
             scalar, vector = scalar + costs[0], vector + costs[1]
@@ -87,7 +87,7 @@ def best_lane_axis(body: Region, loop: Op, width: int) -> int:
 
     def scattered(axis: int) -> int:
         strides = strides_of(body, loop.loop.indices[axis], set())
-        return sum(strides.get(index, 0) > _NEAR for index in accesses)
+        return sum(strides.get(index, 0) > NEAR for index in accesses)
 
     def is_long(begin: Op, end: Op) -> bool:
         return not begin.kind == end.kind == "const" or end.integer - begin.integer >= width

@@ -17,6 +17,7 @@ from ..stages import Compilation
 from ..tuned.offers import Offers
 from ..tuned.refill import refilled
 from .costs import best_lane_axis, is_mostly_scattered, is_scalar_faster, work_of
+from .gathers import hoist_invariant_loads, load_rows_ahead
 from .private_copies import CopiedTarget, copied_targets
 from .subgroups import as_subgroups
 from .tiles import Tiling
@@ -168,6 +169,20 @@ def refill(task: CpuTask, compilation: Compilation) -> CpuTask:
 
 def cut_at_barriers(task: CpuTask, compilation: Compilation) -> CpuTask:
     return replace(task, body=as_subgroups(task, task.lanes, task.block_size)) if task.block_size else task
+
+
+def hoist_loads(task: CpuTask, compilation: Compilation) -> CpuTask:
+    loop = _loop_with_gathers(task)
+    return replace(task, body=hoist_invariant_loads(task.body, loop)) if loop else task
+
+
+def load_ahead(task: CpuTask, compilation: Compilation) -> CpuTask:
+    loop = _loop_with_gathers(task)
+    return replace(task, body=load_rows_ahead(task.body, loop)) if loop else task
+
+
+def _loop_with_gathers(task: CpuTask) -> Op | None:
+    return task.loop if task.lanes > 1 and not task.block_size else None
 
 
 def hoist_guards(task: CpuTask, compilation: Compilation) -> CpuTask:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..._ir.analysis import exits, is_global_access, walk
+from ..._ir.analysis import before_exits, is_global_access, walk
 from ..._ir.bounds import alignment, split_constant
 from ..._ir.builder import Builder
 from ..._ir.dtypes import i32
@@ -60,7 +60,7 @@ def sort_key(task: Task) -> SortKey | None:
         return None
     ops = _slice(gathers[0].args[0], starts, set(walk(body)))
     sources = [op for op in ops or () if op.kind == "load"]
-    unconditional = set(_before_exits(body))
+    unconditional = set(before_exits(body))
     if ops is None or not all(op in unconditional or _is_always_readable(op, index) for op in sources):
         return None
     if not any(op.dtype.is_float for op in sources):  # an index that was read is in an order of its own already
@@ -85,13 +85,6 @@ def _slice(value: Op, starts: dict[Op, Op], inside: set[Op]) -> list[Op] | None:
         return True
 
     return list(ops) if add(value) else None
-
-
-def _before_exits(body: Region) -> Iterator[Op]:
-    for op in body:
-        if any(exits([op])):
-            return
-        yield op
 
 
 def _is_always_readable(load: Op, index: Op) -> bool:
