@@ -9,7 +9,7 @@ from ..._analysis.aliasing import is_tree_walk
 from ..._analysis.runs import Run
 from ..._ir.analysis import is_global_access
 from ..._ir.bounds import split_constant
-from ..._ir.dtypes import i32, u1
+from ..._ir.dtypes import INDEX_MARGIN, i32, u1
 from ..._ir.nodes import SLACK, Buffer, Op
 from . import lane_helpers
 from .lane_helpers import Shape, stored_as
@@ -65,6 +65,11 @@ class Access:
 
     def address(self, base: Op | None, offset: int = 0) -> str:
         pointer = self.pointer
+        if base is not None and base.kind == "add":
+            # As a displacement, a small constant lets neighbours share a register. No index in range wraps without it.
+            moving, added = split_constant(base)
+            if abs(added) < INDEX_MARGIN // 4:
+                base, offset = moving, offset + added
         if base is not None:
             pointer = self.w.at(self.element, pointer, self.lanes.scalar(base), type_of(base.dtype))
         return self.w.at(self.element, pointer, offset)
