@@ -88,6 +88,27 @@ def test_division_is_exact_around_the_multiples_of_a_divisor(arch, name):
         assert out[i, k].tolist() == [expected(value, one) for one in (d, d, divisors[(k + i) % len(divisors)])]
 
 
+@pytest.mark.parametrize("name", ["i32", "u32"])
+def test_division_in_an_inner_loop_is_exact_for_small_and_large_dividends(arch, name):
+    """The CPU divides in f32 where all lanes' dividends are under 2^21. Each group of 64 here has one size."""
+    rng, dtype = np.random.default_rng(3), np.dtype(f"{name[0]}4")
+    divisors = np.concatenate([np.arange(1, 41), rng.integers(1, 2 ** rng.integers(6, 32, 88)), [-1, -7, -(2**31)]])
+    sizes = np.repeat([2**12, 2**21 - 2, 2**21 - 2, 2**21 + 2, 2**22, 2**24, 2**31 - 2, -(2**20)], 64)
+    near = sizes // divisors[:, None] - rng.integers(0, 3, sizes.size)
+    dividends = np.clip(near * divisors[:, None] + rng.integers(-1, 2, near.shape), np.minimum(sizes, 0), abs(sizes))
+    dividends, divisors = dividends.astype(dtype), divisors.astype(dtype)
+
+    @ti.kernel
+    def divide(a: ti.types.ndarray(), b: ti.types.ndarray(), out: ti.types.ndarray()):
+        for i in range(a.shape[1]):
+            for k in range(b.shape[0]):
+                out[0, k, i], out[1, k, i] = a[k, i] // b[k], a[k, i] % b[(k + i) % b.shape[0]]
+
+    divide(dividends, divisors, out := np.zeros((2, *dividends.shape), dtype))
+    np.testing.assert_array_equal(out[0], dividends // divisors[:, None])
+    np.testing.assert_array_equal(out[1], dividends % divisors[sum(np.indices(near.shape)) % divisors.size])
+
+
 def test_float_division(arch):
     log = Log(ti.f32)
 

@@ -102,7 +102,7 @@ class Body(Lanes):
         elif op in self._clamps:
             self.text[op] = clamp_by_branch(self, op, self._clamps[op])
         elif op.kind in ("quot", "rem") and width:
-            self.text[op] = divide(self, op)
+            self.text[op] = divide(self, op, is_hot=len(self._loops) > 1)
         elif op.kind == "rsqrt" and op.dtype is f32 and self.share_out and self.fast_math and self.module.has_avx512:
             self.text[op] = estimated_rsqrt(self.w, self.operand(op.args[0], width), width)  # the same for any lanes
         elif op.kind == "cast" and self.module.is_arm and saturates_on_arm(op.args[0].dtype, op.dtype):
