@@ -114,6 +114,8 @@ class Executable(ABC):
     """An artifact that a device has loaded. Kernels whose traces agree share one."""
 
     artifact: Artifact
+    #: Its key in the cache.
+    key: str
 
     @abstractmethod
     def bind(self, memories: Sequence[Memory], lists: Mapping[TreePart, object]) -> Launcher:
@@ -158,6 +160,7 @@ class Device(ABC):
         executable = self._executables.get(key)
         if executable is None:
             executable = self._executables[key] = self.load(pickle.loads(self.cache(key, compiled)))
+            executable.key = key
             self._kept.append(executable)
         return executable
 

@@ -26,7 +26,7 @@ def bound_artifact(context: Context, traced: Trace, owner: Callable[[], Any] = l
     memories, launcher = context.bind(executable, traced.program.trees)
     may_fuse, tuner = context.replays and context.options.replay and is_fusable(traced.program), None
     if artifact.offers and context.tunes:
-        tuner = Tuner(context.device, context.bind, context.stream.queue.replays.forget, artifact)
+        tuner = Tuner(context.device, context.bind, context.stream.queue.replays.forget, executable)
     kept, is_checked = (
         traced.program if may_fuse or tuner else None,
         context.options.debug or context.options.check_finite,

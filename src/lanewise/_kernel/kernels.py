@@ -296,7 +296,8 @@ def _first_call(reference: Callable[[], Any], /, *args: Any, **named: Any) -> An
     """Annotations may name what is defined after the kernel, so its entry is written only now."""
     kernel = reference()
     try:
-        entry = kernel.__call__ = write_entry(kernel._all_parameters, reference, kernel._routes)
+        with LOCK, compiling():  # it parses the kernel's file
+            entry = kernel.__call__ = write_entry(kernel._all_parameters, reference, kernel._routes)
         return entry(*args, **named)
     except TaichiCompilationError as error:
         raise error.with_traceback(None) from None

@@ -16,11 +16,10 @@ from typing import Any, NamedTuple
 
 from .._compiler.artifact import Artifact, evaluator
 from .._compiler.build import compiling
-from .._compiler.keys import key_of
-from .._devices.interface import Device, Launcher, Memory, Values
+from .._devices.interface import Device, Executable, Launcher, Memory, Values
 from .._errors import TaichiCompilationError, TaichiRuntimeError
 from .._frontend.tracer import state
-from .._ir.nodes import Choice, Program
+from .._ir.nodes import Choice
 from .._passes.stages import UNLIKELY, Offer
 from .commands import BoundArtifact
 from .fusions import Binder, compile_seconds
@@ -50,7 +49,10 @@ class _Variant(NamedTuple):
 class Tuner:
     """It holds no `BoundArtifact`, which holds it."""
 
-    def __init__(self, device: Device, bind: Binder, changed: Callable[[BoundArtifact], None], first: Artifact) -> None:
+    def __init__(
+        self, device: Device, bind: Binder, changed: Callable[[BoundArtifact], None], untuned: Executable
+    ) -> None:
+        first, self._untuned_key = untuned.artifact, untuned.key
         self._device, self._bind, self._changed, self._offers = device, bind, changed, sorted(first.offers)
         #: The launches to let pass. The first also loads code and touches memory.
         self.rest = 1
@@ -82,7 +84,6 @@ class Tuner:
         return max(self._device.timed(functools.partial(launcher.run, values)), 1e-9)
 
     def _sample(self, bound: BoundArtifact, values: Values, token: Token) -> None:
-        assert bound.trace is not None
         seconds = self._timed(bound.launcher, values)
         if seconds < SHORTEST_LAUNCH:
             self.rest = self._rested = min(4 * self._rested + 16, 1 << 14)
@@ -90,7 +91,7 @@ class Tuner:
         self._credit += seconds * (self._rested + 1)
         if not self._has_recalled:
             self._has_recalled = True
-            if choices := self._recall(bound.trace):
+            if choices := self._recall():
                 self._trials -= 1  # the same data may not come again, so it has to win once more
                 return self._begin_trial(bound, values, token, choices, seconds)
         if self._trials >= len(self._offers):
@@ -144,12 +145,11 @@ class Tuner:
             self._end_trial(bound, trial if ratio < (_GAIN_OF_SORTING if sorts else _GAIN) else None)
 
     def _end_trial(self, bound: BoundArtifact, winner: _Variant | None) -> None:
-        assert bound.trace is not None
         self._trial, self._trials, self._credit, self._rested = None, self._trials + 1, 0.0, 0
         self._patience *= 8 if winner else 2
         if winner:
             self.adopt(bound, winner)
-        self._device.cache(self._key(bound.trace, self._trials), lambda: pickle.dumps(bound.choices))
+        self._device.cache(self._key(self._trials), lambda: pickle.dumps(bound.choices))
         if self._trials >= len(self._offers):
             bound.tuner = None
 
@@ -161,19 +161,17 @@ class Tuner:
 
     # The cache holds the best choices after each trial, since an entry is never changed.
 
-    def _key(self, traced: Program, trials: int) -> str:
-        return (
-            f"choices after {trials} on {self._device.name}: {key_of(replace(traced, choices=()), self._device.target)}"
-        )
+    def _key(self, trials: int) -> str:
+        return f"choices after {trials} on {self._device.name}: {self._untuned_key}"
 
-    def _recall(self, traced: Program) -> Choices:
+    def _recall(self) -> Choices:
         def missing() -> bytes:
             raise KeyError
 
         choices = ()
         with contextlib.suppress(KeyError):
             while self._trials < len(self._offers):
-                choices = pickle.loads(self._device.cache(self._key(traced, self._trials + 1), missing))
+                choices = pickle.loads(self._device.cache(self._key(self._trials + 1), missing))
                 self._trials += 1
                 self._patience *= 2
         return choices

@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from numbers import Real
 from typing import Any, Literal
 
-from tqdm import tqdm
-
 from .._data.fields import Field, has_derivative
 from .._data.ndarrays import Ndarray
 from .._devices.interface import Memory, Values
@@ -212,12 +210,12 @@ class Reverse(RecorderBase):
 
     @contextmanager
     def _sweep(self) -> Iterator[Sweep]:
-        is_long = self._journal.may_repeat
-        progress = (
-            tqdm(desc="Gradient", total=len(self._journal), unit="step", delay=_PATIENCE, leave=False, disable=None)
-            if is_long
-            else None
-        )
+        progress = None
+        if self._journal.may_repeat:
+            from tqdm import tqdm  # its import takes as long as a small gradient
+
+            steps = len(self._journal)
+            progress = tqdm(desc="Gradient", total=steps, unit="step", delay=_PATIENCE, leave=False, disable=None)
         with LOCK, recorded_by(None), contextlib.nullcontext() if progress is None else progress:
             sweep = Sweep(self._journal.store, self._twins, progress.update if progress is not None else lambda: None)
             try:
