@@ -6,6 +6,7 @@ import types
 
 import numpy as np
 import pytest
+from forced_choices import forced_choices
 from seeds import seeds
 
 import lanewise as ti
@@ -36,7 +37,7 @@ def walk(rng, cell):
         f"for m in range({rng.choice(['7', 'j % 3'])}):\n                total += int({cell.format(r=row, k='m')}) * m",
     ]
     body = "\n            ".join([*rng.sample(steps, rng.randint(1, 4)), steps[0]])
-    outer = rng.choice(["1", "2", "p % 3"])
+    outer = rng.choice(["1", "2", "p % 3", "p % 3"])
     return f"    for n in range({outer}):\n        for j in range({begin}, {end}):\n            {body}"
 
 
@@ -71,7 +72,7 @@ def fill(field: ti.template(), values: ti.types.ndarray()):
 def check(seed, folder, generate, lanes):
     """Gives the compiled kernel."""
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
-    ti.init(ti.cpu, cpu_lanes=lanes(rng), **rng.choice([{}, {}, {"check_out_of_bound": False}]))
+    ti.init(ti.cpu, cpu_lanes=lanes(rng) or None, **rng.choice([{}, {}, {"check_out_of_bound": False}]))
     declare, cell = LAYOUTS[rng.choice(list(LAYOUTS))]
     length = numbers.integers(0, WIDTH - 2, COUNT) * (numbers.random(COUNT) < 0.8)
     which = np.where(length, numbers.integers(0, ROWS, COUNT), 2**26)
@@ -82,14 +83,15 @@ def check(seed, folder, generate, lanes):
     for name, field in fields.items():
         fill(field, arrays[name])
     body = generate(rng, cell)
-    (kernel := ti.kernel(loaded(folder / f"compiled{seed}.py", body, ti=ti, **fields)))()
+    with forced_choices(lambda offer: rng.random() < 0.5):
+        (kernel := ti.kernel(loaded(folder / f"compiled{seed}.py", body, ti=ti, **fields)))()
     loaded(folder / f"plain{seed}.py", body, ti=types.SimpleNamespace(Vector=list), **arrays)()
     assert fields["out"].to_numpy().tolist() == arrays["out"].tolist(), f"seed {seed}:\n{body}"
     return ti.inspect(kernel)
 
 
 def test_rows_give_the_same_when_their_gathers_are_hoisted_and_made_ahead(tmp_path):
-    found = [check(seed, tmp_path, walk, lambda rng: rng.choice([4, 8, 16, 32])) for seed in seeds(0, 24)]
+    found = [check(seed, tmp_path, walk, lambda rng: rng.choice([0, 0, 4, 8, 32])) for seed in seeds(0, 24)]
     for before, stage in (("subgroups", "hoist_loads"), ("hoist_loads", "load_ahead")):
         assert any(one.after(before) != one.after(stage) for one in found)
 

@@ -114,6 +114,25 @@ def test_a_refilled_lane_runs_each_iteration_whole(arch, seed):
     assert total[None] >= lengths.size and ("refills" in taken) == (arch in (ti.cpu, ti.cuda))
 
 
+@pytest.mark.parametrize("count", [77, 1024, 2048])
+def test_refilled_lanes_stop_at_the_end_of_a_loop_that_is_one_stretch(arch, count):
+    lengths = np.random.default_rng(0).integers(0, 9, count)
+    length, weight, out = filled(lengths), filled(np.arange(count)), ti.field(ti.i32, count)
+
+    @ti.kernel
+    def run():
+        for p in range(count):
+            total = 0
+            for _ in range(length[p]):
+                for k in range(4 + p % 2):
+                    total += weight[p] + k
+            out[p] = total
+
+    with forced_choices(lambda offer: offer.name == "refills" or (count == 2048 and offer.value == "32")):
+        run()
+    assert out.to_numpy().tolist() == [n * sum(p + k for k in range(4 + p % 2)) for p, n in enumerate(lengths)]
+
+
 @pytest.mark.parametrize("shape", [(8, 12), (6, 34), (5, 8), (4, 7)], ids=str)
 def test_iterations_in_lockstep_share_their_loads(arch, shape):
     if arch == ti.cpu:

@@ -66,6 +66,11 @@ class Builder:
         op.low, op.high = exact
         return op
 
+    def assume(self, value: Op, low: int, high: int) -> Op:
+        """Records a range that may hold only here, unless the value was made earlier, and so is used elsewhere too."""
+        is_new = bool(self.region) and self.region[-1] is value
+        return value.within(low, high) if is_new and value.dtype.is_int else value
+
     def op(self, kind: str, first: Op, *rest: Operand, attr: object = None) -> Op:
         """Arithmetic or a comparison. Numbers take the type of the first operand."""
         dtype = first.dtype

@@ -82,7 +82,7 @@ class Op:
         return f"<{self.kind} {self.dtype}>"
 
     def within(self, low: int, high: int) -> Op:
-        """Record that the value always lies in this range."""
+        """Record that the value always lies in this range. For the result of arithmetic, see `Builder.assume`."""
         if self.kind != "const" and max(self.low, low) <= min(self.high, high):
             self.low, self.high = max(self.low, low), min(self.high, high)
         return self

@@ -52,10 +52,8 @@ class Rewriter:
             new = self.b.pure(op.kind, op.dtype, args, op.attr)
         else:
             new = self.b.emit(op.kind, op.dtype, args, op.attr)
-        # The range may hold only here, so it must not go to an equal value that was made outside this region.
-        is_own = op.kind == new.kind and bool(self.b.region) and self.b.region[-1] is new
-        if is_own and op.dtype.is_int and (op.low > new.low or op.high < new.high):
-            new.within(op.low, op.high)
+        if op.kind == new.kind and (op.low > new.low or op.high < new.high):
+            self.b.assume(new, op.low, op.high)
         return new if op.dtype is not void or op.kind == "call" else None
 
     def _copy_control(self, op: Op, args: tuple[Op, ...]) -> None:

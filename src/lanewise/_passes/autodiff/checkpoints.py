@@ -53,7 +53,7 @@ class Checkpoints:
         if self._is_short:
             self._advance(zero, last, before)
         with self._countdown() as undone:
-            iteration = b.op("sub", last, undone).within(0, self._most - 1)
+            iteration = b.assume(b.op("sub", last, undone), 0, self._most - 1)
             state = self._restore(iteration) if self._is_short else self._recover(iteration, b.op("eq", undone, 0))
             self._enter(iteration)
             yield before | state
@@ -92,9 +92,7 @@ class Checkpoints:
     def _enter(self, iteration: Op) -> None:
         if self._loop.kind == "for":
             (index,) = self._loop.loop.indices
-            value = self._b.add(self._begin, iteration)
-            # The range holds only within the loop, so it must not be recorded on a value from outside.
-            self._replay.values[index] = value if value is self._begin else value.within(index.low, index.high)
+            self._replay.values[index] = self._b.assume(self._b.add(self._begin, iteration), index.low, index.high)
 
     def _trailing_bits(self, number: Op) -> Op:
         """How many bits the zero digits at the end of a positive number take."""

@@ -101,7 +101,7 @@ class Replay:
             return args[-1]
         if effect == "pure":
             value = b.pure(op.kind, op.dtype, args, op.attr)
-            return value.within(op.low, op.high) if op.dtype.is_int and value.kind == op.kind else value
+            return b.assume(value, op.low, op.high) if value.kind == op.kind else value
         place = touched(op)
         if isinstance(place, Variable):
             return self._shared_variable(op, place, args) if place in self.shared else self._variable(op, place, args)

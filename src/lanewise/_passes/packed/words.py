@@ -86,7 +86,7 @@ class _ByWords(Rewriter):
         with self._loop_over_words(op, args, row) as (first, begin, end):
             if not slice_bits(self, op, index, first, row.size, begin, end):
                 with b.loop("for", (begin, end)) as (cell,):
-                    self.values[index] = b.add(first, cell).within(index.low, index.high)
+                    self.values[index] = b.assume(b.add(first, cell), index.low, index.high)
                     self.rewrite(op.regions[0])
         self.whole[b.region[-1]] = row.words
 

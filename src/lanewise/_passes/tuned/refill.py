@@ -112,7 +112,7 @@ class _Refiller(Rewriter):
         for axis in reversed(range(len(extents))):
             number, offset = b.divmod(number, extents[axis]) if axis else (number, number)
             index = loop.loop.indices[axis]
-            self.values[index] = b.add(offset, begins[axis]).within(index.low, index.high)
+            self.values[index] = b.assume(b.add(offset, begins[axis]), index.low, index.high)
         self.rewrite(before)
         for value, variable in self._kept.items():
             b.set(variable, self.value(value))

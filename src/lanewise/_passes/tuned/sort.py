@@ -225,5 +225,5 @@ class _InOrder(Rewriter):
         if op.kind == "parallel":
             (index,) = op.loop.indices
             moved = self._sorter.index_at(self.b, self.values[index], self.value(op.args[0]))
-            self.values[index] = moved.within(index.low, index.high)
+            self.values[index] = self.b.assume(moved, index.low, index.high)
         self.rewrite(region)
