@@ -60,6 +60,20 @@ def test_constant_indices_follow_offsets_and_arrays_start_at_zero():
         last(np.zeros(3, np.int32))
 
 
+def test_a_side_of_a_select_may_read_past_the_edge(arch):
+    x = ti.field(ti.i32, 3)
+    x.from_numpy(np.int32([1, 2, 4]))
+
+    @ti.kernel
+    def left_neighbours() -> ti.i32:
+        total = 0
+        for k in ti.static(range(3)):
+            total += ti.select(k > 0, x[k - 1], 10)
+        return total
+
+    assert left_neighbours() == 13
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_constant_index_that_may_never_run_is_allowed(arch):
     x, sparse = ti.field(ti.i32, 4), ti.field(ti.i32)

@@ -27,6 +27,7 @@ from .._ir.dtypes import DType, promote, u1, void
 from .._ir.nodes import Op, Region
 from . import operators, scalars
 from .builtins import REPLACEMENTS, static
+from .intrinsics.arithmetic import select
 from .matrix import Matrix
 from .plain_calls import warning_for
 from .protocols import FieldLike, takes_reference
@@ -403,6 +404,9 @@ class Expressions:
     def on_Call(self, node: ast.Call) -> Any:
         function, tracer = self.visit(node.func), self.tracer
         was_static, tracer.is_static = tracer.is_static, tracer.is_static or function is static
+        sure_depth = tracer.sure_depth
+        if function is select:  # a side that is not picked may read out of range, as at the edge of a stencil
+            tracer.sure_depth = -1
         args = self._items(node.args, functools.partial(takes_reference, function))
         if not takes_reference(function) and any(has_call(keyword.value) for keyword in node.keywords):
             args = load(args)
@@ -410,7 +414,7 @@ class Expressions:
         for keyword in node.keywords:
             value = self.visit(keyword.value)
             named.update({keyword.arg: value} if keyword.arg else value)
-        outer = self.b.where
+        outer, tracer.sure_depth = self.b.where, sure_depth
         self.mark(node)
         result = self._call(function, args, named)
         self.b.where, tracer.is_static = outer, was_static
