@@ -74,7 +74,7 @@ class _Loop:
         if kind < 0.08:
             return [f"{rng.choice(['total[None]', 'found'])} += ti.i32({self.value(1)} > 0.5)"]
         if kind < 0.12:
-            return [f"bins[ti.i32(ti.min(ti.abs({self.value(1)}) * 20, N - 1))] += 1"]
+            return [f"bins[int(ti.min(ti.abs({self.value(1)}) * 20, N - 1))] += 1"]
         if kind < 0.16:
             return [f"if {self.value(1)} > 0.7:", "    continue"]
         if kind < 0.19:
@@ -129,7 +129,7 @@ def generate(seed):
         is_plain = all(
             one[0] in ("fill", "write", "clear") or (one[0] == "launch" and not results[one[1]]) for one in usual
         )
-        is_captured = is_plain and rng.random() < 0.4
+        is_captured = is_plain and rng.random() < 0.4 and all("numpy" not in one for one in usual)
         for _ in range(rng.randint(9, 14)):
             frames.append((tuple(usual), is_captured))
             if rng.random() < 0.12:  # the program breaks its habit
