@@ -16,8 +16,13 @@ _QEMU = {
     "test_sparse_trees_fit_under_a_limit_on_address_space": "qemu ignores limits on memory",
     "test_under_ulimit_copies_are_made_and_what_is_refused_is_reported": "qemu ignores limits on memory",
 }
+_NO_APPLE_CLOCK = "its kernels ask for Apple's clock, which Linux lacks"
+_APPLE = {
+    "test_a_long_run_loses_no_launch_and_uses_its_marks_again": _NO_APPLE_CLOCK,
+    "test_the_trace_nests_loops_in_kernels_and_keeps_names_as_data": _NO_APPLE_CLOCK,
+}
 #: The reason for each file or test.
-LIMITS = {"windows": _WINE, "arm64": _QEMU, "apple": _QEMU, "old-x86": _QEMU}.get(RIG, {})
+LIMITS = {"windows": _WINE, "arm64": _QEMU, "apple": _QEMU | _APPLE, "old-x86": _QEMU}.get(RIG, {})
 
 
 class _SkippedFile(pytest.Module):
